@@ -1,0 +1,1 @@
+"""railcheck: acceptance tests for GPU fabrics."""

@@ -1,0 +1,1 @@
+"""Inventories, platforms and playbooks: their models, and how they are loaded."""

@@ -1,0 +1,1 @@
+"""Runs requests on a node and returns their output. Knows no tool."""

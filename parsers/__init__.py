@@ -1,0 +1,1 @@
+"""Tool output to typed values. One module per tool; no I/O."""

@@ -1,0 +1,1 @@
+"""The playbooks, platforms and example inventories that ship with railcheck."""
