@@ -1,0 +1,47 @@
+"""What a lab needs from the machine that runs it."""
+
+import os
+import shutil
+
+import pytest
+
+# Programs whose Debian package has another name.
+PACKAGES = {
+    "apt-get": "apt",
+    "ip": "iproute2",
+    "mke2fs": "e2fsprogs",
+    "nft": "nftables",
+    "nsenter": "util-linux",
+    "pgrep": "procps",
+    "ping": "iputils-ping",
+    "ps": "procps",
+    "qemu-system-x86_64": "qemu-system-x86",
+    "setpriv": "util-linux",
+    "ss": "iproute2",
+    "ssh": "openssh-client",
+    "ssh-add": "openssh-client",
+    "ssh-agent": "openssh-client",
+    "ssh-keygen": "openssh-client",
+    "sshd": "openssh-server",
+    "tc": "iproute2",
+    "unshare": "util-linux",
+    "useradd": "passwd",
+}
+
+
+def missing(programs=(), root=False):
+    """One sentence that names everything this machine lacks, or an empty string."""
+    lacking = [f"{name} (Debian package {PACKAGES.get(name, name)})" for name in programs if not shutil.which(name)]
+    if root and (os.name != "posix" or os.geteuid() != 0):
+        lacking.append("root privileges")
+    return f"This lab needs: {', '.join(lacking)}." if lacking else ""
+
+
+def require(programs=(), root=False):
+    """Skip where something is missing, except in CI, where a skipped lab would pass unnoticed."""
+    message = missing(programs, root)
+    if not message:
+        return
+    if os.environ.get("CI"):
+        pytest.fail(message, pytrace=False)
+    pytest.skip(message, allow_module_level=True)
