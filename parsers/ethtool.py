@@ -1,0 +1,113 @@
+"""ethtool's plain query, its statistics (-S) and its module dump (-m)."""
+
+import re
+from dataclasses import dataclass
+
+from parsers.errors import NotThisTool
+from parsers.lines import DECIMAL, INTEGER, complaint, first, first_float, first_int, pairs, split
+
+# Without root, "netlink error: Operation not permitted" comes with a good answer, so these count only without one.
+_REFUSAL = r"^(?:netlink error: |Cannot get [\w -]{1,60}: |No data available$|no stats available$)"
+_LINK = re.compile(r"Link detected: (yes|no)(?: \((.*)\))?")
+_COUNTER = re.compile(rf"(\S.{{0,100}}): ++(-?{INTEGER})")
+_TRAFFIC_COUNTER = re.compile(r"(?:\b|_)[rt]x\d{0,4}_")
+_TX_POWER = r"Laser output power|Transmit avg optical power"
+_RX_POWER = r"Receiver signal (?:average optical power|OMA)|Rcvr signal (?:avg optical power|OMA)"
+
+
+@dataclass(frozen=True)
+class Link:
+    interface: str | None
+    speed_mbps: int | None
+    link_detected: bool | None
+    down_reason: str | None
+    port: str | None
+    lanes: int | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Stats:
+    counters: dict[str, int]
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Module:
+    """A passive cable has no readings. Powers are per lane."""
+
+    identifier: str | None
+    vendor: str | None
+    part_number: str | None
+    serial: str | None
+    temperature_c: float | None
+    temperature_alarm_c: float | None
+    tx_power_dbm: tuple[float, ...]
+    rx_power_dbm: tuple[float, ...]
+    alarms: tuple[str, ...]
+    """The alarm and warning flags that are on."""
+    error: str | None
+
+
+def parse_link(text: str) -> Link:
+    lines = split(text).trusted(_LINK)
+    interface = first(r"^Settings for (\S+):$", lines)
+    link = next((found for line in lines if (found := _LINK.fullmatch(line))), None)
+    refusal = complaint(_REFUSAL, lines)
+    if not (interface or link or refusal):
+        raise NotThisTool("ethtool")
+    speed = first_int(rf"^Speed: ({INTEGER}) ?Mb/s", lines)
+    return Link(
+        interface=interface,
+        # Old releases print the driver's "unknown", which is -1, as an unsigned number.
+        speed_mbps=None if speed in (0, 2**16 - 1, 2**32 - 1) else speed,
+        link_detected=link[1] == "yes" if link else None,
+        down_reason=link[2] if link else None,
+        port=first(r"^Port: (.+)", lines),
+        lanes=first_int(rf"^Lanes: ({INTEGER})$", lines),
+        error=None if link else refusal or "the output ends before 'Link detected'",
+    )
+
+
+def parse_stats(text: str) -> Stats:
+    lines = split(text)
+    counters = {found[1]: int(found[2]) for line in lines.whole if (found := _COUNTER.fullmatch(line))}
+    refusal = complaint(_REFUSAL, lines.all)
+    titled = complaint(r"^(?:NIC|PHY) statistics:", lines.all)
+    if not (titled or refusal or any(_TRAFFIC_COUNTER.search(name) for name in counters)):
+        raise NotThisTool("ethtool -S")
+    if not counters:
+        return Stats(counters, refusal or "the output lists no counter")
+    return Stats(counters, "the last line has no end, so its counter is left out" if lines.tail else None)
+
+
+def parse_module(text: str) -> Module:
+    lines = split(text)
+    values = pairs(lines.whole)
+    identifier = first(r"^Identifier\s*+: 0x[0-9a-fA-F]{2} \((.+)\)$", lines.all)
+    refusal = complaint(_REFUSAL, lines.all)
+    if not (identifier or refusal or "Vendor PN" in values):
+        raise NotThisTool("ethtool -m")
+    celsius = rf"\s*+: (-?{DECIMAL}) degrees C"
+    return Module(
+        identifier=identifier,
+        vendor=values.get("Vendor name") or None,
+        part_number=values.get("Vendor PN") or None,
+        serial=values.get("Vendor SN") or None,
+        temperature_c=first_float(f"^Module temperature{celsius}", lines.all),
+        temperature_alarm_c=first_float(f"^Module temperature high alarm threshold{celsius}", lines.all),
+        tx_power_dbm=_powers(_TX_POWER, lines.all),
+        rx_power_dbm=_powers(_RX_POWER, lines.all),
+        alarms=tuple(" ".join(label.split()) for label, value in values.items() if value == "On" and _is_flag(label)),
+        error=None if "Vendor PN" in values else refusal or "the output ends before the module's part number",
+    )
+
+
+def _is_flag(label: str) -> bool:
+    return "alarm" in label or "warning" in label
+
+
+def _powers(label: str, lines: tuple[str, ...]) -> tuple[float, ...]:
+    reading = re.compile(rf"(?:{label})\s*+(?:\(Channel \d+\)\s*+)?: {DECIMAL} mW / (-inf|-?{DECIMAL}) dBm")
+    # No light at all prints as -inf, which JSON cannot hold. A module's least reading, 0.1 uW, is -40 dBm.
+    return tuple(max(float(found[1]), -40.0) for line in lines if (found := reading.match(line)))

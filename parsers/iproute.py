@@ -1,0 +1,132 @@
+"""The JSON forms of iproute2's `ip`. JSON that was cut off is not JSON, and is refused."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from parsers.errors import NotThisTool
+
+T = TypeVar("T")
+Entry = dict[str, Any]
+
+_FAMILIES: dict[str, Literal[4, 6]] = {"inet": 4, "inet6": 6}
+
+
+@dataclass(frozen=True)
+class Address:
+    cidr: str
+    family: Literal[4, 6]
+    scope: str
+    tentative: bool
+    dynamic: bool
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    mac: str | None
+    mtu: int
+    up: bool
+    """Administratively up, with or without a carrier."""
+    carrier: bool
+    master: str | None
+    parent: str | None
+    addresses: tuple[Address, ...]
+
+
+@dataclass(frozen=True)
+class Route:
+    netdev: str
+    gateway: str | None
+    source: str | None
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    address: str
+    netdev: str | None
+    """None in the answer to `show dev NAME`, which does not repeat the name."""
+    mac: str | None
+    state: str
+
+
+def parse_addresses(text: str) -> tuple[Interface, ...]:
+    """Read `ip -j addr show`."""
+    return _entries(text, "ip -j addr show", _interface)
+
+
+def parse_route(text: str) -> Route:
+    """Read `ip -j route get ADDRESS`. Where there is no route, ip prints no JSON or an empty list."""
+    routes = _entries(text, "ip -j route get", _route)
+    if not routes:
+        raise NotThisTool("ip -j route get")
+    return routes[0]
+
+
+def parse_neighbours(text: str) -> tuple[Neighbour, ...]:
+    """Read `ip -j neigh show`."""
+    return _entries(text, "ip -j neigh show", _neighbour)
+
+
+def _entries(text: str, tool: str, read: Callable[[Entry], T]) -> tuple[T, ...]:
+    try:
+        # Older releases leave an empty object for each entry that a filter dropped.
+        return tuple(read(entry) for entry in _typed(json.loads(text), list) if _typed(entry, dict))
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise NotThisTool(tool) from error
+
+
+def _typed(value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}")
+    return value
+
+
+def _optional(entry: Entry, key: str) -> str | None:
+    return None if entry.get(key) is None else _typed(entry[key], str)
+
+
+def _interface(entry: Entry) -> Interface:
+    flags = _typed(entry["flags"], list)
+    addresses = [info for info in entry.get("addr_info", []) if _typed(info, dict).get("family") in _FAMILIES]
+    return Interface(
+        name=_typed(entry["ifname"], str),
+        mac=_optional(entry, "address"),
+        mtu=_typed(entry["mtu"], int),
+        up="UP" in flags,
+        carrier="LOWER_UP" in flags,
+        master=_optional(entry, "master"),
+        parent=_optional(entry, "link"),
+        addresses=tuple(_address(info) for info in addresses),
+    )
+
+
+def _address(info: Entry) -> Address:
+    return Address(
+        cidr=f"{_typed(info['local'], str)}/{_typed(info['prefixlen'], int)}",
+        family=_FAMILIES[info["family"]],
+        scope=_typed(info["scope"], str),
+        tentative=bool(info.get("tentative")),
+        dynamic=bool(info.get("dynamic")),
+    )
+
+
+def _route(entry: Entry) -> Route:
+    # A next hop of the other address family is under `via`. A source that the question named comes back as `from`.
+    via = _optional(_typed(entry.get("via", {}), dict), "host")
+    named_source = _optional(entry, "from")
+    return Route(
+        netdev=_typed(entry["dev"], str),
+        gateway=_optional(entry, "gateway") or via,
+        source=_optional(entry, "prefsrc") or named_source,
+    )
+
+
+def _neighbour(entry: Entry) -> Neighbour:
+    return Neighbour(
+        address=_typed(entry["dst"], str),
+        netdev=_optional(entry, "dev"),
+        mac=_optional(entry, "lladdr"),
+        state=",".join(_typed(entry.get("state", []), list)) or "NONE",
+    )

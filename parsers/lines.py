@@ -1,0 +1,111 @@
+"""Turn a saved or pasted log back into the lines that the tool printed.
+
+Every pattern in this package is anchored or bounded, so that the work stays linear in the size of the text.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+# Bounded, so that int() never refuses a match and float() never gives infinity.
+INTEGER = r"[0-9]{1,20}"
+DECIMAL = rf"{INTEGER}(?:\.{INTEGER})?"
+NUMBER = rf"{DECIMAL}(?:[eE][-+]?[0-9]{{1,2}})?"
+
+_QUOTE_LIMIT = 300
+_INVISIBLE = re.compile(
+    r"(?:\x1b|\^\[|\u241b)(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)|\x1b\][^\x07\n]{0,200}\x07|[\ufeff\u200b\0]"
+)
+# mpirun tags each write, not each line, so its tag also turns up in the middle of a row.
+_MPIRUN_TAG = re.compile(r"(?:\[[^\[\]\n]{1,100}\]){1,3}<std(?:out|err|diag)>:")
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[-+]\d\d:?\d\d)?"
+_TIME = rf"(?:\d{{4}}[-/]\d\d[-/]\d\d[T ]|(?:[A-Z][a-z]{{2}} ){{1,2}} ?\d\d? )?{_CLOCK}(?: \d{{4}}(?=[:<\]]))?"
+_PREFIX = re.compile(
+    rf"""(?:\s*+(?:
+        (?:{_TIME.replace(" ", "[ ]")})(?:<std(?:out|err)>:|:?(?:[ ]std(?:out|err)[ ][FP])?(?=\s|$))  # ts, CI, CRI
+      | \[(?:{_TIME.replace(" ", "[ ]")}|[ ]*+\d+\.\d+)\]:?   # Jenkins, ping -D
+      | \[pod/[^\]]{{1,300}}\]                                # kubectl logs --prefix
+      | \[\d{{1,6}}\](?=[ ]|$)                                # MPICH's -prepend-rank
+      | \d{{1,6}}:(?=[ ]|$)                                   # srun --label
+      | >                                                     # a quoted reply
+    )){{0,5}}""",
+    re.VERBOSE,
+)
+_LABEL = re.compile(r"([\w.-]{1,100}+(?::| ++\|))(?:\s++|$)")
+_RULE_OR_COMMENT = ("#", "---")
+
+
+@dataclass(frozen=True)
+class Lines:
+    """`whole` lines ended in a newline. `tail` is what follows the last one, and may have been cut anywhere."""
+
+    whole: tuple[str, ...]
+    tail: str
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        return (*self.whole, self.tail)
+
+    def trusted(self, ending: re.Pattern[str]) -> tuple[str, ...]:
+        """The whole lines, and the tail too where it matches a pattern that no cut line would."""
+        return self.all if ending.fullmatch(self.tail) else self.whole
+
+
+def split(text: str) -> Lines:
+    """Split into lines without colour codes, launchers' prefixes, Markdown's backticks or surrounding space."""
+    text = _MPIRUN_TAG.sub(" ", _INVISIBLE.sub("", text)).replace("\r\n", "\n").replace("\r", "\n")
+    *whole, tail = _without_labels(
+        [_PREFIX.sub("", line, count=1).strip().strip("`").strip() for line in text.split("\n")]
+    )
+    return Lines(tuple(whole), tail)
+
+
+def _without_labels(lines: list[str]) -> list[str]:
+    """Drop the `name:` of pdsh or the `name |` of Compose. Only a label can stand before a rule or a comment."""
+    found = [(line, _LABEL.match(line)) for line in lines]
+    labels = {label[1] for line, label in found if label and line.startswith(_RULE_OR_COMMENT, label.end())}
+    return [line[label.end() :] if label and label[1] in labels else line for line, label in found]
+
+
+def first(pattern: str, lines: Iterable[str]) -> str | None:
+    """From the first line in which `pattern` is found: its first group."""
+    search = re.compile(pattern).search
+    return next((found[1] for line in lines if (found := search(line))), None)
+
+
+def first_int(pattern: str, lines: Iterable[str]) -> int | None:
+    found = first(pattern, lines)
+    return None if found is None else int(found)
+
+
+def first_float(pattern: str, lines: Iterable[str]) -> float | None:
+    found = first(pattern, lines)
+    return None if found is None else float(found)
+
+
+def complaint(pattern: str, lines: Iterable[str]) -> str | None:
+    """The first line in which `pattern` is found, short enough to quote in a message."""
+    search = re.compile(pattern).search
+    return next((" ".join(line[:_QUOTE_LIMIT].split()) for line in lines if search(line)), None)
+
+
+def pairs(lines: Iterable[str]) -> dict[str, str]:
+    """The `label : value` lines. Where a label repeats, its first value counts."""
+    found: dict[str, str] = {}
+    for line in lines:
+        label, colon, value = line.partition(":")
+        if colon:
+            found.setdefault(label.strip(), value.strip())
+    return found
+
+
+def sections(opening: str, lines: Iterable[str]) -> list[list[str]]:
+    """Group lines under each one that starts with `opening`. Those before the first are dropped."""
+    opens = re.compile(opening).match
+    found: list[list[str]] = []
+    for line in lines:
+        if opens(line):
+            found.append([])
+        if found:
+            found[-1].append(line)
+    return found

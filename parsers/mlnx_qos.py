@@ -1,0 +1,44 @@
+"""mlnx_qos -i NETDEV."""
+
+import re
+from dataclasses import dataclass
+
+from parsers.errors import NotThisTool
+from parsers.lines import INTEGER, complaint, first, first_int, split
+
+_REFUSAL = r"is not supported on your system|^Netlink error: "
+_MAPPING = re.compile(r"prio:([0-7]) dscp:([0-9, ]*)")
+_FLAGS = re.compile(r"enabled((?:\s++[01]){8})")
+
+
+@dataclass(frozen=True)
+class Qos:
+    trust: str | None
+    pfc: tuple[int, ...]
+    """The priorities on which PFC is enabled. Says nothing when `error` is set."""
+    dscp_to_priority: dict[int, int]
+    """Empty unless DSCP is trusted."""
+    dcbx_mode: str | None
+    cable_length_m: int | None
+    traffic_classes: int
+    error: str | None
+
+
+def parse(text: str) -> Qos:
+    lines = split(text).trusted(_FLAGS)
+    trust = first(r"^Priority trust (?:state|mode): (\w+)", lines)
+    dcbx_mode = first(r"^DCBX mode: (.+)", lines)
+    refusal = complaint(_REFUSAL, lines)
+    flags = first(f"^{_FLAGS.pattern}$", lines)
+    if not (trust or dcbx_mode or refusal or "PFC configuration:" in lines):
+        raise NotThisTool("mlnx_qos")
+    mappings = [found for line in lines if (found := _MAPPING.fullmatch(line))]
+    return Qos(
+        trust=trust,
+        pfc=tuple(priority for priority, flag in enumerate((flags or "").split()) if flag == "1"),
+        dscp_to_priority={int(dscp): int(row[1]) for row in mappings for dscp in re.findall(r"\b\d\d?\b", row[2])},
+        dcbx_mode=dcbx_mode,
+        cable_length_m=first_int(rf"^Cable len: ({INTEGER})$", lines),
+        traffic_classes=sum(line.startswith("tc: ") for line in lines),
+        error=None if flags else refusal or "the output ends before the PFC configuration",
+    )

@@ -1,0 +1,219 @@
+"""ib_write_bw, ib_write_lat and the rest of perftest."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from parsers.errors import NotThisTool
+from parsers.lines import DECIMAL, INTEGER, Lines, complaint, first, first_int, split
+from parsers.perftest_failures import Failure as Failure
+from parsers.perftest_failures import find_failure
+
+Row = TypeVar("Row")
+Cells = dict[str, float]
+
+# "MB/sec" always meant MiB/s; 24.07 corrected only the label.
+_GBPS_PER_UNIT = {"Gb/sec": 1.0, "MiB/sec": 0.008388608, "MB/sec": 0.008388608}
+_COLUMN = re.compile(r"#\w+|tps average|[^\s\[\]]++(?: \w++)?\[[^\[\]]{1,12}\]|\S+")
+_HEADER = re.compile(r"#?bytes\s++#")
+_TITLE = re.compile(r"(?:RDMA[_ ](?:Write|Read)|Send|Atomic)[\w ]{0,60} (BW|Latency) (?:Multicast )?Test$")
+_RULE = re.compile(r"[-\u2013\u2014]{10}")
+_CELL = re.compile(rf"{DECIMAL}|-?(?:nan|inf)")
+_NO_TABLE = "the log ends before the table of results"
+_NO_RULE = "the table of results has no closing rule: the run or the log was cut short"
+_SIGNS = r"Waiting for client to connect|^Dual-port\s++:|^(?:local|remote) address:\s++LID|BW peak won't be|^Perftest "
+_GPU_BUFFER = r"^allocated .{0,40}GPU buffer(?!.{0,100}CUDA_MEM_(?:HOST|MALLOC))|^cuMemAlloc\(\) of"
+
+
+@dataclass(frozen=True)
+class BandwidthRow:
+    size_bytes: int
+    iterations: int
+    average_gbps: float
+    peak_gbps: float | None = None
+    """None where perftest did not measure it, as in a timed run."""
+    message_rate_mpps: float | None = None
+
+
+@dataclass(frozen=True)
+class LatencyRow:
+    """A timed run gives only the average, and releases before 2017 all but the average and the percentiles."""
+
+    size_bytes: int
+    iterations: int
+    average_us: float | None
+    typical_us: float | None = None
+    p99_us: float | None = None
+    p999_us: float | None = None
+    min_us: float | None = None
+    max_us: float | None = None
+
+
+@dataclass(frozen=True)
+class Log(Generic[Row]):
+    """`error` and `failure` are set together. In a bidirectional run each row is the sum of both directions."""
+
+    rows: tuple[Row, ...]
+    error: str | None
+    failure: Failure | None
+    device: str | None
+    mtu_bytes: int | None
+    link_type: str | None
+    gid_index: int | None
+    queue_pairs: int | None
+    bidirectional: bool | None
+    gpu_memory: bool
+    data_direct: bool
+    dmabuf: bool
+
+
+BandwidthLog = Log[BandwidthRow]
+LatencyLog = Log[LatencyRow]
+
+
+def parse_bandwidth(text: str) -> BandwidthLog:
+    return _parse(split(text), "BW", _bandwidth_row)
+
+
+def parse_latency(text: str) -> LatencyLog:
+    return _parse(split(text), "Latency", _latency_row)
+
+
+def parse_flags(help_text: str) -> frozenset[str]:
+    """The long options that `--help` lists. One that a description merely mentions is not compiled in."""
+    option = re.compile(r"(?:-\w,?\s++)?(--\w[\w-]*+)")
+    flags = frozenset(found[1] for line in split(help_text).whole if (found := option.match(line)))
+    if "--ib-dev" not in flags:
+        raise NotThisTool("perftest --help")
+    return flags
+
+
+def parse_version(text: str) -> str:
+    """perftest's internal version, such as "6.29"; not the name of its release."""
+    version = first(r"^Version: ([0-9]{1,3}\.[0-9]{1,3})\b", split(text).trusted(re.compile(r"Version: \d\.\d\d")))
+    if version is None:
+        raise NotThisTool("perftest --version")
+    return version
+
+
+def _parse(lines: Lines, kind: str, read_row: Callable[[Cells], Row | None]) -> Log[Row]:
+    kinds = {found for line in lines.whole if (found := _kind(line))}
+    problem = find_failure(lines.all)
+    if kind not in kinds and (kinds or not (problem or complaint(_SIGNS, lines.all))):
+        raise NotThisTool(f"a perftest {'bandwidth' if kind == 'BW' else 'latency'} test")
+
+    table, unfinished = _read_tables(lines, kind)
+    rows = tuple(row for cells in table if (row := read_row(cells)))
+    problem = problem or _empty_result(table, len(rows)) or _stopped_early(lines, unfinished)
+    title = next((line for line in lines.whole if _TITLE.match(line)), None)
+    return Log(
+        rows=rows,
+        error=problem[1] if problem else None,
+        failure=problem[0] if problem else None,
+        device=first(r"^Dual-port.{1,60}\bDevice\s++:\s++(\S+)", lines.whole),
+        mtu_bytes=first_int(rf"^Mtu\s++:\s++({INTEGER})\[?B", lines.whole),
+        link_type=first(r"^Link type\s++:\s++(\w+)", lines.whole),
+        gid_index=first_int(rf"^(?:GID|Gid) index\s++:\s++({INTEGER})\b", lines.whole),
+        queue_pairs=first_int(rf"^Number of qps\s++:\s++({INTEGER})\b", lines.whole),
+        bidirectional=None if title is None else "Bidirectional" in title,
+        gpu_memory=bool(complaint(_GPU_BUFFER, lines.whole)),
+        data_direct=bool(complaint(r"^Using data direct device|^Calling mlx5dv_reg_dmabuf_mr", lines.whole)),
+        dmabuf=bool(complaint(r"^using DMA-BUF for GPU buffer|^Calling \w{1,40}(?: with )?dmabuf", lines.whole)),
+    )
+
+
+def _kind(line: str) -> str | None:
+    """Whether a title or a header belongs to a bandwidth or a latency test."""
+    if _HEADER.match(line):
+        return "BW" if "BW" in line else "Latency" if "[usec]" in line else None
+    title = _TITLE.match(line)
+    return title[1] if title else None
+
+
+def _read_tables(lines: Lines, kind: str) -> tuple[list[Cells], str | None]:
+    """Every whole row by column name, and what is missing if a test did not reach its closing rule."""
+    table: list[Cells] = []
+    columns: list[str] = []
+    headers = 0
+    unfinished: str | None = _NO_TABLE
+    one_side = False
+    for number, line in enumerate(lines.all):
+        is_tail = number == len(lines.whole)
+        if _TITLE.match(line):
+            one_side = False
+            if _kind(line) == kind:
+                unfinished = _NO_TABLE
+        elif line.startswith(("Local results", "Remote results")):
+            # --report-both repeats a bidirectional sum as its two halves.
+            one_side, columns = True, []
+        elif _HEADER.match(line) and not is_tail:
+            columns = (
+                _COLUMN.findall(" ".join(line.lstrip("#").split())) if _kind(line) == kind and not one_side else []
+            )
+            if columns:
+                headers += 1
+                unfinished = "the table of results has no row"
+        elif cells := _cells(line, columns, is_tail):
+            table.append(cells)
+            unfinished = _NO_RULE
+        elif unfinished == _NO_RULE and _RULE.match(line):
+            unfinished = None
+    return table, unfinished or ("a table of results has no row" if headers > len(table) else None)
+
+
+def _cells(line: str, columns: list[str], is_tail: bool) -> Cells | None:
+    words = line.split()
+    if len(words) != len(columns) or len(words) < 3 or not all(_CELL.fullmatch(word) for word in words):
+        return None
+    if not (words[0].isdigit() and words[1].isdigit()):
+        return None
+    # Each column has a fixed number of decimals, which shows whether a last line is whole.
+    if is_tail and len(words[-1].partition(".")[2]) != (6 if "MsgRate" in columns[-1] else 2):
+        return None
+    return {column: float(word) for column, word in zip(columns, words, strict=True) if word[-1].isdigit()}
+
+
+def _bandwidth_row(cells: Cells) -> BandwidthRow | None:
+    for unit, factor in _GBPS_PER_UNIT.items():
+        average = cells.get(f"BW average[{unit}]")
+        if average is not None and {"bytes", "#iterations"} <= cells.keys():
+            return BandwidthRow(
+                size_bytes=int(cells["bytes"]),
+                iterations=int(cells["#iterations"]),
+                average_gbps=round(average * factor, 9),
+                peak_gbps=round(cells.get(f"BW peak[{unit}]", 0) * factor, 9) or None,
+                message_rate_mpps=cells.get("MsgRate[Mpps]"),
+            )
+    return None
+
+
+def _latency_row(cells: Cells) -> LatencyRow | None:
+    if not ({"bytes", "#iterations"} <= cells.keys() and {"t_avg[usec]", "t_typical[usec]"} & cells.keys()):
+        return None
+    return LatencyRow(
+        size_bytes=int(cells["bytes"]),
+        iterations=int(cells["#iterations"]),
+        average_us=cells.get("t_avg[usec]"),
+        typical_us=cells.get("t_typical[usec]"),
+        p99_us=cells.get("99% percentile[usec]"),
+        p999_us=cells.get("99.9% percentile[usec]"),
+        min_us=cells.get("t_min[usec]"),
+        max_us=cells.get("t_max[usec]"),
+    )
+
+
+def _empty_result(table: list[Cells], rows_read: int) -> tuple[Failure, str] | None:
+    """A timed run over a dead path exits 0, with a row of 0 iterations."""
+    if any(cells.get("#iterations") == 0 for cells in table):
+        return "completion", "a row has 0 iterations: no message completed"
+    if rows_read < len(table):
+        return "completion", "a row holds no usable figure"
+    return None
+
+
+def _stopped_early(lines: Lines, unfinished: str | None) -> tuple[Failure, str] | None:
+    if unfinished is None:
+        return None
+    said = complaint(r"^(?:Couldn't|Failed|Unable to|Error)\b|Segmentation fault", lines.all)
+    return "cut-off", f"{unfinished} ({said})" if said else unfinished
