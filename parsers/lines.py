@@ -14,7 +14,10 @@ NUMBER = rf"{DECIMAL}(?:[eE][-+]?[0-9]{{1,2}})?"
 
 _QUOTE_LIMIT = 300
 _INVISIBLE = re.compile(
-    r"(?:\x1b|\^\[|\u241b)(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)|\x1b\][^\x07\n]{0,200}\x07|[\ufeff\u200b\0]"
+    r"(?:\x1b|\^\[|\u241b)(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)"  # an escape sequence, also as `cat -v` and web pages show it
+    r"|\x1b\][^\x07\n]{0,200}\x07"  # a prompt's window title
+    r"|\ufffd?\[\d\d?(?:;\d{1,3}){0,6}m"  # a colour code that lost its escape character
+    r"|[\ufeff\u200b\0]"
 )
 # mpirun tags each write, not each line, so its tag also turns up in the middle of a row.
 _MPIRUN_TAG = re.compile(r"(?:\[[^\[\]\n]{1,100}\]){1,3}<std(?:out|err|diag)>:")

@@ -1,0 +1,32 @@
+"""The tools whose saved logs `railcheck parse` reads."""
+
+from collections.abc import Callable
+from dataclasses import Field
+from typing import Any, ClassVar, Protocol
+
+from parsers import ethtool, ibv_devinfo, lspci, mlnx_qos, nccl_tests, nvbandwidth, nvidia_smi, perftest, ping
+
+
+class Parsed(Protocol):
+    """A dataclass whose `error` says what a failed or cut-off log shows, and is None for a complete one."""
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    @property
+    def error(self) -> str | None: ...
+
+
+TOOLS: dict[str, Callable[[str], Parsed]] = {
+    "perftest-bw": perftest.parse_bandwidth,
+    "perftest-lat": perftest.parse_latency,
+    "nccl-tests": nccl_tests.parse,
+    "nvbandwidth": nvbandwidth.parse,
+    "ping": ping.parse,
+    "ethtool": ethtool.parse_link,
+    "ethtool-stats": ethtool.parse_stats,
+    "ethtool-module": ethtool.parse_module,
+    "ibv-devinfo": ibv_devinfo.parse,
+    "mlnx-qos": mlnx_qos.parse,
+    "lspci": lspci.parse,
+    "nvidia-smi-topo": nvidia_smi.parse_topology,
+}
