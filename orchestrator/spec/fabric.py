@@ -1,5 +1,6 @@
 """The fabric as designed: an inventory laid over its platform, with nothing left to look up."""
 
+from datetime import date
 from functools import cached_property
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -104,6 +105,17 @@ class LimitSpec(Frozen):
     """No measurement on such hardware stands behind it."""
 
 
+class Waiver(Frozen):
+    """A known failure that is accepted for a time."""
+
+    part: str
+    """NODE, NODE:railN or NODE:gpuN."""
+    check: str
+    reason: str
+    expires: date
+    """The last day on which it holds."""
+
+
 class Fabric(Frozen):
     name: str
     platform: str
@@ -123,6 +135,7 @@ class Fabric(Frozen):
     """By `CHECK`, or by `CHECK.METRIC` where a check has several."""
     ssh: Ssh = Ssh()
     tools: Tools = Tools()
+    waivers: tuple[Waiver, ...] = ()
 
     @cached_property
     def ports(self) -> tuple[Port, ...]:

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from orchestrator.spec.fabric import Frozen
+from orchestrator.spec.names import spans
+from orchestrator.spec.problems import BadValue, SpecError
 
 
 class Step(Frozen):
@@ -14,7 +16,7 @@ class Step(Frozen):
     title: str
     check: str
     needs: tuple[int, ...] = ()
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = Field(default_factory=dict)
     """The step's `with`, validated by its check and filled in with the defaults, as JSON values."""
 
 
@@ -22,6 +24,23 @@ class Playbook(Frozen):
     name: str
     steps: tuple[Step, ...]
     """In order of number."""
+
+
+def select(playbook: Playbook, text: str) -> frozenset[int]:
+    """The steps in text such as `1-5,8`, and all that they need. A range may span gaps in the numbering."""
+    numbers = [step.number for step in playbook.steps]
+    try:
+        runs = [run for run, _ in spans(text)]
+    except BadValue as bad:
+        raise SpecError([bad.on_command_line()]) from None
+    if absent := sorted({end for run in runs for end in (run[0], run[-1])} - set(numbers)):
+        remedy = f"Choose from {', '.join(map(str, numbers))}"
+        raise SpecError(BadValue(f"{playbook.name} has no step {end}", remedy).on_command_line() for end in absent)
+    chosen = {number for number in numbers if any(number in run for run in runs)}
+    for step in reversed(playbook.steps):
+        if step.number in chosen:
+            chosen.update(step.needs)
+    return frozenset(chosen)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,161 @@
+"""One file being loaded: its values, their lines, and the problems found in it so far."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from orchestrator.spec.problems import BadValue, Problem, SpecError, nearest, quoted
+from orchestrator.spec.wording import Where, explain, keys_at
+from orchestrator.spec.yaml_tree import Items, Keys, parse
+
+FORMAT = 1
+MAX_FILE_BYTES = 2 * 1024 * 1024
+MAX_PROBLEMS = 200
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Document:
+    """A faulty value is reported and then dropped, so that the rest of the file can still be checked."""
+
+    def __init__(self, path: Path) -> None:
+        """Raises SpecError if there is nothing in the file to go on with."""
+        self.path = path
+        tree, self.problems = parse(self._read(), str(path))
+        if not isinstance(tree, Keys):
+            cause = "the file is empty" if tree is None else f"the file holds {quoted(tree)} instead of keys"
+            raise self._refusal(None, cause, "Write it as lines of `key: value`")
+        self._tree = tree
+        self._damaged: set[Where] = set()
+        self._shortened: set[Where] = set()
+        self._refuse_newer_format()
+        self._drop(list(self._report_blanks(tree, ())))
+
+    def _refusal(self, line: int | None, cause: str, remedy: str) -> SpecError:
+        return SpecError([Problem(str(self.path), line, cause, remedy)])
+
+    def _read(self) -> bytes:
+        try:
+            with self.path.open("rb") as stream:
+                content = stream.read(MAX_FILE_BYTES + 1)
+        except OSError as error:
+            raise self._refusal(None, f"cannot read the file: {error.strerror}", "Check the path") from None
+        if len(content) > MAX_FILE_BYTES:
+            cause = f"the file is larger than {MAX_FILE_BYTES // 1024**2} MiB"
+            raise self._refusal(None, cause, "Check that it is the right file; host ranges keep an inventory short")
+        return content
+
+    def _refuse_newer_format(self) -> None:
+        # Nothing else is reported, because its other keys may be right for that format.
+        written = self._tree.get("format")
+        if isinstance(written, str) and written.isdecimal() and float(written) > FORMAT:
+            cause = f"the file is format {quoted(written)}, and this railcheck reads format {FORMAT}"
+            raise self._refusal(self.line(("format",)), cause, "Upgrade railcheck")
+
+    def _report_blanks(self, tree: Any, where: Where) -> Iterator[Where]:
+        if tree is None:
+            blank = quoted(where[-1]) if isinstance(where[-1], str) else "a list item"
+            self.report(where, f"{blank} has no value", "Give it one, or remove it")
+            yield where
+        elif not isinstance(tree, str):
+            for step, child in tree.items() if isinstance(tree, Keys) else enumerate(tree):
+                yield from self._report_blanks(child, (*where, step))
+
+    def _trail(self, where: Where) -> list[Any]:
+        """The values from the root towards `where`, as far as the file has them."""
+        trail: list[Any] = [self._tree]
+        for step in where:
+            here = trail[-1]
+            steps = range(len(here)) if isinstance(here, Items) else here if isinstance(here, Keys) else ()
+            if step not in steps:
+                break
+            trail.append(trail[-1][step])
+        return trail
+
+    def _written(self, where: Where) -> Where:
+        return where[: len(self._trail(where)) - 1]
+
+    def has(self, *where: str | int) -> bool:
+        return self._written(where) == where
+
+    def line(self, where: Where) -> int | None:
+        written = self._written(where)
+        return self._trail(written)[-2].lines[written[-1]] if written else None
+
+    def report(self, where: Where, cause: str, remedy: str) -> None:
+        if len(self.problems) >= MAX_PROBLEMS:
+            more = Problem(str(self.path), None, "there are more problems than these", "Correct these first")
+            raise SpecError([*_in_order(self.problems), more])
+        self.problems.append(Problem(str(self.path), self.line(where), cause, remedy))
+
+    @contextmanager
+    def reporting(self, *where: str | int) -> Iterator[None]:
+        """Report a BadValue from the block against this place, and carry on after the block."""
+        try:
+            yield
+        except BadValue as bad:
+            self.report(where, bad.cause, bad.remedy)
+            self._damage(where)
+
+    def intact(self, *where: str | int) -> bool:
+        """Whether all that was written here was understood. If not, what seems to be missing may not be."""
+        return where not in self._damaged
+
+    def complete(self, *where: str | int) -> bool:
+        """Whether this list still has all its items, though some may have lost a key."""
+        return where not in self._shortened
+
+    def _damage(self, where: Where) -> None:
+        self._damaged.update(where[:length] for length in range(len(where) + 1))
+
+    def _drop(self, places: Iterable[Where]) -> None:
+        # Last first, so that the list positions of the others stay true.
+        for where in sorted(set(places), reverse=True):
+            self._damage(where)
+            self._shortened.add(where[:-1])
+            parent = self._trail(where)[-2]
+            del parent[where[-1]], parent.lines[where[-1]]
+
+    def root(self, model: type[Model]) -> Model:
+        """The file as a model whose every key has a default, so that something always remains."""
+        return self.validate(model, ()) or model()
+
+    def validate(self, model: type[Model], where: Where) -> Model | None:
+        """What can be kept of the mapping at `where`, or None if it is unusable as a whole."""
+        value = self._trail(where)[-1] if self.has(*where) else {}
+        while True:
+            try:
+                return model.model_validate(value)
+            except ValidationError as failure:
+                # Unknown keys come first: they may explain a missing one.
+                errors = sorted(failure.errors(include_url=False), key=lambda e: e["type"] != "extra_forbidden")
+            places = [self._report_error(error, model, where) for error in errors]
+            if any(len(place) <= len(where) for place in places):
+                self._damage(where)
+                return None
+            self._drop(places)
+
+    def _report_error(self, error: ErrorDetails, model: type[BaseModel], base: Where) -> Where:
+        where = (*base, *error["loc"])
+        written = self._written(where)
+        if error["type"] == "extra_forbidden":
+            meant = nearest(str(where[-1]), keys_at(model, error["loc"][:-1]))
+            self._damage((*where[:-1], meant) if meant else where)
+        if error["type"] != "missing" or self.intact(*where):
+            key = next((step for step in reversed(written) if isinstance(step, str)), self.path.name)
+            bad = explain(error, model, key)
+            self.report(where, bad.cause, bad.remedy)
+        return written
+
+
+def _in_order(problems: Iterable[Problem]) -> list[Problem]:
+    return sorted(dict.fromkeys(problems), key=lambda problem: (problem.file, problem.line or 0))
+
+
+def raise_problems(documents: Iterable[Document]) -> None:
+    if problems := [problem for document in documents for problem in _in_order(document.problems)]:
+        raise SpecError(problems)

@@ -1,0 +1,66 @@
+"""A file's limits, checked against what each check takes and laid over the inherited ones."""
+
+from typing import Any
+
+from pydantic import create_model
+
+from orchestrator.spec.document import Document
+from orchestrator.spec.fabric import LimitSpec
+from orchestrator.spec.files import LimitEntry
+from orchestrator.spec.playbook import Catalog, LimitShape
+from orchestrator.spec.problems import BadValue, unknown
+from orchestrator.spec.units import parse_limit
+from orchestrator.spec.wording import Where
+
+
+def overlay_limits(
+    inherited: dict[str, LimitSpec], written: dict[str, Any], document: Document, catalog: Catalog
+) -> dict[str, LimitSpec]:
+    limits = dict(inherited)
+    for check in written:
+        with document.reporting("limits", check):
+            own = _read_check(check, _shape(check, catalog), document)
+            if check in own:
+                # An inherited limit for one metric would otherwise win over this one.
+                limits = {key: limit for key, limit in limits.items() if key.partition(".")[0] != check}
+            limits |= own
+    return limits
+
+
+def _shape(check: str, catalog: Catalog) -> LimitShape:
+    limited = {name: shape.limit for name, shape in catalog.items() if shape.limit}
+    if check in limited:
+        return limited[check]
+    if check in catalog:
+        raise BadValue(f"the check {check!r} takes no limit", f"Remove it; those that do are {', '.join(limited)}")
+    raise unknown("check", check, limited)
+
+
+def _read_check(check: str, shape: LimitShape, document: Document) -> dict[str, LimitSpec]:
+    fields: dict[str, Any] = dict.fromkeys(shape.metrics, (LimitEntry | None, None))
+    whole = document.validate(create_model("CheckLimits", __base__=LimitEntry, **fields), ("limits", check))
+    if whole is None:
+        return {}
+    entries: dict[Where, LimitEntry] = {
+        (check, metric): entry for metric in shape.metrics if (entry := getattr(whole, metric))
+    }
+    if not entries or whole.min is not None or whole.max is not None:
+        entries[(check,)] = whole
+    limits = {}
+    for path, entry in entries.items():
+        where = ("limits", *path)
+        text, other = (entry.min, "max") if shape.bound == "min" else (entry.max, "min")
+        if getattr(entry, other) is not None:
+            document.report((*where, other), f"{check} takes no `{other}`", f"Give it a `{shape.bound}`")
+        elif text is not None:
+            with document.reporting(*where, shape.bound):
+                # A metric with a source of its own is provisional only if it says so itself.
+                origin = entry if entry.source else whole
+                limits[".".join(map(str, path))] = LimitSpec(
+                    **{shape.bound: parse_limit(text, shape)},
+                    source=origin.source or document.path.name,
+                    provisional=entry.provisional or origin.provisional,
+                )
+        elif document.intact(*where):
+            document.report(where, f"the limit for {check} has no figure", f"Give it a `{shape.bound}`")
+    return limits

@@ -1,0 +1,99 @@
+"""Load inventories, platforms and playbooks. Whatever is wrong with one is raised together, as a SpecError."""
+
+from pathlib import Path
+
+from orchestrator.spec.design import Design, check_complete, check_rails, overlay
+from orchestrator.spec.document import Document, raise_problems
+from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile
+from orchestrator.spec.inventory import read_nodes, read_ssh, read_waivers
+from orchestrator.spec.names import expand_hosts, safe_name
+from orchestrator.spec.playbook import Catalog, Playbook
+from orchestrator.spec.problems import BadValue, SpecError, quoted
+from orchestrator.spec.shipped import Kind, is_path, local_path, locate, shipped
+from orchestrator.spec.steps import read_steps
+
+__all__ = ["example", "expand_hosts", "load_fabric", "load_platform", "load_playbook", "shipped_platforms"]
+
+MAX_PLATFORM_LAYERS = 8
+
+
+def load_fabric(path: Path, catalog: Catalog) -> Fabric:
+    document = Document(path)
+    file = document.root(InventoryFile)
+    design = overlay(_inherit(file.platform, "platform", (document,), catalog), file, document, catalog)
+    nodes = read_nodes(file, design, document)
+    design = design.having(name=file.name or safe_name(path.stem), nodes=nodes, ssh=read_ssh(file.ssh, document))
+    design = design.having(waivers=read_waivers(file, design, document, catalog))
+    _check_own_rails(design, document)
+    check_complete(design, len(nodes), document)
+    raise_problems(design.documents)
+    return design.fabric
+
+
+def load_platform(name_or_path: str, catalog: Catalog) -> Fabric:
+    """The platform's design, with no nodes."""
+    design = _platform((Document(_locate_argument("platform", name_or_path)),), catalog)
+    raise_problems(design.documents)
+    return design.fabric
+
+
+def load_playbook(name_or_path: str, catalog: Catalog) -> Playbook:
+    document = Document(_locate_argument("playbook", name_or_path))
+    file = document.root(PlaybookFile)
+    steps = read_steps(file, document, catalog)
+    raise_problems([document])
+    return Playbook(name=file.name or safe_name(document.path.stem), steps=steps)
+
+
+def shipped_platforms() -> list[str]:
+    return list(shipped("platform"))
+
+
+def example(name: str) -> Path:
+    """The path of a shipped inventory."""
+    return _locate_argument("example", name)
+
+
+def _locate_argument(kind: Kind, name_or_path: str) -> Path:
+    try:
+        return locate(kind, name_or_path, Path())
+    except BadValue as bad:
+        raise SpecError([bad.on_command_line()]) from None
+
+
+def _platform(chain: tuple[Document, ...], catalog: Catalog) -> Design:
+    """The design of the last file in a chain, in which each file names the next."""
+    document = chain[-1]
+    file = document.root(PlatformFile)
+    below = Design() if file.base is None else _inherit(file.base, "base", chain, catalog)
+    name = safe_name(document.path.stem)
+    design = overlay(below, file, document, catalog).having(name=name, platform=name)
+    if file.playbook:
+        with document.reporting("playbook"):
+            path = local_path(file.playbook, document.path.parent).absolute()
+            design = design.having(playbook=str(path) if is_path(file.playbook) else file.playbook)
+    _check_own_rails(design, document)
+    return design
+
+
+def _inherit(name_or_path: str, key: str, chain: tuple[Document, ...], catalog: Catalog) -> Design:
+    """The platform that the chain's last file names under `key`; an empty design if it cannot be read."""
+    document = chain[-1]
+    with document.reporting(key):
+        if len(chain) > MAX_PLATFORM_LAYERS:
+            cause = f"platforms inherit in a circle, or through more than {MAX_PLATFORM_LAYERS} files"
+            raise BadValue(cause, "End the chain with a platform that has no `base`")
+        path = locate("platform", name_or_path, document.path.parent)
+        try:
+            return _platform((*chain, Document(path)), catalog)
+        except SpecError as error:
+            document.problems += error.problems
+            raise BadValue(f"the platform {quoted(name_or_path)} cannot be used", "Correct it, or its path") from None
+    return Design()
+
+
+def _check_own_rails(design: Design, document: Document) -> None:
+    # Rails that a file inherits unchanged were checked in the file that wrote them.
+    if document.has("rails") or document.has("shared_subnet"):
+        check_rails(design, document)

@@ -1,0 +1,134 @@
+"""The kinds of value in a file. Each arrives as text and is converted here."""
+
+import re
+import shlex
+from collections.abc import Callable
+from datetime import date
+from ipaddress import IPv4Interface, IPv4Network
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
+from orchestrator.spec.names import check_name, check_user
+from orchestrator.spec.problems import BadValue, quoted
+from orchestrator.spec.units import parse_date, parse_speed_gbps
+
+
+class Device(NamedTuple):
+    name: str
+    number: int
+
+    def __str__(self) -> str:
+        return self.name if self.number == 1 else f"{self.name}:{self.number}"
+
+
+def _from_text(convert: Callable[[str], Any]) -> PlainValidator:
+    def validate(value: object) -> Any:
+        if not isinstance(value, str):
+            raise BadValue(f"{quoted(value)} stands where one value belongs", "Write a single value")
+        return convert(value)
+
+    return PlainValidator(validate, json_schema_input_type=str)
+
+
+def _literal(text: str) -> str:
+    if not text.isprintable():
+        raise BadValue(f"{quoted(text)} holds a control or invisible character", "Remove that character")
+    return text
+
+
+def _prose(text: str) -> str:
+    if not text.strip():
+        raise BadValue("the text is empty", "Write something, or remove the key")
+    return _literal(" ".join(text.split()))
+
+
+def _device(text: str) -> Device:
+    name, colon, number = text.partition(":")
+    if colon and not re.fullmatch(r"[1-9][0-9]{0,2}", number):
+        raise BadValue(f"{quoted(text)} has no valid port number", "Write mlx5_0, or mlx5_0:2 for its second port")
+    return Device(check_name(name, "device's name"), int(number or 1))
+
+
+def _subnet(text: str) -> IPv4Network:
+    try:
+        written = IPv4Interface(text)
+    except ValueError:
+        raise BadValue(f"{quoted(text)} is not an IPv4 subnet", "Write it like 192.168.100.0/24") from None
+    subnet = written.network
+    if "/" not in text:
+        raise BadValue(f"the subnet {text} has no prefix length", "Write it like 192.168.100.0/24")
+    if written.ip != subnet.network_address:
+        raise BadValue(f"the subnet {text} has host bits set", f"Write {subnet}")
+    if written.ip.is_loopback or written.ip.is_multicast or written.ip.is_unspecified:
+        raise BadValue(f"{subnet} cannot address a port", "Use a private subnet, like 192.168.100.0/24")
+    return subnet
+
+
+def _variable(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
+        remedy = "Use letters, digits and '_', with no digit first"
+        raise BadValue(f"{quoted(text)} cannot be an environment variable's name", remedy)
+    return text
+
+
+def _remote_path(text: str) -> str:
+    if not text.startswith("/"):
+        raise BadValue(f"{quoted(text)} is not a full path on the nodes", "Start it with '/'")
+    return _literal(text)
+
+
+def _search_directory(text: str) -> str:
+    if ":" in text:
+        raise BadValue(f"{quoted(text)} holds ':', which PATH cannot carry", "List each directory on its own")
+    return _remote_path(text)
+
+
+def _words(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        return shlex.split(value)
+    except ValueError:
+        raise BadValue(f"{quoted(value)} ends inside a quote or an escape", "Close it, or write a list") from None
+
+
+def _command(words: tuple[str, ...]) -> tuple[str, ...]:
+    if words and (not words[0] or words[0].startswith("-") or "=" in words[0]):
+        raise BadValue(f"{quoted(words[0])} is not a program", "Start with the program; variables go under `env`")
+    return words
+
+
+def lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def listed(value: object) -> object:
+    """One item needs no list around it."""
+    return [value] if isinstance(value, str) else value
+
+
+def is_none(value: object) -> bool:
+    return lower(value) in ("none", "null", "~")
+
+
+def unset_by_none(value: object) -> object:
+    return None if is_none(value) else value
+
+
+Name = Annotated[str, _from_text(check_name)]
+User = Annotated[str, _from_text(check_user)]
+Keyword = Annotated[str, BeforeValidator(lower)]
+Prose = Annotated[str, _from_text(_prose)]
+Verbatim = Annotated[str, _from_text(_literal)]
+DeviceName = Annotated[Device, _from_text(_device)]
+Subnet = Annotated[IPv4Network, _from_text(_subnet)]
+SpeedGbps = Annotated[float, _from_text(parse_speed_gbps)]
+Date = Annotated[date, _from_text(parse_date)]
+TcpPort = Annotated[int, Field(ge=1, le=65535)]
+Environment = dict[Annotated[str, _from_text(_variable)], Verbatim]
+RemotePath = Annotated[str, _from_text(_remote_path)]
+SearchDirectory = Annotated[str, _from_text(_search_directory)]
+Command = Annotated[
+    tuple[Verbatim, ...], BeforeValidator(_words, json_schema_input_type=str | list[str]), AfterValidator(_command)
+]

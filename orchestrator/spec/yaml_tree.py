@@ -1,0 +1,173 @@
+"""YAML as a tree of text that remembers its lines, read within fixed limits.
+
+The tree is built from the parser's events, so no scalar is converted, no tag is obeyed,
+and a limit stops the reading at the point where it is passed.
+"""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any, NoReturn
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from orchestrator.spec.problems import Problem, SpecError, quoted
+
+MAX_DEPTH = 20
+MAX_ALIASED_CHARACTERS = 1_000_000
+
+
+class Keys(dict[str, Any]):
+    """A mapping, with the line of each key."""
+
+    def __init__(self) -> None:
+        self.lines: dict[str, int] = {}
+
+
+class Items(list[Any]):
+    """A list, with the line of each item."""
+
+    def __init__(self) -> None:
+        self.lines: list[int] = []
+
+
+Tree = Keys | Items | str | None
+"""None is a key or a dash with nothing after it."""
+
+
+def parse(content: bytes, file: str) -> tuple[Tree, list[Problem]]:
+    """The tree and the problems that did not stop the reading. Raises SpecError for those that did."""
+    builder = _Builder(YAML(typ="safe", pure=True).parse(content), file)
+    try:
+        return builder.document(), builder.problems
+    except MarkedYAMLError as error:
+        builder.stop(error.problem_mark.line + 1, *_explain_syntax(error))
+    except ReaderError as error:
+        builder.stop(
+            content.count(b"\n", 0, error.position) + 1,
+            "the file is not UTF-8 text, or holds a control character",
+            "Save it as plain UTF-8",
+        )
+    except (AssertionError, ValueError, OverflowError):
+        # How ruamel reports a %YAML version that it does not know, or an escape beyond Unicode.
+        builder.stop(None, "the file holds a YAML directive or an escape that cannot be read", "Remove it")
+
+
+def _explain_syntax(error: MarkedYAMLError) -> tuple[str, str]:
+    if r"'\t'" in error.problem:
+        return "a tab is used where YAML allows only spaces", "Replace the tab with spaces"
+    cause = f"this is not valid YAML: {error.problem}"
+    if error.context and error.context_mark:
+        cause += f", {error.context} that starts on line {error.context_mark.line + 1}"
+    if "but got '['" in error.problem:
+        return cause, 'Inside [...] or {...}, put a host range in quotes: "gpu[001-016]"'
+    return cause, "Check the indentation, brackets and quotes, and quote text that holds ': '"
+
+
+def _line(event: events.Event) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _size(tree: Tree) -> int:
+    if isinstance(tree, Keys):
+        return 1 + sum(len(key) + _size(value) for key, value in tree.items())
+    if isinstance(tree, Items):
+        return 1 + sum(map(_size, tree))
+    return 1 + len(tree or "")
+
+
+def _depth(tree: Tree) -> int:
+    if tree is None or isinstance(tree, str):
+        return 0
+    return 1 + max(map(_depth, tree.values() if isinstance(tree, Keys) else tree), default=0)
+
+
+class _Builder:
+    def __init__(self, stream: Iterator[events.Event], file: str) -> None:
+        self.problems: list[Problem] = []
+        self._stream = stream
+        self._file = file
+        self._anchors: dict[str, Tree] = {}
+        self._aliased_characters = 0
+
+    def stop(self, line: int | None, cause: str, remedy: str) -> NoReturn:
+        raise SpecError([*self.problems, Problem(self._file, line, cause, remedy)]) from None
+
+    def _report(self, event: events.Event, cause: str, remedy: str) -> None:
+        self.problems.append(Problem(self._file, _line(event), cause, remedy))
+
+    def document(self) -> Tree:
+        found: Tree = None
+        for event in self._stream:
+            if isinstance(event, events.NodeEvent) and (tree := self._value(event, 0)) is not None:
+                if found is not None:
+                    self.stop(_line(event), "a second YAML document starts here", "Remove the '---' above it")
+                found = tree
+        return found
+
+    def _value(self, event: Any, depth: int) -> Tree:
+        if isinstance(event, events.AliasEvent):
+            return self._alias(event, depth)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            self._report(event, f"the YAML tag {quoted(event.tag)} means nothing here", "Remove it, or quote the text")
+        tree: Tree
+        if isinstance(event, events.ScalarEvent):
+            tree = event.value if event.value or event.style else None
+        else:
+            self._limit_depth(event, depth + 1)
+            tree = self._keys(depth + 1) if isinstance(event, events.MappingStartEvent) else self._items(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = tree
+        return tree
+
+    def _limit_depth(self, event: events.Event, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            self.stop(_line(event), f"the file is nested more than {MAX_DEPTH} levels deep", "Flatten it")
+
+    def _alias(self, event: events.AliasEvent, depth: int) -> Tree:
+        if event.anchor not in self._anchors:
+            cause = f"the alias {quoted(event.anchor)} has no complete anchor before it"
+            self.stop(_line(event), cause, "Define the anchor first, or quote text that starts with '*'")
+        tree = self._anchors[event.anchor]
+        self._aliased_characters += _size(tree)
+        if self._aliased_characters > MAX_ALIASED_CHARACTERS:
+            cause = f"aliases expand to more than {MAX_ALIASED_CHARACTERS:,} characters"
+            self.stop(_line(event), cause, "Use fewer aliases; a host range can stand for many nodes")
+        self._limit_depth(event, depth + _depth(tree))
+        return deepcopy(tree)
+
+    def _children(self) -> Iterator[events.Event]:
+        while not isinstance(event := next(self._stream), events.CollectionEndEvent):
+            yield event
+
+    def _items(self, depth: int) -> Items:
+        items = Items()
+        for event in self._children():
+            items.append(self._value(event, depth))
+            items.lines.append(_line(event))
+        return items
+
+    def _keys(self, depth: int) -> Keys:
+        keys = Keys()
+        for event in self._children():
+            key, value = self._value(event, depth), self._value(next(self._stream), depth)
+            if not isinstance(key, str):
+                self._report(event, "a key here is not plain text", "Write it as `key: value`")
+            elif key in keys:
+                self._report(event, f"duplicate key {quoted(key)}, first on line {keys.lines[key]}", "Keep one of them")
+            else:
+                keys[key], keys.lines[key] = value, _line(event)
+        return _merged(keys)
+
+
+def _merged(keys: Keys) -> Keys:
+    """Apply YAML's `<<` key. One that holds anything but mappings stays, to be refused as an unknown key."""
+    merge = keys.get("<<")
+    sources = merge if isinstance(merge, Items) else [merge]
+    if all(isinstance(source, Keys) for source in sources):
+        del keys["<<"]
+        for source in filter(None, sources):
+            for key in source.keys() - keys.keys():
+                keys[key], keys.lines[key] = source[key], source.lines[key]
+    return keys

@@ -1,0 +1,43 @@
+description: DGX Station GB300 towers, each with one GB300 GPU and the two 400G ports of a ConnectX-8.
+base: generic
+playbook: acceptance
+
+rails:
+  - {device: mlx5_0, label: QSFP0, subnet: 192.168.100.0/24}
+  - {device: mlx5_1, label: QSFP1, subnet: 192.168.101.0/24}
+speed: 400 Gb/s
+mtu: 9000
+roce: {trust: dscp, pfc: [3], tos: 106}
+gpus: {count: 1, model: GB300, gpudirect: [data-direct], acs: data-direct}
+
+limits:
+  write-bw:
+    min: 200 Gb/s
+    source: >-
+      A healthy Station writes 220 to 230 Gb/s from host memory,
+      https://github.com/catid/dgx_station_benchmarks/blob/HEAD/gb300-networking/README.md
+  gpudirect-bw:
+    min: 90%
+    source: >-
+      A healthy Station rail carries 392 Gb/s with Data Direct,
+      https://github.com/catid/dgx_station_benchmarks/blob/HEAD/gb300-networking/README.md
+  write-lat:
+    max: 3 us
+    source: >-
+      Healthy pairs measure 1.40 to 2.21 us,
+      https://github.com/catid/dgx_station_benchmarks/blob/HEAD/gb300-networking/README.md and
+      https://github.com/RonanLabsAI/dgx-station-frontier/blob/HEAD/recipes/fabric-data-direct/README.md
+  nvbandwidth:
+    host_to_device: {min: 320 GB/s}
+    device_to_host: {min: 320 GB/s}
+    source: >-
+      A healthy Station copies 359 GB/s to the GPU and 377 GB/s back,
+      https://github.com/stas00/ml-engineering/blob/HEAD/network/README.md
+  nccl:
+    min: 75%
+    source: >-
+      Untuned all-reduce on one healthy rail gives 42.3 of 50 GB/s,
+      https://github.com/catid/dgx_station_benchmarks/blob/HEAD/gb300-networking/README.md
+    alltoall:
+      min: 70%
+      source: StorageReview (October 2026) measured 80 of 100 GB/s for all-to-all on two Stations with both rails

@@ -1,0 +1,29 @@
+description: Any Linux nodes with RoCE ports or NVIDIA GPUs. The inventory lists the rails and counts the GPUs.
+playbook: acceptance
+
+speed: 400 Gb/s
+mtu: 9000
+gpus: {count: 0, gpudirect: [dmabuf, peermem], acs: "off"}
+
+limits:
+  write-bw:
+    min: 90%
+    source: &line-rate >-
+      Azure's node health checks put the floor for RDMA writes on 400G ports at 360 to 380 Gb/s,
+      https://github.com/Azure/azurehpc-health-checks/tree/main/conf
+  gpudirect-bw: {min: 90%, source: *line-rate}
+  all-rails: {min: 90%, source: *line-rate}
+  write-lat:
+    max: 5 us
+    source: >-
+      Oracle's latency ceiling for HGX nodes,
+      https://github.com/oracle-quickstart/oci-hpc/blob/HEAD/playbooks/roles/healthchecks/files/multi_node_active_healthcheck.py
+  nvbandwidth:
+    min: 70%
+    provisional: true
+    source: H100 hosts copy at about 80% of the PCIe link rate; other GPUs and boards are unmeasured
+  nccl:
+    min: 70%
+    alltoall: {min: 60%}
+    provisional: true
+    source: Untuned NCCL reaches 80 to 98% of the network ceiling on two DGX Stations; other fabrics are unmeasured
