@@ -1,0 +1,8 @@
+"""A simulated fabric behind the transport interface. It answers with raw tool text and knows no verdict."""
+
+from orchestrator.sim.clock import virtual_loop
+from orchestrator.sim.faults import KINDS, parse_fault
+from orchestrator.sim.faults.kind import Fault, FaultError, Kind
+from orchestrator.sim.simulator import Simulator
+
+__all__ = ["KINDS", "Fault", "FaultError", "Kind", "Simulator", "parse_fault", "virtual_loop"]

@@ -1,0 +1,81 @@
+"""Virtual time: an event loop that skips its waits, and the model's own timeline on top of any loop."""
+
+import asyncio
+import heapq
+import itertools
+import selectors
+import time
+from collections.abc import Callable
+from typing import Any
+
+
+class _SkippingSelector(selectors.DefaultSelector):
+    def __init__(self, pace: float) -> None:
+        super().__init__()
+        self.pace = pace
+        self.now_s = 0.0
+        self.threads: set[asyncio.Future[Any]] = set()
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if not timeout:
+            return super().select(timeout)
+        # Work in a thread takes real time, and would miss every deadline if the clock ran ahead of it.
+        pace = 1.0 if self.threads else self.pace
+        started_s = time.monotonic()
+        events = super().select(timeout * pace)
+        if not events:
+            self.now_s += timeout
+        elif pace:
+            self.now_s += min(timeout, (time.monotonic() - started_s) / pace)
+        return events
+
+
+class _VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self, pace: float) -> None:
+        self._skipping = _SkippingSelector(pace)
+        super().__init__(self._skipping)
+
+    def time(self) -> float:
+        return self._skipping.now_s
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        future: asyncio.Future[Any] = super().run_in_executor(executor, func, *args)
+        self._skipping.threads.add(future)
+        future.add_done_callback(self._skipping.threads.discard)
+        return future
+
+
+def virtual_loop(pace: float = 0.0) -> asyncio.AbstractEventLoop:
+    """A loop whose time jumps ahead when it is idle. `pace` is real seconds per virtual second."""
+    return _VirtualLoop(pace)
+
+
+class Clock:
+    """Seconds since the fabric was first contacted. It carries on where it stopped when the event loop changes."""
+
+    def __init__(self) -> None:
+        self.now_s = 0.0
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._offset_s = 0.0
+        self._due: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+
+    def after(self, delay_s: float, action: Callable[[], None]) -> None:
+        """Change the model later. Unlike a timer of the loop, this outlives the loop and keeps none awake."""
+        heapq.heappush(self._due, (self.now_s + delay_s, next(self._order), action))
+
+    def catch_up(self) -> float:
+        """Bring the model to the running loop's present."""
+        loop = asyncio.get_running_loop()
+        if loop is not self._loop:
+            self._loop, self._offset_s = loop, self.now_s - loop.time()
+        present_s = loop.time() + self._offset_s
+        while self._due and self._due[0][0] <= present_s:
+            self.now_s, _, action = heapq.heappop(self._due)
+            action()
+        self.now_s = present_s
+        return present_s
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        self.catch_up()

@@ -1,0 +1,99 @@
+"""What a fault is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.sim.model import Gpu, Host, RailPort
+from orchestrator.sim.world import World
+from orchestrator.spec.fabric import Fabric
+
+PartForm = Literal["NODE", "NODE:railN", "NODE:gpuN", "SWITCH"]
+NODE: tuple[PartForm, ...] = ("NODE",)
+PORT: tuple[PartForm, ...] = ("NODE:railN", "NODE")
+PATH: tuple[PartForm, ...] = (*PORT, "SWITCH")
+
+
+class FaultError(ValueError):
+    """A fault that is misspelt, or that this fabric cannot have."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One fault in one place. A switch is given as its rail, with no node."""
+
+    kind: str
+    part: str
+    node: str | None
+    rail: int | None = None
+    gpu: int | None = None
+    value: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}@{self.part}" + (f"={self.value}" if self.value else "")
+
+
+@dataclass(frozen=True)
+class Site:
+    """The pieces of one node that a fault touches."""
+
+    world: World
+    host: Host
+    ports: list[RailPort]
+    gpus: list[Gpu]
+    value: str | None
+
+
+@dataclass(frozen=True)
+class Kind:
+    id: str
+    parts: tuple[PartForm, ...]
+    description: str
+    example: str
+    apply: Callable[[Site], None]
+    value: str | None = None
+    """What may follow `=`, in words. None where nothing may."""
+    check: Callable[[Fault, Fabric], object] = lambda fault, fabric: None
+    """Raises FaultError for a value or a fabric that does not suit."""
+
+
+def amount(text: str | None, default: float, units: str = "", *, below: float = float("inf")) -> float:
+    """A positive number, with or without one of the space-separated `units`."""
+    if text is None:
+        return default
+    digits = min((text.removesuffix(unit) for unit in units.split()), key=len, default=text)
+    try:
+        number = float(digits)
+    except ValueError:
+        number = 0
+    if not 0 < number < below:
+        bound = f" and below {below:g}" if below < float("inf") else ""
+        raise FaultError(f"the value must be a number above 0{bound}, not {text!r}")
+    return number
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise FaultError(reason)
+
+
+def remaining_share(text: str | None) -> float:
+    return 1 - amount(text, 25, "%", below=100) / 100
+
+
+def on_ports(**state: object) -> Callable[[Site], None]:
+    def apply(site: Site) -> None:
+        for port in site.ports:
+            vars(port).update(state)
+
+    return apply
+
+
+def on_host(**state: object) -> Callable[[Site], None]:
+    return lambda site: vars(site.host).update(state)
+
+
+def on_software(**state: object) -> Callable[[Site], None]:
+    return lambda site: vars(site.host.software).update(state)

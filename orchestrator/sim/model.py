@@ -1,0 +1,215 @@
+"""The state of the simulated machines. Faults and commands change it; tools describe it."""
+
+from __future__ import annotations
+
+import itertools
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from ipaddress import IPv4Address, IPv4Interface, IPv6Address
+
+from orchestrator.sim import pci
+from orchestrator.sim.hardware import Hardware
+
+ROCE_HEADERS_BYTES = 44
+"""IPv4, UDP, BTH and ICRC, which have to fit in the interface's MTU beside the payload."""
+RDMA_MTUS = (256, 512, 1024, 2048, 4096)
+GID_SLOTS = 16
+FIRST_IPV4_GID = 2
+
+
+def stable_uuid(*names: object) -> uuid.UUID:
+    return uuid.uuid5(uuid.NAMESPACE_OID, "/".join(map(str, names)))
+
+
+@dataclass(eq=False)
+class Segment:
+    """Interfaces that hear each other: the two ends of a cable, or all on one switch."""
+
+    switched: bool
+    members: dict[Host, Interface] = field(default_factory=dict)
+
+
+@dataclass(eq=False, repr=False)
+class Interface:
+    host: Host
+    name: str
+    index: int
+    segment: Segment
+    mtu: int = 1500
+    admin_up: bool = True
+    carrier: bool = True
+    speed_gbps: float = 10
+    addresses: list[IPv4Interface] = field(default_factory=list)
+    link_local_ready: bool = True
+    """Duplicate address detection has finished."""
+    neighbours: dict[Interface, None] = field(default_factory=dict)
+    managed: bool = False
+    """NetworkManager has it."""
+    dhcp_timeout_s: float | None = None
+    """While managed, NetworkManager tries DHCP for this long and then clears the addresses."""
+    dhcp_attempt: int = 0
+    path_mtu: int = 65535
+    """Larger packets vanish on the wire."""
+    counts: Counter[str] = field(default_factory=Counter)
+
+    @cached_property
+    def mac(self) -> str:
+        return (bytes([0x02, 0x1B, 0x21]) + (self.host.index + 1).to_bytes(2) + bytes([self.index])).hex(":")
+
+    @cached_property
+    def link_local(self) -> str:
+        mac = bytes.fromhex(self.mac.replace(":", ""))
+        return str(IPv6Address(b"\xfe\x80" + bytes(6) + bytes([mac[0] ^ 2]) + mac[1:3] + b"\xff\xfe" + mac[3:]))
+
+    @property
+    def far_end(self) -> Interface | None:
+        """The other end of a direct cable."""
+        if self.segment.switched:
+            return None
+        return next((other for other in self.segment.members.values() if other is not self), None)
+
+    def holds(self, address: IPv4Address) -> bool:
+        return any(own.ip == address for own in self.addresses)
+
+
+@dataclass(frozen=True)
+class Gid:
+    value: IPv6Address
+    version: int
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RailPort(Interface):
+    """A ConnectX port: a network interface and an RDMA port."""
+
+    rail: int
+    device: str
+    number: int
+    function: pci.Device
+    top_speed_gbps: float
+    """The most that its cable trains at."""
+    trust: str
+    pfc: frozenset[int]
+    tos: int
+    plugged: bool = True
+    overheated: bool = False
+    flapping: bool = False
+    dirty: bool = False
+    send_share: float = 1.0
+    first_ipv4_gid: int = FIRST_IPV4_GID
+    gids_drift: bool = False
+    open_contexts: int = 0
+    hidden_from_nccl: bool = False
+    linked_since_s: float = 0.0
+    linked_before_s: float = 0.0
+
+    def linked_s(self, now_s: float) -> float:
+        """How long it has had a link, in all."""
+        return self.linked_before_s + (now_s - self.linked_since_s if self.carrier else 0)
+
+    @property
+    def rdma_mtu(self) -> int:
+        # The kernel leaves room for the largest RoCE headers, not just those of IPv4.
+        return max((size for size in RDMA_MTUS if size + 96 <= self.mtu), default=RDMA_MTUS[0])
+
+    @property
+    def guid(self) -> str:
+        digits = self.mac.replace(":", "")
+        return bytes.fromhex(f"{digits[:6]}0300{digits[6:]}").hex(":", 2)
+
+    @property
+    def gids(self) -> dict[int, Gid]:
+        """The filled slots. Each address takes two, RoCE v1 and then v2."""
+        values = {0: IPv6Address(self.link_local)}
+        for slot, address in zip(range(self.first_ipv4_gid, GID_SLOTS, 2), self.addresses, strict=False):
+            values[slot] = IPv6Address(0xFFFF << 32 | int(address.ip))
+        return {slot + version - 1: Gid(value, version) for slot, value in values.items() for version in (1, 2)}
+
+
+@dataclass(eq=False)
+class Gpu:
+    name: str
+    uuid: str
+    function: pci.Device
+    memory_mib: int
+    compute: bool = True
+    """False for a display card."""
+    tenant_mib: int = 0
+    """Memory held by somebody else's job."""
+    benchmarks: int = 0
+
+    @property
+    def free_mib(self) -> int:
+        return self.memory_mib - self.tenant_mib - 512
+
+    @property
+    def idle(self) -> bool:
+        return not (self.tenant_mib or self.benchmarks)
+
+
+@dataclass
+class Software:
+    """What is installed on a node, and how well."""
+
+    programs: dict[str, str]
+    """Name to path."""
+    peermem: bool
+    hanging: set[str] = field(default_factory=set)
+    memlock_bytes: int | None = None
+    dmabuf: bool = True
+    perftest_cuda: bool = True
+    nccl_version: tuple[int, int, int] = (2, 28, 7)
+    nccl_verbs: bool = True
+    """NCCL can load the RDMA libraries."""
+    nccl_tests_mpi: bool = True
+    nccl_share: float = 1.0
+    nccl_corrupts: bool = False
+    mpi_forced_to_docker: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Host:
+    name: str
+    index: int
+    user: str
+    hardware: Hardware
+    tree: pci.Tree
+    software: Software
+    interfaces: dict[str, Interface] = field(default_factory=dict)
+    ports: list[RailPort] = field(default_factory=list)
+    gpus: list[Gpu] = field(default_factory=list)
+    """In CUDA's order."""
+    routes: list[tuple[IPv4Interface, Interface]] = field(default_factory=list)
+    """Connected routes. Of two for one subnet, the first wins."""
+    rails_kept_apart: bool = False
+    """ARP answers only on the port that holds the address, and routing goes by source address."""
+    reachable: bool = True
+    sudo: bool = True
+    firewalled: bool = False
+    iommu_groups_split: bool = False
+    listeners: dict[int, object] = field(default_factory=dict)
+    """By TCP port, whatever the server wants its client to find."""
+    files: dict[str, dict[str, str]] = field(default_factory=lambda: {"/etc/netplan": {}, "/tmp": {}})
+    """What was written, by directory and name."""
+    pids: Iterator[int] = field(default_factory=lambda: itertools.count(41000))
+
+    @property
+    def management(self) -> Interface:
+        return next(iter(self.interfaces.values()))
+
+    @property
+    def compute_gpus(self) -> list[Gpu]:
+        return [gpu for gpu in self.gpus if gpu.compute]
+
+    @property
+    def cores(self) -> int:
+        return (max((device.numa_node for device in self.tree.devices), default=0) + 1) * self.hardware.cores_per_socket
+
+    def rdma_ports(self, device: str) -> dict[int, RailPort]:
+        return {port.number: port for port in self.ports if port.device == device}
+
+    def holder(self, address: IPv4Address) -> Interface | None:
+        return next((interface for own, interface in self.routes if own.ip == address), None)

@@ -1,0 +1,111 @@
+"""One program running on a simulated node."""
+
+from __future__ import annotations
+
+import asyncio
+import getopt
+import shlex
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import NoReturn
+
+from orchestrator.sim.model import Host
+from orchestrator.sim.world import World
+
+LOGIN_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+
+
+class Exit(Exception):
+    """The program ends with this status."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
+async def forever() -> NoReturn:
+    while True:
+        await asyncio.Event().wait()
+
+
+Tool = Callable[["Process", list[str]], Awaitable[None]]
+
+
+@dataclass(eq=False)
+class Process:
+    world: World
+    host: Host
+    tools: Mapping[str, Tool]
+    root: bool
+    env: dict[str, str]
+    pid: int
+    on_line: Callable[[str], None] | None = None
+    program: str = ""
+    stdout: list[str] = field(default_factory=list)
+    stderr: list[str] = field(default_factory=list)
+    buffered: bool = False
+    """Standard output is a pipe that the program does not flush, so a signal loses it."""
+    listening: asyncio.Event = field(default_factory=asyncio.Event)
+    port: int | None = None
+
+    def say(self, *lines: str) -> None:
+        self.stdout += lines
+        if self.on_line:
+            for line in "\n".join(lines).splitlines():
+                self.on_line(line)
+
+    def warn(self, *lines: str) -> None:
+        self.stderr += lines
+
+    def fail(self, *lines: str, status: int = 1) -> NoReturn:
+        self.warn(*lines)
+        raise Exit(status)
+
+    def quit(self, *lines: str, status: int = 1) -> NoReturn:
+        """Fail as the tools do that complain on standard output."""
+        self.say(*lines)
+        raise Exit(status)
+
+    def not_modelled(self, args: Sequence[str]) -> NoReturn:
+        """The real tool might accept this. Guessing its answer would make the simulator an accomplice."""
+        self.fail(f"simulator: not modelled: {shlex.join([self.program, *args])}", status=2)
+
+    def options(
+        self, args: list[str], short: str, long: Sequence[str] = (), *, status: int = 1
+    ) -> tuple[list[tuple[str, str]], list[str]]:
+        """Read flags as GNU getopt does, and refuse with its words."""
+        try:
+            return getopt.gnu_getopt(args, short, list(long))
+        except getopt.GetoptError as error:
+            if "requires argument" in error.msg:
+                self.fail(f"{self.program}: option requires an argument -- '{error.opt}'", status=status)
+            if len(error.opt) > 1:
+                self.fail(f"{self.program}: unrecognized option '--{error.opt}'", status=status)
+            self.fail(f"{self.program}: invalid option -- '{error.opt}'", status=status)
+
+    def find(self, word: str) -> str | None:
+        """The program that exec would start for this word."""
+        asked = PurePosixPath(word)
+        installed = self.host.software.programs.get(asked.name)
+        if "/" in word:
+            return next((name for name, path in self.host.software.programs.items() if path == word), None)
+        directories = (*self.world.fabric.tools.search, *LOGIN_PATH)
+        return (
+            word if installed and any(PurePosixPath(d, word) == PurePosixPath(installed) for d in directories) else None
+        )
+
+    def unwrap(self, argv: Sequence[str]) -> list[str]:
+        """A command without the site's prefix, which only leads to the same programs."""
+        prefix = self.world.fabric.tools.prefix
+        return list(argv[len(prefix) :] if len(argv) > len(prefix) and tuple(argv[: len(prefix)]) == prefix else argv)
+
+    async def become(self, program: str, args: list[str]) -> None:
+        self.program = program
+        if program in self.host.software.hanging and not {"--help", "-h", "--version"} & set(args):
+            await forever()
+        await self.tools[program](self, args)
+
+    async def exec(self, argv: Sequence[str], not_found: str) -> None:
+        """Hand over to another program, as env and taskset do. `not_found` has {} for its name."""
+        word, *args = self.unwrap(argv)
+        await self.become(self.find(word) or self.fail(not_found.format(word), status=127), args)

@@ -1,0 +1,183 @@
+"""What a node shows under /sys and /proc."""
+
+from functools import partial
+from typing import Any
+
+from orchestrator.sim import counters, pci
+from orchestrator.sim.files import Entry, Link, Private
+from orchestrator.sim.model import GID_SLOTS, Host, Interface, RailPort, stable_uuid
+from orchestrator.sim.world import World
+
+DRIVER_VERSION = "580.95.05"
+IDLE_GPU_GTS = 2.5
+_IB_RATES = {25: "1X EDR", 40: "4X QDR", 50: "1X HDR", 100: "4X EDR", 200: "4X HDR", 400: "4X NDR", 800: "4X XDR"}
+_PCI_IDS: dict[pci.Role, tuple[str, str]] = {
+    "root": ("0x8086", "0x060400"),
+    "upstream": ("0x15b3", "0x060400"),
+    "downstream": ("0x15b3", "0x060400"),
+    "nic": ("0x15b3", "0x020000"),
+    "dma": ("0x15b3", "0x080100"),
+    "gpu": ("0x10de", "0x030200"),
+}
+
+
+def build_root(world: World, host: Host) -> Entry:
+    root: dict[str, Any] = {}
+
+    def directory(path: str) -> dict[str, Any]:
+        here = root
+        for name in path.strip("/").split("/"):
+            here = here.setdefault(name, {})
+        return here
+
+    for device in host.tree.devices:
+        directory(device.path).update(_pci_files(host, device))
+        directory("/sys/bus/pci/devices")[device.address] = Link(device.path)
+    for interface in host.interfaces.values():
+        home = interface.function.path if isinstance(interface, RailPort) else "/sys/devices/virtual"
+        directory(f"{home}/net")[interface.name] = partial(_netdev, world, interface)
+        directory("/sys/class/net")[interface.name] = Link(f"{home}/net/{interface.name}")
+    for port in host.ports:
+        directory(f"{port.function.path}/infiniband").setdefault(port.device, partial(_rdma_device, world, port))
+        directory("/sys/class/infiniband")[port.device] = Link(f"{port.function.path}/infiniband/{port.device}")
+    directory("/proc").update(_proc(world, host))
+    if host.gpus:
+        version = f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {DRIVER_VERSION}  Release Build"
+        # The closed kernel module is what takes DMA-BUF away.
+        directory("/proc/driver/nvidia")["version"] = version if host.software.dmabuf else version.replace("Open ", "")
+        if host.software.peermem:
+            directory("/sys/module/nvidia_peermem")["initstate"] = "live"
+    for path in host.files:
+        parent, _, name = path.rpartition("/")
+        (directory(parent) if parent else root)[name] = partial(_written, host, path)
+    directory("/etc")["machine-id"] = stable_uuid(host.name, "machine").hex
+    return root
+
+
+def _written(host: Host, path: str) -> Entry:
+    return {name: Private(text) for name, text in host.files[path].items()}
+
+
+def current_speed_gts(host: Host, device: pci.Device) -> float:
+    """An idle GPU slows its link down, and the bridge above it shows the same."""
+    resting = any(gpu.idle and device in (gpu.function, gpu.function.parent) for gpu in host.gpus)
+    return IDLE_GPU_GTS if resting else device.speed_gts
+
+
+def _pci_files(host: Host, device: pci.Device) -> dict[str, Entry]:
+    cores = host.hardware.cores_per_socket
+    vendor, pci_class = _PCI_IDS[device.role]
+    return {
+        "vendor": vendor,
+        "class": pci_class,
+        "numa_node": device.numa_node,
+        "local_cpulist": f"{device.numa_node * cores}-{(device.numa_node + 1) * cores - 1}",
+        "max_link_speed": f"{device.speed_gts:.1f} GT/s PCIe",
+        "max_link_width": pci.FULL_WIDTH,
+        "current_link_speed": lambda: f"{current_speed_gts(host, device):.1f} GT/s PCIe",
+        "current_link_width": device.width,
+    }
+
+
+def _netdev(world: World, interface: Interface) -> Entry:
+    up = interface.admin_up
+    files: dict[str, Entry] = {
+        "address": interface.mac,
+        "ifindex": interface.index,
+        "mtu": interface.mtu,
+        "operstate": "up" if interface.carrier else "down",
+        "carrier": int(interface.carrier) if up else None,
+        "speed": (round(interface.speed_gbps * 1000) if interface.carrier else -1) if up else None,
+        "carrier_down_count": partial(counters.link_downs, world, interface),
+        "dev_port": 0,
+        "statistics": partial(counters.netdev_statistics, interface),
+    }
+    if isinstance(interface, RailPort):
+        files |= {"dev_port": interface.number - 1, "device": Link(interface.function.path)}
+    return files
+
+
+def _rdma_device(world: World, first: RailPort) -> Entry:
+    hardware = world.hardware
+    ports = first.host.rdma_ports(first.device)
+    return {
+        "fw_ver": hardware.nic_firmware,
+        "board_id": hardware.nic_board_id,
+        "hca_type": f"MT{hardware.nic_part_id}",
+        "node_guid": first.guid,
+        "device": Link(first.function.path),
+        "ports": {str(number): partial(_rdma_port, world, port) for number, port in ports.items()},
+    }
+
+
+def _rdma_port(world: World, port: RailPort) -> Entry:
+    rate_gbps = round(port.speed_gbps) if port.carrier else 40
+    return {
+        "state": "4: ACTIVE" if port.carrier else "1: DOWN",
+        "phys_state": "5: LinkUp" if port.carrier else "3: Disabled",
+        "rate": f"{rate_gbps} Gb/sec ({_IB_RATES.get(rate_gbps, '1X QDR')})",
+        "link_layer": "Ethernet",
+        "gids": partial(_gids, port),
+        "gid_attrs": partial(_gid_attributes, port),
+        "counters": partial(counters.port_counters, world, port),
+        "hw_counters": partial(counters.queue_counters, port),
+    }
+
+
+def _gids(port: RailPort) -> Entry:
+    gids = port.gids
+    return {str(n): (gids[n].value.packed if n in gids else bytes(16)).hex(":", 2) for n in range(GID_SLOTS)}
+
+
+def _gid_attributes(port: RailPort) -> Entry:
+    types = {n: "RoCE v2" if gid.version == 2 else "IB/RoCE v1" for n, gid in port.gids.items()}
+    return {
+        "types": {str(n): types.get(n) for n in range(GID_SLOTS)},
+        "ndevs": {str(n): port.name if n in types else None for n in range(GID_SLOTS)},
+    }
+
+
+def _proc(world: World, host: Host) -> dict[str, Entry]:
+    def arp_settings() -> Entry:
+        ignore, announce = (1, 2) if host.rails_kept_apart else (0, 0)
+        settings = {"arp_ignore": ignore, "arp_announce": announce, "arp_filter": 0, "rp_filter": 2}
+        return dict.fromkeys(("all", "default", "lo", *host.interfaces), settings)
+
+    def uptime() -> Entry:
+        seconds = counters.UPTIME_S + world.clock.now_s
+        return f"{seconds:.2f} {seconds * host.cores:.2f}"
+
+    memlock = host.software.memlock_bytes or "unlimited"
+    limits = [
+        ("Limit", "Soft Limit", "Hard Limit", "Units"),
+        ("Max open files", 1024, 1048576, "files"),
+        ("Max locked memory", memlock, memlock, "bytes"),
+    ]
+    return {
+        "uptime": uptime,
+        "net": {"tcp": lambda: _sockets([22, *host.listeners], 8), "tcp6": lambda: _sockets([22], 32)},
+        "self": {
+            "limits": "\n".join("{:<25} {:<20} {:<20} {:<10}".format(*row) for row in limits),
+            # Every machine's first namespace has this same number.
+            "ns": {"net": Link("/proc/self/ns/net:[4026531840]"), "net:[4026531840]": None},
+        },
+        "sys": {
+            "kernel": {
+                "hostname": host.name,
+                "osrelease": host.hardware.kernel,
+                "random": {"boot_id": str(stable_uuid(host.name, "boot"))},
+            },
+            "net": {"ipv4": {"conf": arp_settings}},
+        },
+    }
+
+
+def _sockets(listening: list[int], digits: int) -> str:
+    anywhere = "0" * digits
+    header = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode"
+    rows = (
+        f"{n:4}: {anywhere}:{port:04X} {anywhere}:0000 0A 00000000:00000000 00:00000000 00000000     0        0 "
+        f"{20000 + port} 1 0000000000000000 100 0 0 10 0"
+        for n, port in enumerate(listening)
+    )
+    return "\n".join((header, *rows))

@@ -1,0 +1,93 @@
+"""ethtool: link settings, statistics and the module's EEPROM."""
+
+from orchestrator.sim import counters
+from orchestrator.sim.model import Interface, RailPort
+from orchestrator.sim.process import Process
+
+_MODES = {25: "CR", 50: "CR2", 100: "CR4", 200: "CR4", 400: "CR4", 800: "CR8"}
+
+
+async def ethtool(process: Process, args: list[str]) -> None:
+    interfaces = process.host.interfaces
+    match args:
+        case [name] if not name.startswith("-"):
+            missing = ("netlink error: no device matches name (offset 24)", "netlink error: No such device")
+            _settings(process, interfaces.get(name) or process.fail(*missing, status=75))
+        case ["-S", name]:
+            interface = interfaces.get(name)
+            if not interface:
+                process.fail("Cannot get stats strings information: No such device", status=96)
+            if not isinstance(interface, RailPort):
+                process.fail("no stats available", status=94)
+            values = counters.ethtool_statistics(process.world, interface)
+            process.say("NIC statistics:", *(f"     {counter}: {value}" for counter, value in values.items()))
+        case ["-m", name]:
+            _module(process, interfaces.get(name) or process.fail("netlink error: No such device"))
+        case _:
+            process.not_modelled(args)
+
+
+def _link_detected(interface: Interface) -> str:
+    if interface.carrier:
+        return "yes"
+    if not isinstance(interface, RailPort) or not interface.admin_up:
+        return "no"
+    if not interface.plugged:
+        return "no (No cable)"
+    return "no (Overheat)" if interface.overheated else "no (Autoneg, No partner detected)"
+
+
+def _settings(process: Process, interface: Interface) -> None:
+    if not process.root:
+        # Only the Wake-on-LAN query needs root; the rest is still answered.
+        process.warn("netlink error: Operation not permitted")
+    on_rail, up = isinstance(interface, RailPort), interface.carrier
+    speeds = [gbps for gbps in _MODES if on_rail and gbps <= process.world.fabric.speed_gbps]
+    modes = ("\n\t" + " " * 24).join(f"{gbps}000base{_MODES[gbps]}/Full" for gbps in speeds) or "10000baseT/Full"
+    lines = [
+        f"Supported ports: [ {'Backplane' if on_rail else 'TP'} ]",
+        f"Supported link modes:   {modes}",
+        "Supported pause frame use: Symmetric",
+        "Supports auto-negotiation: Yes",
+        "Supported FEC modes: None\t RS\t BASER",
+        f"Advertised link modes:  {modes}",
+        "Advertised pause frame use: Symmetric",
+        "Advertised auto-negotiation: Yes",
+        "Advertised FEC modes: RS",
+        f"Speed: {interface.speed_gbps * 1000:.0f}Mb/s" if up else "Speed: Unknown!",
+        *([f"Lanes: {counters.LANES}"] if up and on_rail else []),
+        "Duplex: Full" if up else "Duplex: Unknown! (255)",
+        "Auto-negotiation: on",
+        f"Port: {'Direct Attach Copper' if on_rail else 'Twisted Pair'}",
+        "PHYAD: 0",
+        "Transceiver: internal",
+        *(["Supports Wake-on: d", "Wake-on: d"] if process.root else []),
+        f"Link detected: {_link_detected(interface)}",
+    ]
+    process.say(f"Settings for {interface.name}:", *(f"\t{line}" for line in lines))
+
+
+def _module(process: Process, port: Interface) -> None:
+    if not process.root:
+        process.fail("netlink error: Operation not permitted")
+    if not isinstance(port, RailPort):
+        process.fail("netlink error: Operation not supported")
+    if not port.plugged:
+        process.fail("netlink error: Input/output error")
+    # Both ends of a copper cable carry the same serial number.
+    cable = min(end.mac for end in (port, port.far_end) if end)
+    fields = {
+        "Identifier": "0x1e (QSFP+ or later with Common Management Interface Specification (CMIS))",
+        "Power class": "1",
+        "Max power": "0.25W",
+        "Connector": "0x23 (No separable connector)",
+        "Cable assembly length": "1.00m",
+        "Transmitter technology": "0x0a (Copper cable, unequalized)",
+        "Vendor name": "NVIDIA",
+        "Vendor OUI": "48:b0:2d",
+        "Vendor PN": f"SIM-DAC-{port.speed_gbps:.0f}G",
+        "Vendor rev": "A1",
+        "Vendor SN": f"MT2540{cable[9:].replace(':', '').upper()}",
+        "Revision compliance": "Rev. 5.0",
+    }
+    process.say(*(f"\t{label:<41} : {value}" for label, value in fields.items()))

@@ -1,0 +1,153 @@
+"""iproute2's ip."""
+
+import json
+from ipaddress import IPv4Address, IPv4Interface
+
+from orchestrator.sim.model import Interface, RailPort
+from orchestrator.sim.network import route
+from orchestrator.sim.process import Process
+from orchestrator.sim.world import MANAGEMENT
+
+MLX5_MTUS = range(68, 9979)
+_FOREVER = {"valid_life_time": 4294967295, "preferred_life_time": 4294967295}
+_LOOPBACK = {
+    "ifindex": 1,
+    "ifname": "lo",
+    "flags": ["LOOPBACK", "UP", "LOWER_UP"],
+    "mtu": 65536,
+    "qdisc": "noqueue",
+    "operstate": "UNKNOWN",
+    "group": "default",
+    "txqlen": 1000,
+    "link_type": "loopback",
+    "address": "00:00:00:00:00:00",
+    "broadcast": "00:00:00:00:00:00",
+    "addr_info": [
+        {"family": "inet", "local": "127.0.0.1", "prefixlen": 8, "scope": "host", "label": "lo", **_FOREVER},
+        {"family": "inet6", "local": "::1", "prefixlen": 128, "scope": "host", **_FOREVER},
+    ],
+}
+
+
+async def ip(process: Process, args: list[str]) -> None:
+    interfaces = process.host.interfaces.values()
+    match args:
+        case ["-j", "addr" | "address", "show"]:
+            _print(process, [_LOOPBACK, *map(_describe, interfaces)])
+        case ["-j", "addr" | "address", "show", "dev", name]:
+            _print(process, [_describe(_device(process, name, 'Device "{}" does not exist.'))])
+        case ["-j", "route", "get", target]:
+            _route_get(process, _address(process, target).ip, None)
+        case ["-j", "route", "get", target, "from", source]:
+            _route_get(process, _address(process, target).ip, _address(process, source).ip)
+        case ["-j", "-6", "neigh", "show"]:
+            _print(process, [row | {"dev": each.name} for each in interfaces for row in _neighbours(each)])
+        case ["-j", "-6", "neigh", "show", "dev", name]:
+            _print(process, _neighbours(_device(process, name)))
+        case ["link", "set", "dev", name, *settings] if settings:
+            _set_link(process, _device(process, name), settings)
+        case ["addr" | "address", "add" | "del" as action, address, "dev", name]:
+            _change_address(process, action, _address(process, address), _device(process, name))
+        case _:
+            process.not_modelled(args)
+
+
+def _print(process: Process, document: object) -> None:
+    process.say(json.dumps(document, separators=(",", ":")))
+
+
+def _device(process: Process, name: str, complaint: str = 'Cannot find device "{}"') -> Interface:
+    return process.host.interfaces.get(name) or process.fail(complaint.format(name))
+
+
+def _address(process: Process, text: str) -> IPv4Interface:
+    try:
+        return IPv4Interface(text)
+    except ValueError:
+        process.fail(f'Error: any valid prefix is expected rather than "{text}".')
+
+
+def _need_root(process: Process) -> None:
+    if not process.root:
+        process.fail("RTNETLINK answers: Operation not permitted", status=2)
+
+
+def _describe(interface: Interface) -> dict[str, object]:
+    flags = ["BROADCAST", "MULTICAST"]
+    if interface.admin_up:
+        flags = [*flags, "UP", "LOWER_UP"] if interface.carrier else ["NO-CARRIER", *flags, "UP"]
+    addresses: list[dict[str, object]] = [
+        {"family": "inet", "local": str(own.ip), "prefixlen": own.network.prefixlen, "scope": "global"}
+        | {"label": interface.name}
+        for own in interface.addresses
+    ]
+    if interface.carrier:
+        addresses.append({"family": "inet6", "local": interface.link_local, "prefixlen": 64, "scope": "link"})
+        if not interface.link_local_ready:
+            addresses[-1]["tentative"] = True
+    return {
+        "ifindex": interface.index,
+        "ifname": interface.name,
+        "flags": flags,
+        "mtu": interface.mtu,
+        "qdisc": "mq",
+        "operstate": "UP" if interface.carrier else "DOWN",
+        "group": "default",
+        "txqlen": 1000,
+        "link_type": "ether",
+        "address": interface.mac,
+        "broadcast": "ff:ff:ff:ff:ff:ff",
+        "addr_info": [address | _FOREVER for address in addresses],
+    }
+
+
+def _neighbours(interface: Interface) -> list[dict[str, object]]:
+    return [{"dst": other.link_local, "lladdr": other.mac, "state": ["STALE"]} for other in interface.neighbours]
+
+
+def _route_get(process: Process, target: IPv4Address, source: IPv4Address | None) -> None:
+    host = process.host
+    way = route(host, target, source)
+    if not way or (source and not host.holder(source)):
+        process.fail("RTNETLINK answers: Network is unreachable", status=2)
+    answer: dict[str, object] = {"dst": str(target), "dev": way.interface.name}
+    answer["from" if source else "prefsrc"] = str(way.source)
+    answer |= {"flags": [], "uid": 0 if process.root else 1000, "cache": []}
+    if host.holder(target):
+        answer = {"type": "local"} | answer | {"dev": "lo", "cache": ["local"]}
+    elif not way.connected:
+        answer["gateway"] = str(MANAGEMENT[-2])
+    elif source and host.rails_kept_apart and isinstance(way.interface, RailPort):
+        answer["table"] = str(100 + way.interface.rail)
+    _print(process, [answer])
+
+
+def _set_link(process: Process, interface: Interface, settings: list[str]) -> None:
+    _need_root(process)
+    words = iter(settings)
+    for word in words:
+        if word in ("up", "down"):
+            process.world.network.set_admin(interface, word == "up")
+        elif word == "mtu":
+            mtu = next(words, "")
+            if not mtu.isdecimal():
+                process.fail(f'Error: argument "{mtu}" is wrong: Invalid "mtu" value', status=255)
+            if int(mtu) not in MLX5_MTUS:
+                bound = "less than device minimum" if int(mtu) < MLX5_MTUS.start else "greater than device maximum"
+                process.fail(f"Error: mtu {bound}.", status=2)
+            interface.mtu = int(mtu)
+        else:
+            process.not_modelled(["link", "set", "dev", interface.name, *settings])
+
+
+def _change_address(process: Process, action: str, address: IPv4Interface, interface: Interface) -> None:
+    _need_root(process)
+    network = process.world.network
+    if action == "add":
+        if address in interface.addresses:
+            process.fail("Error: ipv4: Address already assigned.", status=2)
+        network.add_address(interface, address)
+    elif address in interface.addresses:
+        network.remove_address(interface, address)
+    else:
+        process.fail("Error: ipv4: Address not found.", status=2)

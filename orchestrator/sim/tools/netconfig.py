@@ -1,0 +1,69 @@
+"""nmcli and netplan."""
+
+from io import StringIO
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from orchestrator.sim.model import Interface
+from orchestrator.sim.process import Process
+
+NETPLAN_DIRECTORY = "/etc/netplan"
+
+
+def _state(interface: Interface) -> str:
+    if not interface.managed:
+        return "unmanaged"
+    if not interface.carrier:
+        return "unavailable"
+    if interface.dhcp_timeout_s is not None:
+        return "connecting (getting IP configuration)"
+    if interface is interface.host.management:
+        return "connected"
+    return "connected (externally)" if interface.addresses else "disconnected"
+
+
+async def nmcli(process: Process, args: list[str]) -> None:
+    interfaces = process.host.interfaces
+    match args:
+        case ["-t", "-f", "DEVICE,STATE", "device", "status"]:
+            process.say(*(f"{name}:{_state(each)}" for name, each in interfaces.items()), "lo:connected (externally)")
+        case ["device", "set", name, "managed", "yes" | "no" as managed]:
+            interface = interfaces.get(name) or process.fail(f"Error: Device '{name}' not found.", status=10)
+            if not process.root:
+                process.fail("Error: org.freedesktop.NetworkManager.network-control request failed: not authorized")
+            interface.managed = managed == "yes"
+            process.world.network.restart_dhcp(interface)
+        case _:
+            process.not_modelled(args)
+
+
+def _merged(base: Any, more: Any) -> Any:
+    if isinstance(base, dict) and isinstance(more, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in more.items()}
+    return more
+
+
+async def netplan(process: Process, args: list[str]) -> None:
+    if args not in (["generate"], ["get"]):
+        process.not_modelled(args)
+    if not process.root:
+        process.fail(f"ERROR: cannot open {NETPLAN_DIRECTORY}: Permission denied")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    settings = {"network": {"version": 2, "renderer": "NetworkManager"}}
+    for name, text in sorted(process.host.files[NETPLAN_DIRECTORY].items()):
+        if not name.endswith(".yaml"):
+            continue
+        try:
+            document = yaml.load(text) or {}
+        except YAMLError as error:
+            process.fail(f"{NETPLAN_DIRECTORY}/{name}: Invalid YAML: {error}")
+        if not isinstance(document, dict) or document.keys() - {"network"}:
+            process.fail(f"{NETPLAN_DIRECTORY}/{name}:1:1: Error in network definition: expected the key 'network'")
+        settings = _merged(settings, document)
+    if args == ["get"]:
+        dumped = StringIO()
+        yaml.dump(settings, dumped)
+        process.say(*dumped.getvalue().splitlines())

@@ -1,0 +1,206 @@
+"""ib_write_bw and ib_write_lat. The server waits; the client then drives the test for both ends."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from orchestrator.sim.model import ROCE_HEADERS_BYTES, Gid, RailPort
+from orchestrator.sim.process import Exit, Process, forever
+from orchestrator.sim.tools import perftest_report as report
+from orchestrator.sim.tools.cuda import working
+from orchestrator.sim.tools.perftest_memory import register
+from orchestrator.sim.tools.perftest_options import RULE, Options, read_options
+from orchestrator.sim.traffic import Flow
+
+SET_UP_S = 2.0
+GPU_SET_UP_S = 5.0
+RETRY_TIMEOUT_S = 0.5
+MESSAGES_PER_S = 5e6
+"""What one thread can post, which is the limit for small messages."""
+SWITCH_LATENCY_US = 0.6
+_NEXT_GID_SLOT = {4: 8, 8: 6, 6: 4}
+_PEER_GONE = ("ethernet_read_keys: Couldn't read remote address", " Failed to exchange data between server and clients")
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class _End:
+    process: Process
+    options: Options
+    port: RailPort
+    gid_index: int
+    gid: Gid | None
+    status: asyncio.Future[int]
+
+
+async def perftest(process: Process, args: list[str]) -> None:
+    process.buffered = True
+    end = _open(process, read_options(process, args))
+    port = end.port
+    port.open_contexts += 1
+    try:
+        await (_serve(end) if end.options.server is None else _call(end, end.options.server))
+    finally:
+        end.status.cancel()
+        port.open_contexts -= 1
+        if port.gids_drift and not port.open_contexts:
+            port.first_ipv4_gid = _NEXT_GID_SLOT[port.first_ipv4_gid]
+
+
+def _open(process: Process, options: Options) -> _End:
+    host = process.host
+    if options.duration_s and not options.latency:
+        process.say(" WARNING: BW peak won't be measured in this run.")
+    ports = host.rdma_ports(options.device or host.ports[0].device) if host.ports else {}
+    if not ports:
+        reason = f"IB device {options.device} not found" if options.device else "No IB devices found"
+        process.fail(reason, " Unable to find the Infiniband/RoCE device")
+    no_context = " Couldn't get context for the device"
+    port = ports.get(options.device_port) or process.fail(" Unable to query port attributes", no_context)
+    if not port.carrier:
+        process.fail(f" Port number {port.number} state is Down", " Couldn't set the link layer", no_context)
+    gids, index = port.gids, options.gid_index
+    if index is None:
+        index = max(gids, key=lambda n: (gids[n].value.ipv4_mapped is not None, gids[n].version))
+    return _End(process, options, port, index, gids.get(index), asyncio.get_running_loop().create_future())
+
+
+async def _serve(server: _End) -> None:
+    process, tcp_port = server.process, server.options.tcp_port
+    listeners = process.host.listeners
+    process.say(*report.WAITING)
+    if tcp_port in listeners:
+        process.fail(f"Couldn't listen to port {tcp_port}", " Unable to init the socket connection")
+    listeners[tcp_port] = server
+    process.port = tcp_port
+    process.listening.set()
+    try:
+        raise Exit(await server.status)
+    finally:
+        if listeners.get(tcp_port) is server:
+            del listeners[tcp_port]
+
+
+async def _call(client: _End, name: str) -> None:
+    process, tcp_port = client.process, client.options.tcp_port
+    address = process.world.resolve(name)
+    host = process.world.network.connect(process.host, address) if address else None
+    # The server takes one connection and stops listening, and the client tries only once.
+    server = host.listeners.pop(tcp_port, None) if host else None
+    if not isinstance(server, _End):
+        unable = "Unable to open file descriptor for socket connection Unable to init the socket connection"
+        process.fail(f"Couldn't connect to {name}:{tcp_port}", unable)
+    try:
+        await _test(client, server)
+        if server.status.done():
+            process.fail(*_PEER_GONE)
+        server.status.set_result(0)
+    finally:
+        if not server.status.done():
+            server.process.warn(*_PEER_GONE)
+            server.status.set_result(1)
+
+
+def _on_both(client: _End, server: _End, step: Callable[[_End, _End], T]) -> tuple[T, T]:
+    """Take a step at each end. An end that fails says why, and the other learns only that its peer has gone."""
+    try:
+        theirs = step(server, client)
+    except Exit as failure:
+        if not server.status.done():
+            server.status.set_result(failure.status)
+        step(client, server)
+        client.process.fail(*_PEER_GONE)
+    return step(client, server), theirs
+
+
+def _negotiate(end: _End, peer: _End) -> None:
+    for name, value in end.options.negotiated.items():
+        if (theirs := peer.options.negotiated[name]) != value:
+            end.process.fail(f" {name} mismatch: local={value:d}, remote={theirs:d}", " Failed to negotiate parameters")
+
+
+def _connect(end: _End, peer: _End, mtu: int) -> bool:
+    """Bring the queue pairs up. True if packets then arrive at the port that the peer opened."""
+    process, options = end.process, end.options
+    process.say(*report.banner(options, end.port.device, mtu, end.gid_index))
+    hearer = None
+    if end.gid and peer.gid:
+        process.say(*report.addresses("local", end.gid, options.queue_pairs, process.pid))
+        process.say(*report.addresses("remote", peer.gid, options.queue_pairs, peer.process.pid))
+        own, target = end.gid.value.ipv4_mapped, peer.gid.value.ipv4_mapped
+        if (own is None) != (target is None):
+            process.fail(
+                "", " Found Incompatibility issue with GID types.", " Please Try to use a different IP version."
+            )
+        if own is None or target is None:
+            hearer = end.port.segment.members.get(peer.port.host)
+        elif end.port.holds(own):
+            hearer = process.world.network.arp(end.port, target)
+    if not (hearer and end.gid and peer.gid):
+        process.fail("Failed to modify QP 297 to RTR", " Unable to Connect the HCA's through the link")
+    process.say(RULE, report.header(options))
+    return hearer is peer.port and end.gid.version == peer.gid.version
+
+
+async def _test(client: _End, server: _End) -> None:
+    process, options, world = client.process, client.options, client.process.world
+    _on_both(client, server, _negotiate)
+    await world.clock.sleep(SET_UP_S + GPU_SET_UP_S * (options.cuda or server.options.cuda))
+    source, sink = _on_both(client, server, lambda end, _: register(end.process, end.options, end.port))
+    mtu = min(client.port.rdma_mtu, server.port.rdma_mtu, options.mtu, server.options.mtu)
+    arrives = all(_on_both(client, server, partial(_connect, mtu=mtu)))
+    flow = Flow(source, sink, min(mtu, options.size_bytes), options.tos, options.size_bytes * 8 * MESSAGES_PER_S / 1e9)
+    fits = flow.packet_bytes + ROCE_HEADERS_BYTES <= min(client.port.path_mtu, server.port.path_mtu)
+    if not arrives and options.latency:
+        # Seen on crossed rails: each end polls its memory for a write that never comes.
+        await forever()
+    if not arrives and options.duration_s:
+        # Seen on crossed rails: the timer ends the test before any error does, and it exits 0.
+        await world.clock.sleep(options.duration_s)
+        row = report.bandwidth_row(options, 0, 0)
+    elif arrives and fits:
+        with working([side.gpu for side in (source, sink) if side.gpu]):
+            row = await (_latency if options.latency else _bandwidth)(process, options, flow)
+    else:
+        await world.clock.sleep(RETRY_TIMEOUT_S)
+        client.port.counts["retries_exceeded"] += 1
+        process.fail(
+            " Completion with error at client",
+            " Failed status-transport retry counter exceeded (12): wr_id 0 syndrom 0x81",
+            "scnt=1, ccnt=0" if options.latency else "scnt=128, ccnt=0",
+        )
+    for end in (client, server):
+        end.process.say(row, RULE)
+
+
+def _subject(process: Process, flow: Flow) -> str:
+    return f"{process.program} {flow.source.port.mac} {flow.sink.port.mac}"
+
+
+async def _bandwidth(process: Process, options: Options, flow: Flow) -> str:
+    world = process.world
+    margin_s = options.duration_s // 4
+    with world.traffic.carrying([flow]):
+        all_bits = 8 * options.size_bytes * options.iterations * options.queue_pairs
+        measured_s = options.duration_s - 2 * margin_s or all_bits / (flow.rate_gbps * 1e9)
+        await world.clock.sleep(margin_s)
+        before_bytes = world.traffic.settle(flow)
+        await world.clock.sleep(measured_s)
+        rate_gbps = (world.traffic.settle(flow) - before_bytes) * 8 / 1e9 / measured_s
+        await world.clock.sleep(margin_s)
+    return report.bandwidth_row(options, rate_gbps * world.jitter(world.dice(_subject(process, flow))), measured_s)
+
+
+async def _latency(process: Process, options: Options, flow: Flow) -> str:
+    world, port = process.world, flow.source.port
+    dice = world.dice(_subject(process, flow))
+    wire_us = options.size_bytes * 8 / (port.speed_gbps * 1e3)
+    mean_us = (world.hardware.latency_us + SWITCH_LATENCY_US * port.segment.switched + wire_us) * world.jitter(dice)
+    took_s = options.duration_s or options.iterations * 2 * mean_us / 1e6
+    await world.clock.sleep(took_s)
+    for way in (flow, Flow(flow.sink, flow.source, flow.packet_bytes, flow.tos)):
+        way.count(took_s / (2 * mean_us / 1e6) * options.size_bytes)
+    return report.latency_row(options, mean_us, dice)

@@ -1,0 +1,204 @@
+"""iputils' ping, to an IPv4 address or to every IPv6 neighbour of a link."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+
+from orchestrator.sim.model import Interface
+from orchestrator.sim.network import Route, route
+from orchestrator.sim.process import Exit, Process
+
+IPV4_HEADERS_BYTES = 28
+ALL_NODES = "ff02::1"
+ARP_PATIENCE_S = 3.0
+LINGER_S = 10.0
+ROUND_TRIP_MS = 0.08
+
+
+@dataclass(frozen=True)
+class _Settings:
+    flags: dict[str, str]
+    size_bytes: int
+    count: float
+    interval_s: float
+    linger_s: float
+    deadline_s: float
+
+
+@dataclass(frozen=True)
+class _Echo:
+    """What became of one request."""
+
+    responders: tuple[str, ...] = ()
+    local_error: str | None = None
+    unresolved_at: IPv4Address | None = None
+    """Our own address, which reports that ARP got no answer."""
+
+
+async def ping(process: Process, args: list[str]) -> None:
+    options, targets = process.options(args, "46nqLI:M:s:c:i:W:w:", status=2)
+    flags = dict(options)
+    if len(targets) != 1:
+        process.fail("ping: usage error: Destination address required", status=2)
+    if flags.get("-M", "do") not in ("do", "dont", "want"):
+        process.fail(f"ping: invalid -M argument: {flags['-M']}", status=2)
+
+    def number(flag: str, default: float, kind: Callable[[str], float]) -> float:
+        try:
+            value = kind(flags[flag]) if flag in flags else default
+        except ValueError:
+            value = -1
+        return value if value >= 0 else process.fail(f"ping: invalid argument: '{flags[flag]}'")
+
+    settings = _Settings(
+        flags,
+        int(number("-s", 56, int)),
+        number("-c", math.inf, int) or process.fail("ping: invalid argument: '0': out of range"),
+        number("-i", 1, float),
+        number("-W", LINGER_S, float),
+        number("-w", math.inf, int) or math.inf,
+    )
+    if settings.interval_s < 0.002 and not process.root:
+        process.fail("ping: cannot flood; minimal interval allowed for user is 2ms", status=2)
+    prepare = _to_all_nodes if targets[0].startswith(ALL_NODES) else _to_address
+    await _exchange(process, settings, targets[0], prepare(process, settings, targets[0]))
+
+
+def _to_all_nodes(process: Process, settings: _Settings, target: str) -> Callable[[], _Echo]:
+    name = target.partition("%")[2] or settings.flags.get("-I", "")
+    if "-4" in settings.flags:
+        process.fail(f"ping: {target}: Address family for hostname not supported", status=2)
+    own = process.host.interfaces.get(name) or process.fail(f"ping: {target}: Name or service not known", status=2)
+    if settings.interval_s < 1 and not process.root:
+        process.fail(f"ping: multicast ping with too short interval: {settings.interval_s * 1000:.0f}", status=2)
+    process.say(f"PING {target}({ALL_NODES}%{name}) {settings.size_bytes} data bytes")
+
+    def echo() -> _Echo:
+        if not (own.carrier and own.link_local_ready):
+            return _Echo()
+        others = [each for each in own.segment.members.values() if each is not own and each.link_local_ready]
+        for other in others:
+            own.neighbours[other] = other.neighbours[own] = None
+        # Without -L the node's own answer comes first, and satisfies -c 1 on a cable to nowhere.
+        responders = others if "-L" in settings.flags else [own, *others]
+        return _Echo(tuple(f"{each.link_local}%{name}" for each in responders))
+
+    return echo
+
+
+def _way_out(process: Process, target: IPv4Address, bind: str | None) -> Route:
+    host = process.host
+    if bind in host.interfaces:
+        interface = host.interfaces[bind]
+        # Bound to a device, the kernel takes any target to be on its link, and borrows an address if it must.
+        own = [each for each in interface.addresses if target in each.network] or interface.addresses
+        way = Route(interface, (own or host.management.addresses)[0].ip) if interface.admin_up else None
+    elif bind is None:
+        way = route(host, target)
+    else:
+        source = process.world.resolve(bind) or process.fail(f"ping: SO_BINDTODEVICE {bind}: No such device", status=2)
+        if not host.holder(source):
+            process.fail("ping: bind: Cannot assign requested address", status=2)
+        way = route(host, target, source)
+    return way or process.fail("ping: connect: Network is unreachable", status=2)
+
+
+def _count(sender: Interface, receiver: Interface, packet_bytes: int) -> None:
+    sender.counts.update(tx_packets=1, tx_bytes=packet_bytes + 14)
+    receiver.counts.update(rx_packets=1, rx_bytes=packet_bytes + 14)
+
+
+def _to_address(process: Process, settings: _Settings, name: str) -> Callable[[], _Echo]:
+    network, bind = process.world.network, settings.flags.get("-I")
+    target = process.world.resolve(name) or process.fail(f"ping: {name}: Name or service not known", status=2)
+    if "-6" in settings.flags:
+        process.fail(f"ping: {name}: Address family for hostname not supported", status=2)
+    way = _way_out(process, target, bind)
+    egress, packet_bytes = way.interface, settings.size_bytes + IPV4_HEADERS_BYTES
+    bound = bind == egress.name
+    origin = f"from {way.source} {bind if bound else ''}: " if bind else ""
+    process.say(f"PING {name} ({target}) {origin}{settings.size_bytes}({packet_bytes}) bytes of data.")
+
+    def echo() -> _Echo:
+        if process.host.holder(target):
+            return _Echo((str(target),))
+        if packet_bytes > egress.mtu and settings.flags.get("-M") == "do":
+            return _Echo(local_error=f"ping: local error: message too long, mtu={egress.mtu}")
+        hearer = network.arp(egress, target)
+        if not hearer:
+            return _Echo(unresolved_at=way.source if way.connected else None)
+        # The receiver's MTU does not stop a large frame coming in. It only fragments the reply.
+        if min(packet_bytes, egress.mtu) > min(egress.path_mtu, hearer.path_mtu):
+            return _Echo()
+        _count(egress, hearer, packet_bytes)
+        ingress = network.answer_arrives(hearer, target, way.source)
+        if not ingress or (bound and ingress is not egress):
+            return _Echo()
+        _count(ingress.segment.members[hearer.host], ingress, packet_bytes)
+        return _Echo((str(target),))
+
+    return echo
+
+
+async def _exchange(process: Process, settings: _Settings, target: str, echo: Callable[[], _Echo]) -> None:
+    clock = process.world.clock
+    started_s, timed = clock.now_s, settings.deadline_s < math.inf
+    dice = process.world.dice(f"ping {process.host.name} {target}")
+    times_ms: list[float] = []
+    duplicates, errors, unresolved = 0, 0, []
+    for sent in itertools.count(1):
+        result, sending_s = echo(), clock.now_s - started_s
+        errors += bool(result.local_error)
+        process.warn(*filter(None, [result.local_error]))
+        if result.unresolved_at:
+            unresolved.append(f"From {result.unresolved_at} icmp_seq={sent} Destination Host Unreachable")
+        if result.responders:
+            times_ms.append(ROUND_TRIP_MS * dice.uniform(0.8, 1.4))
+            # ping ends at the reply that completes its count, and never hears the others to that request.
+            heard = result.responders[: 1 if len(times_ms) >= settings.count else None]
+            duplicates += len(heard) - 1
+            _show_replies(process, settings, heard, sent, times_ms[-1])
+        # With a deadline, -c counts replies instead of requests.
+        done = (len(times_ms) if timed else sent) >= settings.count
+        if done or sending_s + settings.interval_s >= settings.deadline_s:
+            break
+        await clock.sleep(max(settings.interval_s, 0.001))
+    if timed and len(times_ms) < settings.count:
+        await clock.sleep(settings.deadline_s - sending_s)
+    elif not times_ms:
+        await clock.sleep(min(settings.linger_s, ARP_PATIENCE_S) if unresolved else settings.linger_s)
+    if clock.now_s - started_s >= ARP_PATIENCE_S:
+        errors += len(unresolved)
+        _detail(process, settings, *unresolved)
+    _summarise(process, target, sent, {"duplicates": duplicates, "errors": errors}, sending_s, times_ms)
+    if not times_ms or (timed and len(times_ms) < settings.count < math.inf):
+        raise Exit(1)
+
+
+def _show_replies(process: Process, settings: _Settings, senders: tuple[str, ...], sequence: int, ms: float) -> None:
+    start, end = f"{settings.size_bytes + 8} bytes from", f"icmp_seq={sequence} ttl=64 time={ms:.3f} ms"
+    _detail(process, settings, *(f"{start} {sender}: {end}{' (DUP!)' * (n > 0)}" for n, sender in enumerate(senders)))
+
+
+def _detail(process: Process, settings: _Settings, *lines: str) -> None:
+    if "-q" not in settings.flags:
+        process.say(*lines)
+
+
+def _summarise(
+    process: Process, target: str, sent: int, extras: dict[str, int], took_s: float, times_ms: list[float]
+) -> None:
+    received = len(times_ms)
+    counts = f"{sent} packets transmitted, {received} received" + "".join(
+        f", +{n} {name}" for name, n in extras.items() if n
+    )
+    loss = f"{100 * (sent - received) / sent:g}% packet loss, time {took_s * 1000:.0f}ms"
+    process.say("", f"--- {target} ping statistics ---", f"{counts}, {loss}")
+    if not times_ms:
+        process.say("")
+        return
+    mean_ms = sum(times_ms) / received
+    spread_ms = math.dist(times_ms, [mean_ms] * received) / math.sqrt(received)
+    process.say(f"rtt min/avg/max/mdev = {min(times_ms):.3f}/{mean_ms:.3f}/{max(times_ms):.3f}/{spread_ms:.3f} ms")

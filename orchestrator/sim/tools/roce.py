@@ -1,0 +1,101 @@
+"""ibv_devinfo, mlnx_qos and cma_roce_tos."""
+
+from orchestrator.sim.model import RDMA_MTUS, RailPort
+from orchestrator.sim.process import Process
+
+PRIORITIES = range(8)
+
+
+async def ibv_devinfo(process: Process, args: list[str]) -> None:
+    host, hardware = process.host, process.world.hardware
+    wanted = dict(process.options(args, "d:")[0]).get("-d")
+    if not host.ports:
+        process.fail("No IB devices found", status=255)
+    if wanted and not host.rdma_ports(wanted):
+        process.fail(f"IB device '{wanted}' wasn't found", status=255)
+    for device in [wanted] if wanted else dict.fromkeys(port.device for port in host.ports):
+        ports = list(host.rdma_ports(device).values())
+        process.say(
+            f"hca_id:\t{device}",
+            "\ttransport:\t\t\tInfiniBand (0)",
+            f"\tfw_ver:\t\t\t\t{hardware.nic_firmware}",
+            f"\tnode_guid:\t\t\t{ports[0].guid}",
+            f"\tsys_image_guid:\t\t\t{ports[0].guid}",
+            "\tvendor_id:\t\t\t0x02c9",
+            f"\tvendor_part_id:\t\t\t{hardware.nic_part_id}",
+            "\thw_ver:\t\t\t\t0x0",
+            f"\tboard_id:\t\t\t{hardware.nic_board_id}",
+            f"\tphys_port_cnt:\t\t\t{len(ports)}",
+        )
+        for port in ports:
+            process.say(
+                f"\t\tport:\t{port.number}",
+                f"\t\t\tstate:\t\t\t{'PORT_ACTIVE (4)' if port.carrier else 'PORT_DOWN (1)'}",
+                "\t\t\tmax_mtu:\t\t4096 (5)",
+                f"\t\t\tactive_mtu:\t\t{port.rdma_mtu} ({RDMA_MTUS.index(port.rdma_mtu) + 1})",
+                "\t\t\tsm_lid:\t\t\t0",
+                "\t\t\tport_lid:\t\t0",
+                "\t\t\tport_lmc:\t\t0x00",
+                "\t\t\tlink_layer:\t\tEthernet",
+                "",
+            )
+
+
+async def mlnx_qos(process: Process, args: list[str]) -> None:
+    flags = dict(process.options(args, "i:", ("trust=", "pfc="), status=2)[0])
+    if "-i" not in flags:
+        process.quit("Interface name is required")
+    port = process.host.interfaces.get(flags.pop("-i"))
+    if not isinstance(port, RailPort):
+        process.quit("Priority trust state is not supported on your system")
+    if flags and not process.root:
+        process.fail("OSError: Netlink error: Operation not permitted (1)")
+    if "--pfc" in flags:
+        values = flags["--pfc"].split(",")
+        if len(values) != len(PRIORITIES):
+            process.quit("pfc list must have 8 items")
+        if bad := [value for value in values if value not in ("0", "1")]:
+            process.quit(f"Bad value for 'PFC': {bad[0]}")
+        port.pfc = frozenset(priority for priority in PRIORITIES if values[priority] == "1")
+    if flags.get("--trust", port.trust) not in ("dscp", "pcp"):
+        process.quit("Invalid trust state command. Refer to the help.")
+    port.trust = flags.get("--trust", port.trust)
+    _print_qos(process, port)
+
+
+def _print_qos(process: Process, port: RailPort) -> None:
+    process.say("DCBX mode: OS controlled", f"Priority trust state: {port.trust}")
+    if port.trust == "dscp":
+        process.say("dscp2prio mapping:")
+        for priority in PRIORITIES:
+            process.say(f"\tprio:{priority} dscp:" + "".join(f"{8 * priority + n:02}," for n in range(7, -1, -1)))
+    lossless = "".join(f"{int(priority in port.pfc)}   " for priority in PRIORITIES)
+    process.say(
+        "default priority:",
+        "Receive buffer size (bytes): 19872,523296,0,0,0,0,0,0,max_buffer_size=4151520",
+        "Cable len: 7",
+        "PFC configuration:",
+        "\tpriority    0   1   2   3   4   5   6   7",
+        f"\tenabled     {lossless}",
+        f"\tbuffer      {lossless}",
+    )
+    for traffic_class, priority in enumerate((1, 0, *PRIORITIES[2:])):
+        process.say(f"tc: {traffic_class} ratelimit: unlimited, tsa: vendor", f"\t priority:  {priority}")
+
+
+async def cma_roce_tos(process: Process, args: list[str]) -> None:
+    flags = dict(process.options(args, "d:p:t:")[0])
+    device, number = flags.get("-d", "mlx5_0"), flags.get("-p", "1")
+    if not process.root:
+        process.quit("You must be root to run this")
+    ports = {str(port.number): port for port in process.host.rdma_ports(device).values()}
+    if not ports:
+        process.quit(f"Failed to create configuration for {device}")
+    port = ports.get(number) or process.quit(f"Device {device} port {number} does not exist")
+    tos = flags.get("-t", str(port.tos))
+    if tos.isdecimal() and int(tos) < 256:
+        port.tos = int(tos)
+    else:
+        # The script does not look at its write's status, so it prints the old value and succeeds.
+        process.warn("cma_roce_tos: echo: write error: Invalid argument")
+    process.say(str(port.tos))

@@ -1,0 +1,58 @@
+"""The small programs that every Linux has."""
+
+import re
+
+from orchestrator.sim.process import Exit, Process
+
+
+async def true(process: Process, args: list[str]) -> None:
+    """Succeed, whatever the arguments."""
+
+
+async def user_id(process: Process, args: list[str]) -> None:
+    if args != ["-u"]:
+        process.not_modelled(args)
+    process.say("0" if process.root else "1000")
+
+
+async def printenv(process: Process, args: list[str]) -> None:
+    process.say(*(process.env[name] for name in args if name in process.env))
+    if not set(args) <= process.env.keys():
+        raise Exit(1)
+
+
+async def rm(process: Process, args: list[str]) -> None:
+    flags, paths = process.options(args, "f")
+    for path in paths:
+        directory, _, name = path.rpartition("/")
+        if name not in process.host.files.get(directory, {}):
+            if not flags:
+                process.fail(f"rm: cannot remove '{path}': No such file or directory")
+        elif process.root:
+            del process.host.files[directory][name]
+        else:
+            process.fail(f"rm: cannot remove '{path}': Permission denied")
+
+
+def split_settings(words: list[str]) -> tuple[dict[str, str], list[str]]:
+    """The leading NAME=VALUE words, and the rest."""
+    count = next((n for n, word in enumerate(words) if "=" not in word), len(words))
+    return dict(word.split("=", 1) for word in words[:count]), words[count:]
+
+
+async def env(process: Process, args: list[str]) -> None:
+    settings, argv = split_settings(args)
+    if not argv or argv[0].startswith("-"):
+        process.not_modelled(args)
+    process.env |= settings
+    await process.exec(argv, "env: '{}': No such file or directory")
+
+
+async def taskset(process: Process, args: list[str]) -> None:
+    if len(args) < 3 or args[0] != "-c":
+        process.not_modelled(args)
+    if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", args[1]):
+        process.fail(f"taskset: failed to parse CPU list: {args[1]}")
+    if min(map(int, re.findall(r"\d+", args[1]))) >= process.host.cores:
+        process.fail(f"taskset: failed to set pid {process.pid}'s affinity: Invalid argument")
+    await process.exec(args[2:], "taskset: failed to execute {}: No such file or directory")

@@ -1,0 +1,110 @@
+"""A bench that drives the simulator through the transport interface alone."""
+
+import asyncio
+import json
+import shlex
+from ipaddress import IPv4Network
+
+import pytest
+
+from orchestrator.sim import Simulator, parse_fault, virtual_loop
+from orchestrator.spec.fabric import Fabric, Gpus, Node, Port, Roce
+from orchestrator.transport.requests import Command, Read, Server
+
+STATION = {
+    "platform": "dgx-station-gb300",
+    "gpus": Gpus(count=1, model="GB300", gpudirect=("data-direct",), acs="data-direct"),
+    "roce": Roce(trust="dscp", pfc=(3,), tos=106),
+}
+
+
+def make_fabric(nodes=("a", "b"), rails=2, station=False, **settings):
+    design = {
+        "name": "bench",
+        "platform": "generic",
+        "playbook": "none",
+        "speed_gbps": 400,
+        "subnets": [IPv4Network(f"192.168.{100 + rail}.0/24") for rail in range(rails)],
+        "nodes": [
+            Node(name=name, host=name, ports=[Port(node=name, rail=n, device=f"mlx5_{n}") for n in range(rails)])
+            for name in nodes
+        ],
+    }
+    return Fabric(**design | (STATION if station else {}) | settings)
+
+
+class Bench:
+    def __init__(self, runner, *faults, seed=0, **design):
+        self.wait = runner.run
+        self.fabric = make_fabric(**design)
+        self.sim = Simulator(self.fabric, [parse_fault(fault, self.fabric) for fault in faults], seed)
+
+    def ask(self, node, request):
+        return self.wait(self.sim.run(node, [request]))[0]
+
+    def sh(self, node, line, **settings):
+        return self.ask(node, Command(tuple(shlex.split(line)), **settings))
+
+    def json(self, node, line):
+        return json.loads(self.sh(node, line).stdout)
+
+    def read(self, node, pattern, **settings):
+        return dict(line.split("\t") for line in self.ask(node, Read((pattern,), **settings)).stdout.splitlines())
+
+    def file(self, node, pattern):
+        return next(iter(self.read(node, pattern).values()), None)
+
+    def sleep(self, seconds):
+        self.wait(asyncio.sleep(seconds))
+
+    def netdev(self, node, rail):
+        return self.file(node, f"/sys/class/infiniband/mlx5_{rail}/ports/1/gid_attrs/ndevs/0")
+
+    def statistics(self, node, rail):
+        lines = self.sh(node, f"ethtool -S {self.netdev(node, rail)}").stdout.splitlines()[1:]
+        return {name.strip(): int(value) for name, value in (line.split(":") for line in lines)}
+
+    def address(self, node, rail):
+        return f"192.168.{100 + rail}.{self.fabric.nodes.index(self.fabric.node(node)) + 1}"
+
+    def ping(self, source, target, rail=0, size=8972):
+        bound = f"-I {self.netdev(source, rail)}"
+        return self.sh(source, f"ping -n {bound} -M do -s {size} -c 2 -i 0.2 -W 1 {self.address(target, rail)}")
+
+    async def perftest(self, flags="-D 4", source="a", target="b", rail=0, tool="ib_write_bw", server_flags=None):
+        """The client's output and the server's."""
+        port = 18515 + rail + 100 * self.fabric.nodes.index(self.fabric.node(source))
+        common = (tool, "-d", f"mlx5_{rail}", "-p", str(port), "--report_gbits")
+        server = Server(Command((*common, *(server_flags or flags).split())), port)
+        async with self.sim.serve(target, [server]) as serving:
+            [client] = await self.sim.run(source, [Command((*common, *flags.split(), self.address(target, rail)))])
+            return client, (await serving.finish(1))[0]
+
+    def write(self, *args, **settings):
+        return self.wait(self.perftest(*args, **settings))
+
+    @staticmethod
+    def row(output):
+        lines = output.stdout.splitlines()
+        header = next(n for n, line in enumerate(lines) if "#bytes" in line)
+        return [float(word) for word in lines[header + 1].split()]
+
+    def gbps(self, *args, **settings):
+        return self.row(self.write(*args, **settings)[0])[3]
+
+    def gbps_together(self, *tests):
+        async def all_at_once():
+            return await asyncio.gather(*(self.perftest(**test) for test in tests))
+
+        return [self.row(client)[3] for client, _ in self.wait(all_at_once())]
+
+
+@pytest.fixture
+def bench():
+    with asyncio.Runner(loop_factory=virtual_loop) as runner:
+        yield lambda *faults, **design: Bench(runner, *faults, **design)
+
+
+@pytest.fixture
+def fabric():
+    return make_fabric
