@@ -19,7 +19,7 @@ SCRIPTS = Path(__file__).parent / "scripts"
 KERNEL_OPTIONS = (
     "root=/dev/vda rw rootfstype=ext4 fsck.mode=skip init=/lab/init console=ttyS0 quiet panic=-1 net.ifnames=0 "
     # The rest only saves time under emulation.
-    "mitigations=off init_on_alloc=0 audit=0 apparmor=0 cryptomgr.notests nowatchdog tsc=reliable no_timer_check"
+    "norandmaps mitigations=off init_on_alloc=0 apparmor=0 cryptomgr.notests nowatchdog tsc=reliable no_timer_check"
 )
 NETWORK_MANAGER_CONF = """\
 [main]

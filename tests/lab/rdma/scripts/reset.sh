@@ -4,7 +4,8 @@ set -eu
 for pid in $(sh /lab/strays.sh | cut -d ' ' -f 1); do
     kill -KILL "$pid" 2>/dev/null || true
 done
-rm -rf /etc/netplan/* /run/NetworkManager /var/lib/NetworkManager/* /run/dbus/* /etc/security/limits.d/*
+rm -rf /etc/netplan/* /run/netplan /run/systemd /run/udev/rules.d
+rm -rf /run/NetworkManager /var/lib/NetworkManager/* /run/dbus/* /etc/security/limits.d/*
 echo '* - memlock unlimited
 root - memlock unlimited' > /etc/security/limits.d/rdma.conf
 nft flush ruleset
