@@ -38,3 +38,12 @@ dgx-station-gb300:
   gpu_pcie_gts: 64
   display_card: RTX PRO 2000 Blackwell
   c2c_gbytes_s: [359, 377]
+
+hgx-h100:
+  gpu_model: H100 80GB HBM3
+  nvlink_gbytes_s: 394
+
+hgx-b200:
+  gpu_model: B200
+  gpu_memory_mib: 183359
+  nvlink_gbytes_s: 730

@@ -103,7 +103,7 @@ class Process:
         self.program = program
         if program in self.host.software.hanging and not {"--help", "-h", "--version"} & set(args):
             await forever()
-        await self.tools[program](self, args)
+        await (self.tools.get(program) or self.not_modelled(args))(self, args)
 
     async def exec(self, argv: Sequence[str], not_found: str) -> None:
         """Hand over to another program, as env and taskset do. `not_found` has {} for its name."""

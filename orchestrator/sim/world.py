@@ -4,7 +4,6 @@ import random
 from collections import Counter
 from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
-from typing import Any
 
 from orchestrator.sim.clock import Clock
 from orchestrator.sim.hardware import hardware_of
@@ -27,7 +26,7 @@ class World:
         self.clock = Clock()
         self.network = Network(self.clock)
         self.traffic = Traffic(self.clock)
-        self.launches: dict[str, Any] = {}
+        self.launches: dict[str, object] = {}
         """MPI jobs that wait for their daemons, by job id."""
         self._seed, self._noise = seed, noise
         self._draws: Counter[str] = Counter()

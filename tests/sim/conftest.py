@@ -17,6 +17,11 @@ STATION = {
     "roce": Roce(trust="dscp", pfc=(3,), tos=106),
 }
 
+RELAY = (
+    "--bind-to none --leave-session-attached --mca plm_rsh_agent 'echo @@' --mca plm_rsh_no_tree_spawn 1"
+    " --mca btl_tcp_if_include 192.168.100.0/24"
+)
+
 
 def make_fabric(nodes=("a", "b"), rails=2, station=False, **settings):
     design = {
@@ -97,6 +102,36 @@ class Bench:
             return await asyncio.gather(*(self.perftest(**test) for test in tests))
 
         return [self.row(client)[3] for client, _ in self.wait(all_at_once())]
+
+    def compute_gpus(self, node, field="uuid"):
+        rows = self.sh(node, f"nvidia-smi --query-gpu={field},name --format=csv,noheader,nounits").stdout.splitlines()
+        return [row.split(", ")[0] for row in rows if "RTX" not in row]
+
+    def nccl(self, program="all_reduce_perf", flags="-b 1G -e 1G", env="", mca=RELAY, relay=True):
+        """What mpirun printed, with its daemons started as it asks."""
+        nodes = {self.address(node.name, 0): node.name for node in self.fabric.nodes}
+        contexts = []
+        for address, node in nodes.items():
+            gpus = self.compute_gpus(node)
+            settings = f"CUDA_VISIBLE_DEVICES={','.join(gpus)} NCCL_DEBUG=INFO NCCL_DEBUG_FILE=/dev/stderr {env}"
+            contexts.append(f"-np {len(gpus)} -H {address}:{len(gpus)} env {settings} {program} {flags}")
+        mpirun = Command(tuple(shlex.split(f"mpirun {mca} {' : '.join(contexts)}")), deadline_s=120)
+
+        async def launch():
+            async with asyncio.TaskGroup() as daemons:
+
+                def on_line(line):
+                    if relay and line.startswith("@@ "):
+                        _, address, text = line.split(maxsplit=2)
+                        daemons.create_task(self.sim.run(nodes[address], [Command(("sh", "-c", text), 130)]))
+
+                return (await self.sim.run(self.fabric.nodes[0].name, [mpirun], on_line=on_line))[0]
+
+        return self.wait(launch())
+
+    @staticmethod
+    def busbw(output):
+        return [float(line.split()[7]) for line in output.stdout.splitlines() if " float " in line]
 
 
 @pytest.fixture

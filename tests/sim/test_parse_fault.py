@@ -1,6 +1,7 @@
 import pytest
 
 from orchestrator.sim import KINDS, FaultError, parse_fault
+from orchestrator.spec.fabric import Gpus
 
 DEMO = {"nodes": ("station-a", "station-b"), "station": True}
 
@@ -29,6 +30,9 @@ def test_every_example_suits_the_demo(bench, kind):
         ("slow-path@a=", {}, "after the ="),
         ("mtu-host-mismatch@a", {"mtu": 1500}, "only 1500"),
         ("tool-missing@a=emacs", {}, "no 'emacs'"),
+        ("gpu-busy@a", {}, "no GPUs"),
+        ("data-direct-acs@a", {"gpus": Gpus(count=1)}, "no Data Direct"),
+        ("one-rail-only@a", {"station": True}, "takes NODE:railN"),
     ],
 )
 def test_refusals_say_why(fabric, text, design, complaint):

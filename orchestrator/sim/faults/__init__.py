@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-from orchestrator.sim.faults import hosts, rails
+from orchestrator.sim.faults import gpus, hosts, rails
 from orchestrator.sim.faults.kind import Fault, FaultError, Kind, PartForm, Site, require
 from orchestrator.sim.world import World
 from orchestrator.spec.fabric import Fabric
 
-KINDS: tuple[Kind, ...] = (*rails.KINDS, *hosts.KINDS)
+KINDS: tuple[Kind, ...] = (*rails.KINDS, *hosts.KINDS, *gpus.KINDS)
 _BY_ID = {kind.id: kind for kind in KINDS}
 
 
@@ -54,19 +54,19 @@ def _place(kind: str, part: str, value: str | None, fabric: Fabric) -> tuple[Par
     require(node not in switches, f"{node} has no uplinks or other parts")
     require(node in nodes, f"there is no node {node!r}{_nearest(node, nodes + switches)}")
     ports = [f"rail{n}" for n in range(len(fabric.subnets))]
-    gpus = [f"gpu{n}" for n in range(fabric.gpus.count)]
+    cards = [f"gpu{n}" for n in range(fabric.gpus.count)]
     if piece in ports:
         return "NODE:railN", Fault(kind, part, node, rail=ports.index(piece), value=value)
-    require(piece in gpus, f"{node} has no {piece!r}; its parts are: {', '.join(ports + gpus) or 'none'}")
-    return "NODE:gpuN", Fault(kind, part, node, gpu=gpus.index(piece), value=value)
+    require(piece in cards, f"{node} has no {piece!r}; its parts are: {', '.join(ports + cards) or 'none'}")
+    return "NODE:gpuN", Fault(kind, part, node, gpu=cards.index(piece), value=value)
 
 
 def inject(world: World, faults: Sequence[Fault]) -> None:
     for fault in faults:
         for host in [world.hosts[fault.node]] if fault.node else world.hosts.values():
             ports = [port for port in host.ports if fault.gpu is None and fault.rail in (None, port.rail)]
-            gpus = [gpu for n, gpu in enumerate(host.compute_gpus) if fault.rail is None and fault.gpu in (None, n)]
-            _BY_ID[fault.kind].apply(Site(world, host, ports, gpus, fault.value))
+            cards = [gpu for n, gpu in enumerate(host.compute_gpus) if fault.rail is None and fault.gpu in (None, n)]
+            _BY_ID[fault.kind].apply(Site(world, host, ports, cards, fault.value))
     for host in world.hosts.values():
         for port in host.ports:
             world.network.power_on(port)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from orchestrator.sim.model import Gpu, Host
+from orchestrator.sim.traffic import ACS_REDIRECT_SHARE
 
 
 def visible_gpus(host: Host, env: Mapping[str, str]) -> list[Gpu]:
@@ -28,3 +29,15 @@ def working(gpus: Sequence[Gpu]) -> Iterator[None]:
     finally:
         for gpu in gpus:
             gpu.benchmarks -= 1
+
+
+def host_copy_gbytes_s(host: Host, gpu: Gpu, *, to_gpu: bool) -> float:
+    c2c = host.hardware.c2c_gbytes_s
+    return c2c[0 if to_gpu else 1] if c2c and gpu.compute else gpu.function.payload_gbps / 8
+
+
+def peer_copy_gbytes_s(host: Host, one: Gpu, other: Gpu) -> float:
+    if host.hardware.nvlink_gbytes_s and one.compute and other.compute:
+        return host.hardware.nvlink_gbytes_s
+    share = ACS_REDIRECT_SHARE if one.function.redirected or other.function.redirected else 1
+    return share * min(one.function.payload_gbps, other.function.payload_gbps) / 8

@@ -1,6 +1,7 @@
 """The small programs that every Linux has."""
 
 import re
+import shlex
 
 from orchestrator.sim.process import Exit, Process
 
@@ -46,6 +47,21 @@ async def env(process: Process, args: list[str]) -> None:
         process.not_modelled(args)
     process.env |= settings
     await process.exec(argv, "env: '{}': No such file or directory")
+
+
+async def sh(process: Process, args: list[str]) -> None:
+    """One simple command, which is all that mpirun's relay needs."""
+    if len(args) != 2 or args[0] != "-c":
+        process.not_modelled(args)
+    lexer = shlex.shlex(args[1], posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        argv = list(lexer)
+    except ValueError:
+        process.fail("sh: 1: Syntax error: Unterminated quoted string", status=2)
+    if not argv or any(set(word) <= set(lexer.punctuation_chars) for word in argv if word):
+        process.not_modelled(args)
+    await process.exec(argv, "sh: 1: {}: not found")
 
 
 async def taskset(process: Process, args: list[str]) -> None:

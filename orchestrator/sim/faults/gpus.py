@@ -1,0 +1,185 @@
+"""Faults on the way from GPU to NIC, and in the software that NCCL stands on."""
+
+from orchestrator.sim.faults.kind import NODE, PORT, Fault, Kind, Site, on_ports, on_software, remaining_share, require
+from orchestrator.sim.hardware import hardware_of
+from orchestrator.sim.pci import ACS_ISOLATED, FULL_WIDTH
+from orchestrator.spec.fabric import Fabric
+
+LEFT_FREE_MIB = 1200
+
+
+def _needs_gpus(fault: Fault, fabric: Fabric) -> None:
+    require(fabric.gpus.count, "this fabric has no GPUs")
+
+
+def _needs_gpus_and_rails(fault: Fault, fabric: Fabric) -> None:
+    _needs_gpus(fault, fabric)
+    require(fabric.subnets, "this fabric has no rails")
+
+
+def _needs_job_across_nodes(fault: Fault, fabric: Fabric) -> None:
+    _needs_gpus_and_rails(fault, fabric)
+    require(len(fabric.nodes) > 1, "it takes two nodes")
+
+
+def _needs_spare_rail(fault: Fault, fabric: Fabric) -> None:
+    _needs_job_across_nodes(fault, fabric)
+    require(len(fabric.subnets) > 1, "it takes two rails")
+
+
+def _needs_data_direct(fault: Fault, fabric: Fabric) -> None:
+    _needs_gpus_and_rails(fault, fabric)
+    require(hardware_of(fabric.platform).data_direct, "this hardware has no Data Direct")
+
+
+def _needs_gpus_and_share(fault: Fault, fabric: Fabric) -> None:
+    _needs_gpus(fault, fabric)
+    remaining_share(fault.value)
+
+
+def _downtrain(site: Site) -> None:
+    for function in [port.function for port in site.ports] or [gpu.function for gpu in site.gpus]:
+        for end in function.chain[-2:]:
+            end.width = FULL_WIDTH // 2
+
+
+def _redirect(site: Site) -> None:
+    for device in site.host.tree.devices:
+        if device.role in ("root", "downstream"):
+            device.acs = ACS_ISOLATED
+
+
+def _split_iommu_groups(site: Site) -> None:
+    _redirect(site)
+    site.host.iommu_groups_split = True
+
+
+def _move_nic(site: Site) -> None:
+    for port in site.ports:
+        site.host.tree.move(port.function, site.host.hardware.sockets)
+
+
+def _build_without_mpi(site: Site) -> None:
+    for host in site.world.hosts.values():
+        host.software.nccl_tests_mpi = False
+
+
+def _occupy(site: Site) -> None:
+    for gpu in site.gpus:
+        gpu.tenant_mib = gpu.memory_mib - LEFT_FREE_MIB
+
+
+KINDS = (
+    Kind(
+        "pcie-downtrain",
+        ("NODE:railN", "NODE:gpuN", "NODE"),
+        "The NIC's or GPU's PCIe link has half its width.",
+        "pcie-downtrain@station-a:rail1",
+        _downtrain,
+    ),
+    Kind(
+        "acs-redirect",
+        NODE,
+        "ACS sends traffic between GPU and NIC through the CPU. Host memory is not affected.",
+        "acs-redirect@station-a",
+        _redirect,
+        check=_needs_gpus_and_rails,
+    ),
+    Kind(
+        "data-direct-acs",
+        NODE,
+        "The Data Direct ACS policy is missing, so GPU memory cannot be registered.",
+        "data-direct-acs@station-b",
+        _split_iommu_groups,
+        check=_needs_data_direct,
+    ),
+    Kind(
+        "gdr-missing",
+        NODE,
+        "Neither peermem nor DMA-BUF works, so NCCL goes through host memory.",
+        "gdr-missing@station-b",
+        on_software(peermem=False, dmabuf=False),
+        check=_needs_gpus_and_rails,
+    ),
+    Kind(
+        "perftest-no-cuda",
+        NODE,
+        "perftest was built without its GPU options.",
+        "perftest-no-cuda@station-a",
+        on_software(perftest_cuda=False),
+        check=_needs_gpus_and_rails,
+    ),
+    Kind(
+        "wrong-numa",
+        PORT,
+        "The NIC is on a NUMA node that has no GPU.",
+        "wrong-numa@station-a:rail0",
+        _move_nic,
+        check=_needs_gpus,
+    ),
+    Kind(
+        "gpu-busy",
+        ("NODE:gpuN", "NODE"),
+        "Somebody's job holds nearly all of the GPU's memory.",
+        "gpu-busy@station-b:gpu0",
+        _occupy,
+        check=_needs_gpus,
+    ),
+    Kind(
+        "nccl-socket-fallback",
+        NODE,
+        "NCCL finds no RDMA device there, and the job runs over TCP.",
+        "nccl-socket-fallback@station-b",
+        on_software(nccl_verbs=False),
+        check=_needs_job_across_nodes,
+    ),
+    Kind(
+        "one-rail-only",
+        ("NODE:railN",),
+        "NCCL does not see this device, and leaves its rail idle.",
+        "one-rail-only@station-a:rail1",
+        on_ports(hidden_from_nccl=True),
+        check=_needs_spare_rail,
+    ),
+    Kind(
+        "mpi-singletons",
+        NODE,
+        "The nccl-tests that every node got from this one were built without MPI: each process is rank 0 of 1.",
+        "mpi-singletons@station-a",
+        _build_without_mpi,
+        check=_needs_job_across_nodes,
+    ),
+    Kind(
+        "mpirun-wrong-interface",
+        NODE,
+        "The site's settings force MPI onto docker0, and the job hangs.",
+        "mpirun-wrong-interface@station-b",
+        on_software(mpi_forced_to_docker=True),
+        check=_needs_job_across_nodes,
+    ),
+    Kind(
+        "version-skew",
+        NODE,
+        "This node has an older NCCL, and a job that mixes the two fails.",
+        "version-skew@station-b",
+        on_software(nccl_version=(2, 27, 7)),
+        check=_needs_job_across_nodes,
+    ),
+    Kind(
+        "nccl-wrong-values",
+        NODE,
+        "Large collectives that include this node return wrong data at full speed.",
+        "nccl-wrong-values@station-a",
+        on_software(nccl_corrupts=True),
+        check=_needs_gpus,
+    ),
+    Kind(
+        "nccl-slow",
+        NODE,
+        "Collectives that include this node are slower, and nothing else shows.",
+        "nccl-slow@station-a=40%",
+        lambda site: on_software(nccl_share=remaining_share(site.value))(site),
+        "how much slower, in % (default: 25)",
+        _needs_gpus_and_share,
+    ),
+)

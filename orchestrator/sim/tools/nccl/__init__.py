@@ -1,0 +1,1 @@
+"""nccl-tests: `job` starts the ranks, `paths` connects them, `rates` says how fast they go, `table` prints it."""

@@ -1,0 +1,81 @@
+"""One run of an nccl-tests program, alone or as the ranks that mpirun started."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestrator.sim.model import Host
+from orchestrator.sim.process import Exit, Process
+from orchestrator.sim.tools.cuda import visible_gpus, working
+from orchestrator.sim.tools.nccl import table
+from orchestrator.sim.tools.nccl.paths import Paths, connect
+from orchestrator.sim.tools.nccl.ranks import Rank, by_node
+from orchestrator.sim.tools.nccl.rates import COLLECTIVES, pace
+
+LAUNCH_S = 30.0
+CONTEXT_BYTES = 600 << 20
+"""GPU memory that CUDA and NCCL take before any buffer."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """One process of the job."""
+
+    host: Host
+    env: Mapping[str, str]
+    program: str
+    args: list[str]
+
+
+async def alone(process: Process, args: list[str]) -> None:
+    await run(process, [Start(process.host, process.env, process.program, args)])
+
+
+def _ranks(console: Process, starts: list[Start], gpus_each: int) -> list[Rank]:
+    ranks: list[Rank] = []
+    taken: Counter[Host] = Counter()
+    for start in starts:
+        host, gpus, pid = start.host, visible_gpus(start.host, start.env), next(start.host.pids)
+        taken[host] += gpus_each
+        if taken[host] > len(gpus):
+            console.fail(f"Invalid number of GPUs: {taken[host]} requested but only {len(gpus)} were found.", status=5)
+        for ordinal in range(taken[host] - gpus_each, taken[host]):
+            ranks.append(Rank(console, host, start.env, pid, ordinal, gpus[ordinal], len(ranks)))
+    return ranks
+
+
+async def run(console: Process, starts: list[Start]) -> None:
+    world, program = console.world, starts[0].program
+    asked = table.read_sweep(console, program, starts[0].args)
+    ranks = _ranks(console, starts, asked.gpus)
+    members, collective = by_node(ranks), COLLECTIVES[program]
+    sweep = asked.within(min(rank.gpu.memory_mib for rank in ranks) << 20)
+    ends_s = world.clock.now_s + LAUNCH_S
+    console.say(*table.preamble(program, asked, ranks))
+    if sweep != asked:
+        console.say("#", f"# Reducing maxBytes to {sweep.max_bytes} due to memory limitation")
+    for rank in ranks:
+        if sweep.buffers * sweep.max_bytes + CONTEXT_BYTES > rank.gpu.free_mib << 20:
+            rank.fail_in_cuda("out of memory")
+    with working([rank.gpu for rank in ranks]):
+        paths = await connect(members)
+        console.say(*table.HEADER)
+        if collective.root == 0:
+            # A broadcast runs down a chain: nothing goes back to the root's node.
+            paths = Paths(paths.flows[:-1], paths.sockets[:-1])
+        flows = [flow for hop in paths.flows for flow in hop]
+        all_bytes = 2 * (sweep.iterations + sweep.warm_ups + sweep.check) * sum(sweep.sizes_bytes)
+        with world.traffic.carrying(flows):
+            speed = pace(program, members, paths)
+            for flow in flows:
+                flow.demand_gbps = flow.rate_gbps = 8 * speed.algbw_gbytes_s * speed.wire_share / len(paths.flows[0])
+            await world.clock.sleep(all_bytes / 1e9 / speed.algbw_gbytes_s)
+        for sender, receiver in paths.sockets:
+            sender.counts["tx_bytes"] += round(all_bytes * speed.wire_share)
+            receiver.counts["rx_bytes"] += round(all_bytes * speed.wire_share)
+        await world.clock.sleep(ends_s - world.clock.now_s)
+    dice = world.dice(f"{program} {members[0].host.name} {members[-1].host.name}")
+    results = table.results(collective, sweep, ranks, speed, dice)
+    console.say(*results.lines, "#", f"# Collective test concluded: {program}", "")
+    if results.wrong:
+        raise Exit(1)

@@ -1,0 +1,167 @@
+"""How NCCL chooses interfaces and connects a ring of nodes, and what it logs on the way."""
+
+from dataclasses import dataclass
+
+from orchestrator.sim.model import ROCE_HEADERS_BYTES, Interface, RailPort
+from orchestrator.sim.process import forever
+from orchestrator.sim.tools.nccl.ranks import INVALID_USAGE, REMOTE_ERROR, SYSTEM_ERROR, Member, Rank
+from orchestrator.sim.traffic import Endpoint, Flow
+
+PINNED_BYTES = 64 << 20
+"""What NCCL has to lock in host memory."""
+
+
+@dataclass(frozen=True)
+class Paths:
+    """From each node to the next: a flow per rail in use, or else a pair of TCP interfaces."""
+
+    flows: list[list[Flow]]
+    sockets: list[tuple[Interface, Interface]]
+
+
+def selects(setting: str, name: str, port: int | None = None) -> bool:
+    """NCCL's lists match by prefix, unless they start with `=`. A `^` before that excludes."""
+    exclude, exact = setting.startswith("^"), setting.removeprefix("^").startswith("=")
+    entries = [entry.split(":") for entry in setting.removeprefix("^").removeprefix("=").split(",") if entry]
+    listed = any(
+        (name == prefix if exact else name.startswith(prefix)) and (port is None or rest[:1] in ([], [""], [str(port)]))
+        for prefix, *rest in entries
+    )
+    return not entries or listed != exclude
+
+
+def _bootstrap_interface(member: Member) -> Interface:
+    setting = member.first.env.get("NCCL_SOCKET_IFNAME") or "^docker"
+    usable = (each for each in member.host.interfaces.values() if each.admin_up and each.addresses)
+    chosen = next((each for each in usable if selects(setting, each.name)), None)
+    return chosen or member.first.fail("bootstrap.cc:109", "Bootstrap : no socket interface found", INVALID_USAGE)
+
+
+def _devices(member: Member) -> list[RailPort]:
+    env = member.first.env
+    if not member.host.software.nccl_verbs or env.get("NCCL_IB_DISABLE") == "1" or env.get("NCCL_NET") == "Socket":
+        return []
+    ports = (port for port in member.host.ports if port.carrier and not port.hidden_from_nccl)
+    return [port for port in ports if selects(env.get("NCCL_IB_HCA", ""), port.device, port.number)]
+
+
+def _uses_data_direct(rank: Rank) -> bool:
+    return rank.host.hardware.data_direct and rank.host.software.dmabuf and rank.env.get("NCCL_IB_DATA_DIRECT") != "0"
+
+
+def _announce(rank: Rank, interface: Interface, ports: list[RailPort], network: str) -> None:
+    socket = f"{interface.name}:{interface.addresses[0].ip}<0>"
+    rank.info(f"Bootstrap: Using {socket}")
+    rank.info("NCCL version {}.{}.{}+cuda13.0".format(*rank.host.software.nccl_version))
+    if ports:
+        for port in ports if _uses_data_direct(rank) else ():
+            rank.info(f"NET/IB: Data Direct DMA Interface is detected for device {port.device}")
+        listed = " ".join(f"[{n}]{port.device}:{port.number}/RoCE" for n, port in enumerate(ports))
+        rank.info(f"NET/IB : Using {listed} [RO]; OOB {socket}")
+    else:
+        rank.info("NET/IB : No device found.")
+        if rank.env.get("NCCL_NET") == "IB":
+            rank.fail("plugin/net.cc:320", "Failed to initialize any NET plugin", INVALID_USAGE)
+    if network == "Socket":
+        rank.info(f"NET/Socket : Using [0]{socket}")
+    rank.info(f"Using network {network}")
+
+
+async def connect(members: list[Member]) -> Paths:
+    interfaces = {member: _bootstrap_interface(member) for member in members}
+    devices = {member: _devices(member) for member in members}
+    rails = set.intersection(*({port.rail for port in ports} for ports in devices.values()))
+    for member in members:
+        for rank in member.ranks:
+            _announce(rank, interfaces[member], devices[member], "IB" if rails else "Socket")
+    hops = list(zip(members, [*members[1:], members[0]], strict=True)) if len(members) > 1 else []
+    for sender, receiver in hops:
+        await _meet(sender.first, receiver.first, interfaces[receiver])
+    _log_shape(members)
+    if not rails:
+        for sender, receiver in hops:
+            _log_channel(0, sender.ranks[-1], receiver.first, "NET/Socket/0", "NET/Socket/0")
+        return Paths([], [(interfaces[sender], interfaces[receiver]) for sender, receiver in hops])
+    used = [rail for rail in sorted(rails) if all(_near(member, rail) for member in members)] or sorted(rails)[:1]
+    return Paths([[_flow(*hop, rail, devices) for rail in used] for hop in hops], [])
+
+
+async def _meet(rank: Rank, peer: Rank, interface: Interface) -> None:
+    address = interface.addresses[0].ip
+    if rank.console.world.network.connect(rank.host, address) is not peer.host:
+        rank.info(f"socketPollConnect: connect to {address}<50321> returned No route to host, retrying (1/34)")
+        await forever()
+    if rank.version != peer.version:
+        versions = f"rank {peer.number} version {peer.version} rank {rank.number} version {rank.version}"
+        rank.fail("init.cc:905", f"Mismatched NCCL version detected : {versions}", INVALID_USAGE)
+
+
+def _log_shape(members: list[Member]) -> None:
+    total = sum(len(member.ranks) for member in members)
+    for member in members:
+        for local, rank in enumerate(member.ranks):
+            comm = f"comm {0x55D0C0000000 + rank.pid * 16:#x} rank {rank.number}"
+            shape = f"nRanks {total} nNodes {len(members)} localRanks {len(member.ranks)} localRank {local}"
+            rank.info(f"{comm} {shape} MNNVL 0")
+            for peer in member.ranks[local + 1 : local + 2]:
+                rank.info(f"Channel 00/0 : {_link(rank, peer)} via P2P/CUMEM")
+            rank.info(f"ncclCommInitRankConfig {comm} nranks {total} cudaDev {rank.ordinal} - Init COMPLETE")
+
+
+def _link(sender: Rank, receiver: Rank) -> str:
+    return f"{sender.number}[{sender.ordinal}] -> {receiver.number}[{receiver.ordinal}]"
+
+
+def _log_channel(channel: int, sender: Rank, receiver: Rank, out: str, back: str) -> None:
+    sender.info(f"Channel {channel:02}/0 : {_link(sender, receiver)} [send] via {out}")
+    receiver.info(f"Channel {channel:02}/0 : {_link(sender, receiver)} [receive] via {back}")
+
+
+def _near(member: Member, rail: int) -> list[Rank]:
+    """The ranks whose GPU this rail's NIC belongs to. NCCL leaves the NICs of other GPUs alone."""
+    gpus, rails = member.host.compute_gpus, len(member.host.ports)
+    groups = min(len(gpus), rails)
+    return [
+        rank
+        for rank in member.ranks
+        if not rank.gpu.compute or gpus.index(rank.gpu) * groups // len(gpus) == rail * groups // rails
+    ]
+
+
+def _register(rank: Rank, port: RailPort) -> Endpoint:
+    software = rank.host.software
+    if software.memlock_bytes and software.memlock_bytes < PINNED_BYTES and not rank.console.root:
+        complaint = "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"
+        rank.fail("misc/ibvwrap.cc:160", complaint, SYSTEM_ERROR)
+    if not (rank.gpu.compute and (software.peermem or software.dmabuf)):
+        rank.info(f"NET/IB : GPU Direct RDMA Disabled for HCA {port.rail} '{port.device}'")
+        return Endpoint(port)
+    if _uses_data_direct(rank) and rank.host.iommu_groups_split:
+        complaint = "Call to mlx5dv_reg_dmabuf_mr failed with error Unknown error 524"
+        rank.fail("misc/mlx5dvwrap.cc:66", complaint, SYSTEM_ERROR)
+    return Endpoint(port, rank.gpu, _uses_data_direct(rank))
+
+
+def _via(end: Endpoint, ports: list[RailPort]) -> str:
+    return f"NET/IB/{ports.index(end.port)}" + "/GDRDMA" * bool(end.gpu) + "(PCI)" * end.data_direct
+
+
+def _flow(sender: Member, receiver: Member, rail: int, devices: dict[Member, list[RailPort]]) -> Flow:
+    rank, peer = ((_near(member, rail) or member.ranks)[0] for member in (sender, receiver))
+    out, back = rank.host.ports[rail], peer.host.ports[rail]
+    source, sink = _register(rank, out), _register(peer, back)
+    _log_channel(rail, rank, peer, _via(source, devices[sender]), _via(sink, devices[receiver]))
+    for end, port in ((rank, out), (peer, back)):
+        pinned = end.env.get("NCCL_IB_GID_INDEX")
+        if not port.addresses or (pinned and pinned not in map(str, port.gids)):
+            complaint = f"Call to ibv_modify_qp failed with 61 No data available, on dev {port.device}:{port.number}"
+            end.fail("misc/ibvwrap.cc:279", complaint, SYSTEM_ERROR)
+    target = back.addresses[0].ip
+    # Unlike perftest, NCCL does not settle on the smaller of two MTUs.
+    fits = out.rdma_mtu == back.rdma_mtu and out.rdma_mtu + ROCE_HEADERS_BYTES <= min(out.path_mtu, back.path_mtu)
+    if not fits or rank.console.world.network.arp(out, target) is not back:
+        out.counts["retries_exceeded"] += 1
+        completion = f"peer {target}<50321> with status=12 opcode=0 len=0 vendor err 129 (Send) hca {out.device}"
+        rank.fail("transport/net_ib.cc:2458", f"NET/IB: Got completion from {completion}", REMOTE_ERROR)
+    tos = rank.env.get("NCCL_IB_TC", "")
+    return Flow(source, sink, out.rdma_mtu, int(tos) & 0xFF if tos.isdecimal() else 0)

@@ -1,0 +1,88 @@
+"""lspci and rdma_topo."""
+
+from orchestrator.sim import pci
+from orchestrator.sim.process import Exit, Process
+from orchestrator.sim.sysfs import current_speed_gts
+
+_ACS_BITS = ("SrcValid", "TransBlk", "ReqRedir", "CmpltRedir", "UpstreamFwd", "EgressCtrl", "DirectTrans")
+_PORT_TYPES = {"root": "Root Port (Slot+)", "upstream": "Upstream Port", "downstream": "Downstream Port (Slot+)"}
+_TOPO_FAILED = 100
+
+
+async def lspci(process: Process, args: list[str]) -> None:
+    options, _ = process.options(args, "vDs:")
+    flags = dict(options)
+    if options.count(("-v", "")) < 2 or "-D" not in flags:
+        process.not_modelled(args)
+    wanted = flags.get("-s", "").lower()
+    if wanted.strip("0123456789abcdef:."):
+        process.fail("lspci: -s: Invalid slot number")
+    for device in sorted(process.host.tree.devices, key=lambda each: each.address):
+        if device.address.endswith(wanted):
+            process.say(f"{device.address} {_title(process, device)}", f"\tNUMA node: {device.numa_node}")
+            process.say(*(_capabilities(process, device) if process.root else ["\tCapabilities: <access denied>"]), "")
+
+
+def _title(process: Process, device: pci.Device) -> str:
+    nic = f"Mellanox Technologies {process.host.hardware.nic_model}"
+    titles = {
+        "nic": f"Ethernet controller: {nic}",
+        "dma": f"DMA controller: {nic} Data Direct Interface",
+        "gpu": "3D controller: NVIDIA Corporation Device 31c2 (rev a1)",
+        "root": "PCI bridge: Device 22b2 (prog-if 00 [Normal decode])",
+    }
+    return titles.get(device.role, f"PCI bridge: {nic} PCIe Bridge (prog-if 00 [Normal decode])")
+
+
+def _acs_flags(register: int) -> str:
+    return " ".join(f"{name}{'+' if register >> bit & 1 else '-'}" for bit, name in enumerate(_ACS_BITS))
+
+
+def _capabilities(process: Process, device: pci.Device) -> list[str]:
+    speed_gts, faces_down = current_speed_gts(process.host, device), device.role in ("root", "downstream")
+    # A port that faces down is not at fault for what is plugged into it, so lspci marks only the other end.
+    slow, narrow = (
+        " (downgraded)" * (less and not faces_down)
+        for less in (speed_gts < device.speed_gts, device.width < pci.FULL_WIDTH)
+    )
+    lines = [
+        f"\tCapabilities: [60] Express (v2) {_PORT_TYPES.get(device.role, 'Endpoint')}, MSI 00",
+        f"\t\tLnkCap:\tPort #0, Speed {device.speed_gts}GT/s, Width x{pci.FULL_WIDTH}, ASPM not supported",
+        "\t\tLnkCtl:\tASPM Disabled; RCB 64 bytes, Disabled- CommClk+",
+        f"\t\tLnkSta:\tSpeed {speed_gts:g}GT/s{slow}, Width x{device.width}{narrow}",
+    ]
+    if faces_down:
+        lines += [
+            "\tCapabilities: [170 v1] Access Control Services",
+            f"\t\tACSCap:\t{_acs_flags(0b1011111)}",
+            f"\t\tACSCtl:\t{_acs_flags(device.acs)}",
+        ]
+    return lines
+
+
+async def rdma_topo(process: Process, args: list[str]) -> None:
+    if args != ["check"]:
+        process.not_modelled(args)
+    host = process.host
+    if not process.root:
+        path = f"/sys/bus/pci/devices/{host.tree.devices[0].address}/vpd"
+        process.quit(f"E: Cannot read sysfs path: {path}. Are you root?", status=_TOPO_FAILED)
+    lines = ["OK\tAll ConnectX DMA functions have correct PCI topology"]
+    bridges = sorted(host.tree.devices, key=lambda each: each.address)
+    lines += [_acs_line(bridge, bridge.acs_needed) for bridge in bridges if bridge.acs_needed]
+    for group, (gpu, dma) in enumerate(host.tree.dma_functions.items(), start=20):
+        subject = f"Kernel iommu_group for DMA {dma.address} and GPU {gpu.address} are"
+        split = f"FAIL\t{subject} not equal {group} != {group + 20}"
+        lines.append(split if host.iommu_groups_split else f"OK\t{subject} both {group}")
+    process.say(*lines)
+    if any(line.startswith("FAIL") for line in lines):
+        raise Exit(_TOPO_FAILED)
+
+
+def _acs_line(bridge: pci.Device, needed: str) -> str:
+    now = bridge.acs
+    right = now & int(needed.replace("x", "1"), 2) | int(needed.replace("x", "0"), 2)
+    subject = f"ACS for {'grace_rp' if bridge.role == 'root' else 'cx_switch'} {bridge.address} has"
+    if now == right:
+        return f"OK\t{subject} correct values {now:07b} = {needed}"
+    return f"FAIL\t{subject} incorrect values {now:07b} != {needed}, ({now:#x} != {right:#x})"
