@@ -20,6 +20,16 @@ class NodeUnavailable(Exception):
         self.remedy = remedy
 
 
+class Prompter(Protocol):
+    """Asks the person at the terminal, one question at a time. It must not block the event loop while it waits."""
+
+    async def confirm(self, question: str) -> bool:
+        """Ask for yes or no."""
+
+    async def secret(self, question: str) -> str:
+        """Ask for text without showing it. An empty answer declines."""
+
+
 class Serving(Protocol):
     """Servers that were started together on one node."""
 

@@ -1,0 +1,206 @@
+"""Logs in to one SSH server with asyncssh, and explains a failure."""
+
+import asyncio
+import os
+import random
+from collections import defaultdict
+
+import asyncssh
+from asyncssh import SSHClientConnection, SSHKey
+
+from orchestrator.spec.fabric import Ssh
+from orchestrator.transport.base import AccessCause
+from orchestrator.transport.handshake import Handshake
+from orchestrator.transport.host_keys import HostKeys, Trust, describe
+from orchestrator.transport.identities import Identities
+from orchestrator.transport.passwords import SSH_VARIABLE, Password, Questions
+from orchestrator.transport.route import Hop, Routes
+
+CONNECT_TIMEOUT_S = 20
+"""For the whole login, apart from time spent on questions. ConnectTimeout in the ssh config replaces it."""
+KEEPALIVE_S = 2
+KEEPALIVES_MISSED = 4
+_ATTEMPTS = 5
+_PENDING_PER_SERVER = 8
+"""By default, sshd starts to drop logins once ten are pending."""
+_PENDING_IN_ALL = 64
+
+
+class LoginFailed(Exception):
+    def __init__(self, cause: AccessCause, summary: str, remedy: str) -> None:
+        super().__init__(summary)
+        self.cause: AccessCause = cause
+        self.summary = summary
+        self.remedy = remedy
+
+
+class Logins:
+    def __init__(self, routes: Routes, ssh: Ssh, questions: Questions, *, accept_new_host_keys: bool) -> None:
+        self._routes = routes
+        self._questions = questions
+        self._accept_new = accept_new_host_keys
+        self._host_keys = HostKeys(routes, ssh.known_hosts)
+        self._identities = Identities(routes, ssh.key, questions)
+        self._passwords: dict[str, Password] = {}
+        self._enrolling = asyncio.Lock()
+        self._pending = asyncio.Semaphore(_PENDING_IN_ALL)
+        self._pending_at: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_PENDING_PER_SERVER))
+
+    async def connect(self, hop: Hop, tunnel: SSHClientConnection | None) -> SSHClientConnection:
+        """Raises `LoginFailed`."""
+        # Proxy commands usually all lead through one server, which only they know.
+        server = None if self._proxy_command(hop) else (hop.via, hop.host, hop.port)
+        attempt = 0
+        while True:
+            attempt += 1
+            async with self._pending_at[server], self._pending:
+                trust = self._host_keys.trust(hop)
+                password = self._password(hop)
+                client = Handshake(hop, trust, self._identities, password, self._questions, self._accept_new)
+                try:
+                    return await self._attempt(client, password, tunnel)
+                except (asyncssh.Error, OSError) as caught:
+                    error = caught
+            if isinstance(error, asyncssh.HostKeyNotVerifiable):
+                await self._enrol(client, error)
+            elif attempt < _ATTEMPTS and _dropped(error) and client.repeatable:
+                await asyncio.sleep(random.uniform(0.1, 0.3) * 2 ** (attempt - 1))
+            else:
+                raise self._explain(client, error)
+
+    async def close(self) -> None:
+        await self._identities.close()
+
+    async def _attempt(
+        self, client: Handshake, password: Password, tunnel: SSHClientConnection | None
+    ) -> SSHClientConnection:
+        hop, trust = client.hop, client.trust
+        async with client.cleanup:
+            try:
+                async with asyncio.timeout(self._timeout_s(hop)) as client.clock:
+                    connection = await asyncssh.connect(
+                        hop.alias,
+                        hop.port,
+                        username=hop.user,
+                        config=self._routes.config_files,
+                        tunnel=tunnel,
+                        proxy_command=self._proxy_command(hop),
+                        client_factory=lambda: client,
+                        known_hosts=(trust.keys, trust.authorities, trust.revoked),
+                        server_host_key_algs=() if self._routes.text(hop, "HostKeyAlgorithms") else trust.algorithms,
+                        client_keys=None,
+                        agent_forwarding=False,
+                        connect_timeout=None,
+                        login_timeout=0,
+                        keepalive_interval=KEEPALIVE_S,
+                        keepalive_count_max=KEEPALIVES_MISSED,
+                        utf8_decode_errors="replace",
+                    )
+            except asyncssh.Error as error:
+                if client.sent_password and not _dropped(error):
+                    password.refused(hop.alias)
+                raise
+            finally:
+                client.clock = None
+            if client.sent_password:
+                password.accepted()
+        if client.strange_key:
+            try:
+                self._record(hop, client.strange_key)
+            except LoginFailed:
+                connection.abort()
+                raise
+        return connection
+
+    async def _enrol(self, client: Handshake, error: asyncssh.HostKeyNotVerifiable) -> None:
+        """Return only if the user vouches for a key that was unknown."""
+        hop, key = client.hop, client.strange_key
+        if key is None:
+            raise LoginFailed(
+                "host-key-changed",
+                f"The host key of {client.trust.name} cannot be trusted: {error.reason}.",
+                "Ask whoever runs the host for a valid key or certificate.",
+            )
+        async with self._enrolling:
+            trust = self._host_keys.trust(hop)
+            if key in trust.keys:
+                return
+            if trust.keys:
+                raise _changed(trust, key)
+            if not await self._questions.confirm(
+                f"{trust.name} is new, and its host key is {describe(key)}. Trust it?"
+            ):
+                raise LoginFailed(
+                    "host-key-unknown",
+                    f"The host key of {trust.name} is not known: {describe(key)}.",
+                    "Compare the fingerprint with the host's own, then confirm it on a terminal"
+                    " or run with --accept-new-host-keys.",
+                )
+            self._record(hop, key)
+
+    def _record(self, hop: Hop, key: SSHKey) -> None:
+        # Another login may have recorded a key under this name meanwhile.
+        trust = self._host_keys.trust(hop)
+        if key in trust.keys:
+            return
+        if trust.keys:
+            raise _changed(trust, key)
+        try:
+            self._host_keys.record(trust, key)
+        except OSError as error:
+            raise LoginFailed(
+                "host-key-unknown",
+                f"The host key of {trust.name} could not be saved: {error}.",
+                "Make that file writable, or name another as ssh.known_hosts in the inventory.",
+            ) from None
+
+    def _explain(self, client: Handshake, error: Exception) -> LoginFailed:
+        hop = client.hop
+        crowded = "too many authentication failures" in str(error).lower()
+        if isinstance(error, asyncssh.PermissionDenied) or crowded:
+            problems = [*(["the password was refused"] if client.sent_password else []), *client.problems]
+            if crowded:
+                problems.append("too many keys were offered")
+            return LoginFailed(
+                "login-refused",
+                f"{hop} refused the login: {'; '.join(dict.fromkeys(problems)) or 'it accepts none of your keys'}.",
+                f"Check the user name, then install your key with ssh-copy-id, name the right one as ssh.key"
+                f" in the inventory, or give the password in {SSH_VARIABLE}.",
+            )
+        reason = f"no answer within {self._timeout_s(hop)} s" if isinstance(error, TimeoutError) else why(error)
+        return LoginFailed(
+            "node-unreachable",
+            f"Could not connect to {hop}: {reason}.",
+            f"Check that the host is up, that its name and port are right, and that `ssh {hop.alias}` works from here.",
+        )
+
+    def _password(self, hop: Hop) -> Password:
+        question = f"SSH password for {hop}" if hop.is_jump else f"SSH password for {hop.user} on the nodes"
+        return self._passwords.setdefault(question, Password(SSH_VARIABLE, question, self._questions))
+
+    def _timeout_s(self, hop: Hop) -> int:
+        return self._routes.seconds(hop, "ConnectTimeout") or CONNECT_TIMEOUT_S
+
+    def _proxy_command(self, hop: Hop) -> str | list[str] | None:
+        command = None if hop.via else self._routes.text(hop, "ProxyCommand")
+        # ssh gives it to a shell, and asyncssh would only split it into words.
+        return ["/bin/sh", "-c", f"exec {command}"] if command and os.name == "posix" else command
+
+
+def why(error: BaseException) -> str:
+    """asyncio words every failure to connect alike, whatever the system said."""
+    if isinstance(error, ConnectionError | TimeoutError) or type(error) is OSError:
+        return os.strerror(error.errno) if error.errno else str(error)
+    return str(error)
+
+
+def _dropped(error: Exception) -> bool:
+    return isinstance(error, asyncssh.ConnectionLost | ConnectionResetError | ConnectionAbortedError | BrokenPipeError)
+
+
+def _changed(trust: Trust, key: SSHKey) -> LoginFailed:
+    return LoginFailed(
+        "host-key-changed",
+        f"The host key of {trust.name} has changed to {describe(key)}.",
+        f"If the host was reinstalled, remove the old key with: {trust.removal}. If not, another machine is answering.",
+    )

@@ -1,0 +1,203 @@
+# The shell that runs batches on a node. It leads a process session of its own and reads its orders from standard
+# input, so it leaves no file, and no tool can learn rc_mark, which frames the answer.
+#
+# The shell, its watchdog and their helpers share process group $$. Each tool gets another group from `timeout`.
+# Descriptors: 3 carries records to the control host, 4 is a tool's standard error, and 9 stays open until the end.
+# Set before this text: rc_mark, rc_id, rc_grace_s, rc_silence_s.
+
+rc_newline='
+'
+IFS=$rc_newline
+exec 3>&1 4>&2 2>/dev/null 9</dev/null
+
+rc_say() { printf '%s%s\n' "$rc_mark" "$1" >&3; }
+rc_say_on_both() { rc_say "$1"; rc_say "$1" 3>&4; }
+
+# Hundredths of a second since boot.
+rc_clock() { IFS='. ' read -r rc_now rc_part rc_ </proc/uptime; rc_now=$((rc_now * 100 + 1$rc_part - 100)); }
+rc_newest_pid() { IFS=' ' read -r rc_ rc_ rc_ rc_ rc_pid </proc/loadavg; }
+rc_wanted() { [ -e /proc/$$/fd/9 ] && [ -e "/proc/$rc_watchdog/fd/9" ]; }
+
+# NAME PATH. Unlike `command -v`, it never answers with a builtin.
+rc_which() {
+    case $1 in */*) rc_file=$1; [ -f "$1" ] && [ -x "$1" ]; return ;; esac
+    rc_rest=$2:
+    while [ -n "$rc_rest" ]; do
+        rc_file=${rc_rest%%:*}/$1 rc_rest=${rc_rest#*:}
+        [ -f "$rc_file" ] && [ -x "$rc_file" ] && return
+    done
+    return 1
+}
+
+# The tools and their descendants: those in our session, and daemons that left it but kept its environment.
+# Reading the environment of a process that is stuck in a driver can hang, so that comes last and is timed.
+rc_find_tools() {
+    rc_pids=
+    for rc_hit in $(timeout --foreground 1 grep --line-buffered -aosHE \
+        "^[0-9]+ \(.*\) [^Z] [0-9]+ [0-9]+ $$ |RAILCHECK_SESSION=$rc_id" /proc/[0-9]*/stat /proc/[0-9]*/environ); do
+        case $rc_hit in *" $$ $$ ") continue ;; esac
+        rc_hit=${rc_hit#/proc/}
+        case $rc_newline$rc_pids in *"$rc_newline${rc_hit%%/*}$rc_newline"*) continue ;; esac
+        rc_pids=$rc_pids${rc_hit%%/*}$rc_newline
+    done
+    [ -n "$rc_pids" ]
+}
+
+# Gently first: a perftest that is killed outright can wedge its GPU.
+rc_stop_tools() {
+    rc_find_tools || return 0
+    kill -s TERM $rc_pids
+    kill -s CONT $rc_pids
+    rc_clock
+    rc_until=$((rc_now + rc_grace_s * 100))
+    while rc_find_tools; do
+        rc_clock
+        [ $rc_now -lt $rc_until ] || kill -s KILL $rc_pids
+        [ $rc_now -lt $((rc_until + 50)) ] || return 0
+        sleep 0.1
+    done
+}
+
+# WORD... Runs what a request needs, with none of our descriptors. Tools only ever start here.
+rc_start() {
+    (export RAILCHECK_SESSION="$rc_id"; exec "$@" 2>&4 3>&- 4>&- 5>&- 8>&- 9>&-)
+}
+
+# NAME PATH WORD...
+rc_command() {
+    rc_which "$1" "$2" || { rc_ending=missing; return; }
+    shift 2
+    rc_start "$@"
+}
+
+# SECONDS PATH... grep exits with 1 for no line and with 2 for an unreadable file, and neither is a failure here.
+rc_read() {
+    rc_seconds=$1
+    shift
+    rc_start "$rc_timeout" -k "$rc_grace_s" "$rc_seconds" grep -asHZ -d skip -D skip -e '' -- "$@"
+    rc_status=$?
+    [ $rc_status -le 2 ] || return $rc_status
+}
+
+# SECONDS PATH... Prints the paths that exist, an empty one, then where each one leads.
+rc_resolve() {
+    rc_seconds=$1
+    shift
+    for rc_path; do
+        shift
+        [ ! -e "$rc_path" ] || set -- "$@" "$rc_path"
+    done
+    [ $# -gt 0 ] || return 0
+    printf '%s\0' "$@" ''
+    rc_start "$rc_timeout" -k "$rc_grace_s" "$rc_seconds" realpath -mz -- "$@"
+}
+
+rc_locate() {
+    for rc_name; do
+        ! rc_which "$rc_name" "$PATH" || printf '%s\t%s\n' "$rc_name" "$rc_file"
+    done
+}
+
+# SECONDS PATH TEXT. mktemp makes the file readable by its owner alone.
+rc_write() {
+    printf %s "$3" | rc_start "$rc_timeout" -k "$rc_grace_s" "$1" /bin/sh -c '
+        trap "exit 1" HUP PIPE TERM
+        draft=$(mktemp -- "$1.XXXXXX") || exit
+        trap "rm -f -- \"\$draft\"" EXIT
+        cat >"$draft" && mv -fT -- "$draft" "$1"' sh "$2"
+}
+
+# INDEX WORD...
+rc_request() {
+    rc_index=$1 rc_ending=exited
+    shift
+    rc_wanted || return
+    rc_clock
+    rc_began=$rc_now
+    "$@"
+    rc_status=$?
+    rc_clock
+    rc_wanted || rc_ending=stopped
+    rc_say "end $rc_index $rc_ending $rc_status $((rc_now - rc_began))"
+}
+
+# INDEX WORD... The tool writes straight to the channel, so whatever it left behind must go before the next begins.
+rc_in_turn() {
+    rc_wanted || return
+    rc_say_on_both "begin $1"
+    rc_newest_pid
+    rc_before=$rc_pid
+    rc_request "$@"
+    rc_newest_pid
+    # With no new process on the node but `timeout` and the tool, there is nothing to look for.
+    case $((rc_pid - rc_before)) in 0 | 2) ;; *) ! rc_wanted || rc_stop_tools ;; esac
+}
+
+# TAG. Sends lines in pieces that a pipe keeps whole: `+` if the line goes on, `.` if it ends, `!` after the last.
+# The memory limit is for a tool that never ends its line.
+rc_tag() {
+    ulimit -v 262144
+    awk $rc_awk_options -v tag="$1" '
+        {
+            size = length($0)
+            for (at = 1; size - at >= 2000; at += 2000) { printf "%s", tag "+" substr($0, at, 2000) "\n"; fflush() }
+            printf "%s", tag "." substr($0, at) "\n"; fflush()
+        }
+        END { printf "%s", tag "!\n" }' >&3 || cat >/dev/null
+}
+
+# INDEX WORD... The added newline keeps apart output that ends its last line from output that does not.
+rc_alongside() {
+    { { rc_request "$@"; echo; echo >&4; echo >&8; } 4>&1 >&5 | rc_tag "2 $1 "; } 5>&1 | rc_tag "1 $1 "
+}
+
+# COUNT. What the tools left behind would hold their pipes open.
+rc_after_all() {
+    rc_left=$1
+    while [ $rc_left -gt 0 ] && read -r rc_; do rc_left=$((rc_left - 1)); done
+    ! rc_wanted || rc_stop_tools
+}
+
+# PORTS, as hexadecimal alternatives. Connecting to find out would use up a perftest server.
+rc_listeners() {
+    grep -hsE "^ *[0-9]+: [0-9A-F]+:($1) [0-9A-F:]+ 0A " /proc/net/tcp /proc/net/tcp6 |
+        while IFS=' ' read -r rc_ rc_address rc_ rc_ rc_ rc_ rc_ rc_ rc_ rc_inode rc_; do
+            rc_say "listener ${rc_address#*:} $rc_inode"
+        done
+    rc_say surveyed
+}
+
+# It counts its own turns rather than reading a clock, so a node that stalls as a whole is not taken for silence.
+rc_watch() {
+    trap 'rc_quiet=0' WINCH
+    rc_quiet=0
+    while [ $((rc_quiet += 1)) -le "$rc_silence_s" ]; do sleep 1; done
+    exec 9<&-
+    rc_stop_tools
+    # Again, for a tool that was just starting.
+    rc_stop_tools
+    kill -s KILL 0
+}
+
+rc_beat() { kill -s WINCH "$rc_watchdog" || exit; }
+
+# The input has ended. Should the batch be unable to report, the watchdog ends this wait.
+rc_leave() {
+    exec 9<&-
+    while [ -n "$rc_batch" ] && kill -0 "$rc_batch"; do
+        rc_stop_tools
+        sleep 0.05
+    done
+    rc_stop_tools
+    kill -s KILL 0
+}
+
+rc_batch=
+for rc_name in awk grep sleep timeout; do
+    rc_which $rc_name "$PATH" || { echo "$rc_name is not installed" >&4; exit 127; }
+done
+rc_timeout=$rc_file
+rc_watch >/dev/null 3>&- 4>&- &
+rc_watchdog=$!
+trap rc_leave EXIT
+rc_say supervising
