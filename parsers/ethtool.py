@@ -71,20 +71,23 @@ def parse_link(text: str) -> Link:
 
 def parse_stats(text: str) -> Stats:
     lines = split(text)
-    counters = {found[1]: int(found[2]) for line in lines.whole if (found := _COUNTER.fullmatch(line))}
+    # Any other last figure may have lost digits.
+    trusted = lines.trusted(re.compile(r".*: 0|"))
+    counters = {found[1]: int(found[2]) for line in trusted if (found := _COUNTER.fullmatch(line))}
     refusal = complaint(_REFUSAL, lines.all)
     titled = complaint(r"^(?:NIC|PHY) statistics:", lines.all)
-    if not (titled or refusal or any(_TRAFFIC_COUNTER.search(name) for name in counters)):
+    recognised = titled or any(_TRAFFIC_COUNTER.search(name) for name in counters)
+    if not (recognised or refusal):
         raise NotThisTool("ethtool -S")
-    if not counters:
-        return Stats(counters, refusal or "the output lists no counter")
-    return Stats(counters, "the last line has no end, so its counter is left out" if lines.tail else None)
+    if not (recognised and counters):
+        return Stats({}, refusal or "the output lists no counter")
+    return Stats(counters, "the last line has no end, so its counter is left out" if trusted == lines.whole else None)
 
 
 def parse_module(text: str) -> Module:
     lines = split(text)
     values = pairs(lines.whole)
-    identifier = first(r"^Identifier\s*+: 0x[0-9a-fA-F]{2} \((.+)\)$", lines.all)
+    identifier = first(r"^Identifier\s*+: 0x[0-9a-fA-F]{2} \((.+)\)$", lines.whole)
     refusal = complaint(_REFUSAL, lines.all)
     if not (identifier or refusal or "Vendor PN" in values):
         raise NotThisTool("ethtool -m")

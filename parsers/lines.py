@@ -17,20 +17,23 @@ _INVISIBLE = re.compile(
     r"(?:\x1b|\^\[|\u241b)(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)"  # an escape sequence, also as `cat -v` and web pages show it
     r"|\x1b\][^\x07\n]{0,200}\x07"  # a prompt's window title
     r"|\ufffd?\[\d\d?(?:;\d{1,3}){0,6}m"  # a colour code that lost its escape character
+    r"|\\(?=[#*_\[\]-])"  # Markdown's escapes
     r"|[\ufeff\u200b\0]"
 )
 # mpirun tags each write, not each line, so its tag also turns up in the middle of a row.
 _MPIRUN_TAG = re.compile(r"(?:\[[^\[\]\n]{1,100}\]){1,3}<std(?:out|err|diag)>:")
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[-+]\d\d:?\d\d)?"
-_TIME = rf"(?:\d{{4}}[-/]\d\d[-/]\d\d[T ]|(?:[A-Z][a-z]{{2}} ){{1,2}} ?\d\d? )?{_CLOCK}(?: \d{{4}}(?=[:<\]]))?"
+_DAY = r"[A-Z][a-z]{2}\ \ ?\d\d?"
+_TIME = rf"(?:[A-Z][a-z]{{2}}\ {_DAY}\ {_CLOCK}\ \d{{4}}|(?:\d{{4}}[-/]\d\d[-/]\d\d[T ]|{_DAY}\ )?{_CLOCK})"
 _PREFIX = re.compile(
     rf"""(?:\s*+(?:
-        (?:{_TIME.replace(" ", "[ ]")})(?:<std(?:out|err)>:|:?(?:[ ]std(?:out|err)[ ][FP])?(?=\s|$))  # ts, CI, CRI
-      | \[(?:{_TIME.replace(" ", "[ ]")}|[ ]*+\d+\.\d+)\]:?   # Jenkins, ping -D
-      | \[pod/[^\]]{{1,300}}\]                                # kubectl logs --prefix
-      | \[\d{{1,6}}\](?=[ ]|$)                                # MPICH's -prepend-rank
-      | \d{{1,6}}:(?=[ ]|$)                                   # srun --label
-      | >                                                     # a quoted reply
+        {_TIME}<std(?:out|err)>:                        # mpirun --timestamp-output
+      | {_TIME}:?(?:\ std(?:out|err)\ [FP])?(?=\s|$)    # ts, CI services, container runtimes
+      | \[(?:{_TIME}|\ *+\d++\.\d++)\]:?                # Jenkins, ping -D
+      | \[pod/[^\]]{{1,300}}\]                          # kubectl logs --prefix
+      | \[\d{{1,6}}\](?=\ |$)                           # MPICH's -prepend-rank
+      | \d{{1,6}}:(?=\ |$)                              # srun --label
+      | >                                               # a quoted reply
     )){{0,5}}""",
     re.VERBOSE,
 )

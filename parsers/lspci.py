@@ -6,7 +6,7 @@ from parsers.errors import NotThisTool
 from parsers.lines import DECIMAL, INTEGER, first, first_float, first_int, sections, split
 
 _DEVICE = r"(?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7] \S"
-_LAST_LINES = ("Kernel driver in use: ", "Kernel modules: ")
+_LAST_LINES = ("Kernel driver in use: ", "Kernel modules: ", "lspci: ")
 
 
 @dataclass(frozen=True)

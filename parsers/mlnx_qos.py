@@ -20,7 +20,7 @@ class Qos:
     """Empty unless DSCP is trusted."""
     dcbx_mode: str | None
     cable_length_m: int | None
-    traffic_classes: int
+    traffic_classes: tuple[int, ...]
     error: str | None
 
 
@@ -39,6 +39,6 @@ def parse(text: str) -> Qos:
         dscp_to_priority={int(dscp): int(row[1]) for row in mappings for dscp in re.findall(r"\b\d\d?\b", row[2])},
         dcbx_mode=dcbx_mode,
         cable_length_m=first_int(rf"^Cable len: ({INTEGER})$", lines),
-        traffic_classes=sum(line.startswith("tc: ") for line in lines),
+        traffic_classes=tuple(int(found[1]) for line in lines if (found := re.match(r"tc: ([0-7]) ", line))),
         error=None if flags else refusal or "the output ends before the PFC configuration",
     )

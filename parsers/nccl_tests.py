@@ -25,7 +25,8 @@ _RANK = re.compile(
     rf"#?\s*+Rank\s++({INTEGER})\s++(?:Group\s++\d++\s++)?Pid\s++({INTEGER})\s++on\s++(\S++)\s++"
     rf"device\s++({INTEGER})\s++\[([^\]]{{1,40}})\]\s*+(.*)"
 )
-# The average has six significant digits, less any trailing zeros, so only all six show that a last line is whole.
+# The average has six significant digits, less any trailing zeros, so it takes all six, or the space that
+# follows, to show that a last line is whole.
 _WHOLE_TAIL = re.compile(
     r"#?\s*+(?:Out of bounds values.*(?:OK|FAILED)|Avg bus bandwidth\s*+: (?:[1-9][\d.]{6}|0\.0*+\d{6}))"
 )
@@ -153,7 +154,8 @@ def parse(text: str) -> Log:
         reader.read(line)
         if reader.drafts and not reader.drafts[-1].nccl_version:
             reader.drafts[-1].nccl_version = nccl_debug.nccl_version([original])
-    if _WHOLE_TAIL.fullmatch(tail) or _FAILURE.search(tail):
+    spaced_average = text.endswith(" ") and _MILESTONE_LINES["average"].match(tail)
+    if spaced_average or _WHOLE_TAIL.fullmatch(tail) or _FAILURE.search(tail):
         reader.read(tail)
     else:
         reader.read_row(tail, is_tail=True)

@@ -11,9 +11,7 @@ from parsers.lines import DECIMAL, NUMBER, Lines, complaint, first, sections, sp
 Status = Literal["passed", "waived", "error", "cut-off"]
 Matrix = tuple[tuple[float | None, ...], ...]
 
-_OPENING = re.compile(
-    r"Running ([a-z]++_\w++)\.$|Waiving (\w++)\.$|(Waived):|ERROR: Testcase (?:index )?(\S{1,200}) (?:not found|out of)"
-)
+_OPENING = re.compile(r"(?:Running|Waiving) [a-z]++_\w++\.$|Waived:|ERROR: Testcase ")
 _FAILURE = (
     r"^(?:NVML_ERROR: )?\[[^\]]{1,100}\].{0,400} in expression |^ASSERT in expression |^ERROR: Invalid Arguments"
     r"|Invalid value when checking the pattern|^Specified list of testcase prefixes did not"
@@ -26,7 +24,7 @@ _SUM = re.compile(rf"(?:SUM|&&&& PERF) \w++ ({DECIMAL})(?: .*)?")
 # Every figure has two decimals, which shows whether a last line is whole.
 _WHOLE_TAIL = re.compile(r".*\s(?:N/A|\d++\.\d\d)|Running \w++\.|Waiving \w++\.|Waived:.*|ERROR: .*!")
 _GPU = re.compile(
-    r"(?:Process\s++\d++ \(\S++: device |Device )?([0-9]{1,6}): (.+?)"
+    r"(?:Process\s++\d++ \(\S{1,255}\): device |Device )?([0-9]{1,6}): (.+?)"
     r"(?: \(([0-9a-fA-F]{1,8}:[0-9a-fA-F]{1,2}:[0-9a-fA-F]{1,2})\))?(?:: \(\S{0,255}\))?"
 )
 _JSON_START = re.compile(r'\{\s*+"nvbandwidth"\s*+:')
@@ -71,7 +69,7 @@ def parse(text: str) -> Log:
     joined = "\n".join(lines.all)
     start = _JSON_START.search(joined)
     log = _from_json(joined, start.start()) if start else _from_text(lines)
-    broken = (f"{test.name}: {test.message}" for test in log.tests if test.status in ("error", "cut-off"))
+    broken = (f"{test.name or 'a test'}: {test.message}" for test in log.tests if test.status in ("error", "cut-off"))
     error = next(broken, None) or complaint(_FAILURE, lines.all) or log.error
     if not (start or log.tests or log.version or error):
         raise NotThisTool("nvbandwidth")
@@ -80,7 +78,7 @@ def parse(text: str) -> Log:
 
 def _from_text(lines: Lines) -> Log:
     trusted = lines.trusted(_WHOLE_TAIL)
-    tests = tuple(_text_test(block) for block in sections(_OPENING.pattern, trusted))
+    tests = tuple(_text_test(block) for block in _blocks(trusted))
     began = tests and len(trusted) == len(lines.whole) and lines.tail and "Running ".startswith(lines.tail[:8])
     return Log(
         tests=tests,
@@ -90,15 +88,35 @@ def _from_text(lines: Lines) -> Log:
     )
 
 
+def _blocks(lines: tuple[str, ...]) -> list[list[str]]:
+    """The lines of each test. People often paste a matrix without the line that announces it."""
+    blocks: list[list[str]] = []
+    closed = True
+    for line in lines:
+        if _OPENING.match(line):
+            blocks.append([])
+            closed = not line.startswith("Running")
+        elif closed and line.startswith(("memcpy ", "memory latency ")) and _DESCRIPTION.search(line):
+            blocks.append([])
+            closed = False
+        elif _SUM.fullmatch(line) and not re.search(r"_(?:read|write)[12] ", line):
+            closed = True
+        if blocks:
+            blocks[-1].append(line)
+    return blocks
+
+
 def _text_test(block: list[str]) -> Testcase:
     opening = block[0]
-    name = first(r"^(?:Running|Waiving|ERROR: Testcase(?: index)?) ([^\s.]+)", [opening])
+    name = first(
+        r"^(?:Running|Waiving|ERROR: Testcase(?: index)?|SUM) (\w+?)(?:(?:_total|_(?:read|write)[12]) |\W)", block
+    )
     if opening.startswith("Waiv"):
         return Testcase(name, "waived", message=opening.partition(":")[2].strip() or None)
     if opening.startswith("ERROR"):
         return Testcase(name, "error", message=opening)
 
-    described = sections(rf".{{0,200}}?(?:{_DESCRIPTION.pattern})", block[1:])
+    described = sections(rf".{{0,200}}?(?:{_DESCRIPTION.pattern})", block)
     part = next((part for part in described if not _ONE_DIRECTION.search(part[0])), [])
     matrix, total, intact = _text_matrix(part[1:])
     description = part[0] if part else None

@@ -156,7 +156,7 @@ def parse_topology(text: str) -> Topology:
     devices, _, affinities = lines.whole[start].partition("CPU")
     columns = dict.fromkeys(devices.split())
     rows: dict[str, list[str]] = {}
-    for name, *cells in (line.split() for line in lines.whole[start + 1 :] if line):
+    for name, *cells in (line.split() for line in lines.trusted(re.compile(r".*\sN/A"))[start + 1 :] if line):
         if name in columns and len(cells) >= len(columns) and all(map(_PATH.fullmatch, cells[: len(columns)])):
             rows.setdefault(name, cells)
     gpu_names = [name for name in columns if name.startswith("GPU")]
@@ -164,7 +164,9 @@ def parse_topology(text: str) -> Topology:
     # Older drivers name the RDMA device in the header, and have no legend.
     nics = {name: legend.get(name) if name.startswith("NIC") else name for name in columns if name[:3] != "GPU"}
     missing = [f"the row of {name}" for name in gpu_names if name not in rows]
-    missing += [f"the legend's line for {name}" for name, device in nics.items() if device is None]
+    # A last line without its newline completes the legend, though the name in it may have lost a digit.
+    listed = {*legend, lines.tail.partition(": ")[0]}
+    missing += [f"the legend's line for {name}" for name in nics if name.startswith("NIC") and name not in listed]
     has_numa = "NUMA Affinity" in " ".join(affinities.split())
     return Topology(
         gpus=tuple(_topology_gpu(name, list(columns), rows[name], has_numa) for name in gpu_names if name in rows),

@@ -22,7 +22,10 @@ _RULE = re.compile(r"[-\u2013\u2014]{10}")
 _CELL = re.compile(rf"{DECIMAL}|-?(?:nan|inf)")
 _NO_TABLE = "the log ends before the table of results"
 _NO_RULE = "the table of results has no closing rule: the run or the log was cut short"
-_SIGNS = r"Waiting for client to connect|^Dual-port\s++:|^(?:local|remote) address:\s++LID|BW peak won't be|^Perftest "
+_SIGNS = (
+    r"Waiting for client to connect|^Dual-port\s++:|^(?:local|remote) address:\s++LID|BW peak won't be measured"
+    r"|^Perftest doesn't|^Couldn't create IB resources|^Listing all CUDA devices in system"
+)
 _GPU_BUFFER = r"^allocated .{0,40}GPU buffer(?!.{0,100}CUDA_MEM_(?:HOST|MALLOC))|^cuMemAlloc\(\) of"
 
 

@@ -45,7 +45,7 @@ _MESSAGES: tuple[tuple[Failure, str], ...] = (
     (
         "connect",
         r"Couldn't connect to \S{1,255}:\d|Unexpected CM event bl|times ADDR_ERROR|Function rdma_connect failed"
-        r"|rdma_resolve_(?:addr|route) failed|Problem in resolving basic add?ress and port",
+        r"|rdma_resolve_(?:addr|route) failed|Problem in resolving basic add?ress and port|^Event: RDMA_CM_EVENT_",
     ),
     (
         "usage",
@@ -57,7 +57,7 @@ _MESSAGES: tuple[tuple[Failure, str], ...] = (
     ("completion", r"Completion with error at|Failed to complete run_iter_|Did not get Message for \d|Bad wc status"),
     ("no-device", r"Unable to find the Infiniband/RoCE device|Couldn't get context for the device"),
     ("gid", r"Unable to Connect the HCA's through the link"),
-    ("connect", r"Unable to (?:init the socket connection|perform rdma_client function)"),
+    ("connect", r"Unable to (?:init the socket connection|create RDMA_CM resources|perform rdma_client function)"),
     (
         "exchange",
         r"^(?:ethernet|rdma)_(?:read|write)_(?:keys|data): |Failed to exchange .{1,40} between server and client"
