@@ -1,6 +1,5 @@
 """A file tree whose parts are worked out only when they are looked at."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -24,35 +23,36 @@ Entry: TypeAlias = "str | int | Private | Link | Mapping[str, Entry] | Callable[
 
 
 def _follow(root: Entry, real: str, entry: Entry) -> tuple[str, Entry]:
-    while callable(entry):
-        entry = entry()
     if isinstance(entry, Link):
-        _, real, entry = next(find(root, entry.target))
-    return real, entry
+        # A link's target is a real path, with no link or wildcard in it.
+        real, entry = entry.target, root
+        for name in real.split("/")[1:]:
+            entry = entry[name] if isinstance(entry, dict) else None
+    return real, entry() if callable(entry) else entry
 
 
-def _walk(root: Entry, shown: str, real: str, entry: Entry, parts: list[str]) -> Iterator[tuple[str, str, Entry]]:
-    if not parts:
-        yield shown, real, entry
-        return
-    if not isinstance(entry, Mapping):
-        return
-    part, rest = parts[0], parts[1:]
-    if part == "..":
-        _, above, parent = next(find(root, real.rpartition("/")[0]))
-        yield from _walk(root, f"{shown}/..", above, parent, rest)
-        return
+def _names(directory: Mapping[str, Entry], part: str) -> list[str]:
+    if part == "*":
+        return sorted(directory)
     if "*" in part or "?" in part:
-        names = sorted(name for name in entry if fnmatchcase(name, part.replace("[", "[[]")))
-    else:
-        names = [part] if part in entry else []
-    for name in names:
-        yield from _walk(root, f"{shown}/{name}", *_follow(root, f"{real}/{name}", entry[name]), rest)
+        return sorted(name for name in directory if fnmatchcase(name, part.replace("[", "[[]")))
+    return [part] if part in directory else []
 
 
-def find(root: Entry, pattern: str) -> Iterator[tuple[str, str, Entry]]:
+def find(root: Entry, pattern: str) -> list[tuple[str, str, Entry]]:
     """Each match as its path, its real path and what is there."""
-    return _walk(root, "", "", root, re.findall("[^/]+", pattern))
+    found = [("", "", root)]
+    for part in filter(None, pattern.split("/")):
+        if part == "..":
+            found = [(f"{path}/..", *_follow(root, real, Link(real.rpartition("/")[0]))) for path, real, _ in found]
+        else:
+            found = [
+                (f"{path}/{name}", *_follow(root, f"{real}/{name}", entry[name]))
+                for path, real, entry in found
+                if isinstance(entry, dict)
+                for name in _names(entry, part)
+            ]
+    return found
 
 
 def read(root: Entry, pattern: str, *, as_root: bool) -> Iterator[str]:

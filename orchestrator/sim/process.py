@@ -7,7 +7,6 @@ import getopt
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 from typing import NoReturn
 
 from orchestrator.sim.model import Host
@@ -85,14 +84,11 @@ class Process:
 
     def find(self, word: str) -> str | None:
         """The program that exec would start for this word."""
-        asked = PurePosixPath(word)
-        installed = self.host.software.programs.get(asked.name)
+        programs = self.host.software.programs
         if "/" in word:
-            return next((name for name, path in self.host.software.programs.items() if path == word), None)
+            return next((name for name, path in programs.items() if path == word), None)
         directories = (*self.world.fabric.tools.search, *LOGIN_PATH)
-        return (
-            word if installed and any(PurePosixPath(d, word) == PurePosixPath(installed) for d in directories) else None
-        )
+        return word if programs.get(word, "") in (f"{each.rstrip('/')}/{word}" for each in directories) else None
 
     def unwrap(self, argv: Sequence[str]) -> list[str]:
         """A command without the site's prefix, which only leads to the same programs."""

@@ -20,6 +20,7 @@ async def lspci(process: Process, args: list[str]) -> None:
     for device in sorted(process.host.tree.devices, key=lambda each: each.address):
         if device.address.endswith(wanted):
             process.say(f"{device.address} {_title(process, device)}", f"\tNUMA node: {device.numa_node}")
+            process.say(*_bus_range(process.host.tree, device))
             process.say(*(_capabilities(process, device) if process.root else ["\tCapabilities: <access denied>"]), "")
 
 
@@ -32,6 +33,13 @@ def _title(process: Process, device: pci.Device) -> str:
         "root": "PCI bridge: Device 22b2 (prog-if 00 [Normal decode])",
     }
     return titles.get(device.role, f"PCI bridge: {nic} PCIe Bridge (prog-if 00 [Normal decode])")
+
+
+def _bus_range(tree: pci.Tree, bridge: pci.Device) -> list[str]:
+    below = [device.bus for device in tree.devices if bridge in device.chain[:-1]]
+    if not below:
+        return []
+    return [f"\tBus: primary={bridge.bus:02x}, secondary={min(below):02x}, subordinate={max(below):02x}, sec-latency=0"]
 
 
 def _acs_flags(register: int) -> str:
