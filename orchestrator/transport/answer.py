@@ -67,6 +67,7 @@ class _Reply:
     status: int = 0
     duration_s: float = 0.0
     open_line: bytearray = field(default_factory=bytearray)
+    owes_blank_line: bool = False
 
 
 class Answer:
@@ -93,8 +94,9 @@ class Answer:
         return len(self._done) == 2
 
     @property
-    def missed_deadline(self) -> bool:
-        return any(reply.ending == "deadline" for reply in self._replies)
+    def undisturbed(self) -> bool:
+        """Nothing had to be stopped."""
+        return all(reply.ending in ("exited", "missing") for reply in self._replies)
 
     def ended(self, index: int) -> bool:
         return self._replies[index].ending is not None
@@ -164,8 +166,12 @@ class Answer:
         # The very last newline is the supervisor's, so each one is held until more follows.
         capture.add(b"\n" + data if capture.owes_newline else data)
         capture.owes_newline = kind == b"."
-        if data or reply.open_line or reply.ending is None:
-            self._show(reply, stream, data + b"\n" if capture.owes_newline else data)
+        if stream == STDOUT:
+            if reply.owes_blank_line:
+                self._show(reply, stream, b"\n")
+            reply.owes_blank_line = capture.owes_newline and not (data or reply.open_line)
+            if not reply.owes_blank_line:
+                self._show(reply, stream, data + b"\n" if capture.owes_newline else data)
 
     def _show(self, reply: _Reply, stream: int, data: bytes) -> None:
         if self._on_line is None or stream != STDOUT:

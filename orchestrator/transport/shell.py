@@ -161,8 +161,8 @@ class _Part:
         session, self._session = self._session, None
         if session is None:
             return
-        # A tool that outlived its deadline may be unkillable, and would still hold the shell's output.
-        quiet = self.answer.complete and self.answer.surveys == self._surveys_asked and not self.answer.missed_deadline
+        # After a stop the shell may be on its way out, or an unkillable tool may still hold its output.
+        quiet = self.answer.complete and self.answer.surveys == self._surveys_asked and self.answer.undisturbed
         if quiet and session.usable:
             self._pool.give_back(session, root=self._root)
         else:

@@ -32,21 +32,23 @@ rc_which() {
 # The tools and their descendants: those in our session, and daemons that left it but kept its environment.
 # Reading the environment of a process that is stuck in a driver can hang, so that comes last and is timed.
 rc_find_tools() {
-    rc_pids=
+    rc_pids= rc_untimed=
     for rc_hit in $(timeout --foreground 1 grep --line-buffered -aosHE \
         "^[0-9]+ \(.*\) [^Z] [0-9]+ [0-9]+ $$ |RAILCHECK_SESSION=$rc_id" /proc/[0-9]*/stat /proc/[0-9]*/environ); do
         case $rc_hit in *" $$ $$ ") continue ;; esac
         rc_hit=${rc_hit#/proc/}
         case $rc_newline$rc_pids in *"$rc_newline${rc_hit%%/*}$rc_newline"*) continue ;; esac
         rc_pids=$rc_pids${rc_hit%%/*}$rc_newline
+        case $rc_hit in *" (timeout) "*) ;; *) rc_untimed=$rc_untimed${rc_hit%%/*}$rc_newline ;; esac
     done
     [ -n "$rc_pids" ]
 }
 
 # Gently first: a perftest that is killed outright can wedge its GPU.
+# `timeout` is passed over, since it would repeat the signal to a tool that is already tidying up.
 rc_stop_tools() {
     rc_find_tools || return 0
-    kill -s TERM $rc_pids
+    kill -s TERM ${rc_untimed:-$rc_pids}
     kill -s CONT $rc_pids
     rc_clock
     rc_until=$((rc_now + rc_grace_s * 100))

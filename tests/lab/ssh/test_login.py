@@ -1,0 +1,181 @@
+import asyncio
+import logging
+import subprocess
+
+import pytest
+
+from tests.lab.namespaces import make_key, wait_until
+from tests.lab.ssh.support import Person, refusal, says
+from tests.transport.support import synchronous
+
+PASSWORD = "s3cret é"
+METHODS = {"password": (), "challenge": ("PasswordAuthentication no", "KbdInteractiveAuthentication yes")}
+
+
+@pytest.fixture
+def agent(network):
+    """Starts an agent for the ssh config to use, and returns a function that adds a key to it."""
+    path = network.directory / "a"
+    with subprocess.Popen(["ssh-agent", "-D", "-a", path], stdout=subprocess.DEVNULL) as process:
+        try:
+            assert wait_until(path.exists)
+            network.configure(f"IdentityAgent {path}")
+            yield lambda key: subprocess.run(["ssh-add", "-q", key], env={"SSH_AUTH_SOCK": path}, check=True)
+        finally:
+            process.terminate()
+
+
+def guest(host, **options):
+    host.add_user("guest", key=False, **options)
+    host.sh("sed -i 's/pam_unix.so/& nodelay/' /etc/pam.d/common-auth")
+    return host
+
+
+def aliases(network, count, settings=""):
+    """Many names for n1, as a cluster is to a jump host."""
+    network.configure(f"Host alias*\n HostName {network.hosts['n1'].address}\n{settings}")
+    return [f"alias{number}" for number in range(count)]
+
+
+@synchronous
+async def test_a_key_that_only_the_agent_has(network, host, reach, agent):
+    key = network.directory / "held"
+    guest(host).authorize("guest", make_key(key))
+    agent(key)
+    key.unlink()
+    async with reach(user="guest") as transport:
+        assert await says(transport) == "guest"
+
+
+@synchronous
+async def test_a_crowded_agent_is_explained_and_a_named_key_gets_past_it(network, host, reach, agent):
+    keys = [network.directory / f"key{number}" for number in range(8)]
+    for key in keys:
+        public = make_key(key)
+        agent(key)
+    guest(host).authorize("guest", public)
+    async with reach(user="guest") as transport:
+        failure = await refusal(transport)
+    assert (failure.cause, "too many keys" in failure.summary) == ("login-refused", True)
+    assert host.sshd_log.count("Connection from") == 1
+    async with reach(user="guest", key=keys[-1]) as transport:
+        assert await says(transport) == "guest"
+
+
+@synchronous
+async def test_a_missing_or_damaged_identity_is_passed_over(network, host, reach):
+    (network.directory / "damaged").write_text("not a key")
+    network.configure("IdentityFile ~/absent\nIdentityFile ~/damaged\nRequestTTY force\nRemoteCommand top")
+    async with reach() as transport:
+        assert await says(transport) == "tester"
+
+
+@synchronous
+async def test_an_encrypted_key(network, host, reach):
+    key = network.directory / "locked"
+    guest(host).authorize("guest", make_key(key, passphrase=PASSWORD))
+    names, person = aliases(network, 3), Person(PASSWORD)
+    async with reach(names, user="guest", key=key, prompter=person) as transport:
+        assert await asyncio.gather(*(says(transport, name) for name in names)) == ["guest"] * 3
+    assert person.questions == [f"Passphrase for {key}"]
+    for prompter, advice in ((None, "ssh-add"), (Person("a slip", ""), "passphrase was wrong")):
+        async with reach(user="guest", key=key, prompter=prompter) as transport:
+            assert advice in (await refusal(transport)).summary
+
+
+@pytest.mark.parametrize("method", METHODS)
+@synchronous
+async def test_a_password_is_asked_once_or_read_from_the_environment(network, reach, method, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    guest(network.add_host("n1", *METHODS[method]), password=PASSWORD)
+    # Typing may take longer than connecting is allowed to.
+    names, person = aliases(network, 3, "ConnectTimeout 2"), Person(PASSWORD, delay_s=2.1)
+    async with reach(names, user="guest", prompter=person) as transport:
+        assert await asyncio.gather(*(says(transport, name) for name in names)) == ["guest"] * 3
+    assert len(person.questions) == 1
+    async with reach(user="guest") as transport:
+        failure = await refusal(transport)
+    assert (failure.cause, "RAILCHECK_SSH_PASSWORD" in failure.remedy) == ("login-refused", True)
+    monkeypatch.setenv("RAILCHECK_SSH_PASSWORD", PASSWORD)
+    async with reach(user="guest") as transport:
+        assert await says(transport) == "guest"
+    assert "s3cret" not in caplog.text
+
+
+@pytest.mark.parametrize("settings", [(), ("KbdInteractiveAuthentication yes",)], ids=["password", "both"])
+@synchronous
+async def test_a_wrong_password_is_tried_once_in_all(network, reach, settings):
+    host = guest(network.add_host("n1", *settings), password=PASSWORD)
+    names = aliases(network, 3)
+    async with reach(names, user="guest", prompter=Person("a slip")) as transport:
+        failures = await asyncio.gather(*(refusal(transport, name) for name in names * 2))
+    assert {failure.cause for failure in failures} == {"login-refused"}
+    assert "a slip" not in repr([vars(failure) for failure in failures])
+    log = host.sshd_log
+    assert log.count("Failed password") + log.count("PAM: Authentication failure") == 1
+    assert log.count("Connection from") == 3
+
+
+@pytest.mark.parametrize(("count", "settings"), [(24, ()), (4, ("MaxStartups 2",))], ids=["default", "strict"])
+@synchronous
+async def test_many_logins_to_one_server(network, reach, count, settings):
+    host = network.add_host("n1", *settings)
+    names = aliases(network, count)
+    async with reach(names) as transport:
+        assert await asyncio.gather(*(says(transport, name) for name in names)) == ["tester"] * count
+    assert ("MaxStartups" in host.sshd_log) == bool(settings)
+
+
+@synchronous
+async def test_jump_hosts_are_shared_and_verified(network, host, reach):
+    outer, inner = network.add_host("outer"), network.add_host("inner")
+    names = aliases(network, 12, "ProxyJump outer,inner")
+    async with reach(names) as transport:
+        assert await asyncio.gather(*(says(transport, name) for name in names)) == ["tester"] * 12
+    assert [hop.sshd_log.count("Accepted publickey") for hop in (outer, inner, host)] == [1, 1, 12]
+    assert f"from {outer.address}" in inner.sshd_log
+    assert host.sshd_log.count(f"Connection from {inner.address}") == 12
+    inner.new_host_key()
+    inner.start_sshd()
+    async with reach(names, accept_new_host_keys=True) as transport:
+        failure = await refusal(transport, names[0])
+    assert (failure.cause, "jump host inner" in failure.summary) == ("host-key-changed", True)
+
+
+@synchronous
+async def test_a_proxy_command(network, host, reach):
+    edge = network.add_host("edge")
+    network.configure('Host n1\n ProxyCommand ssh -F "$HOME/ssh_config" -W %h:%p edge')
+    async with reach() as transport:
+        assert await says(transport) == "tester"
+    assert f"Connection from {edge.address}" in host.sshd_log
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ("Port 23", "Connection refused"),
+        ("Host closed\n HostName 192.0.2.2\n Port 23\n ProxyJump n1", "refused"),
+        ("ProxyCommand false", "Could not connect"),
+        ("Port many", "ssh_config line 1"),
+    ],
+    ids=["closed-port", "closed-behind-jump", "failing-proxy", "bad-config"],
+)
+@synchronous
+async def test_an_unreachable_node_is_explained(network, host, reach, settings, said):
+    network.configure(settings)
+    node = "closed" if "closed" in settings else "n1"
+    async with reach([node]) as transport:
+        failure = await refusal(transport, node)
+    assert failure.cause == "node-unreachable"
+    assert said in failure.summary
+
+
+@synchronous
+async def test_a_silent_node_times_out_and_stays_failed(network, host, reach):
+    network.configure("ConnectTimeout 1")
+    host.black_hole()
+    async with reach() as transport:
+        assert "no answer within 1 s" in (await refusal(transport)).summary
+        host.reconnect()
+        assert (await refusal(transport)).cause == "node-unreachable"

@@ -1,0 +1,28 @@
+import pytest
+
+from orchestrator.spec.fabric import Node, Ssh
+from orchestrator.transport.route import Routes
+
+
+def route(tmp_path, config, **node):
+    (tmp_path / "config").write_text(config)
+    return Routes(Ssh(config=tmp_path / "config")).to(Node(name="n", host="n", **node))
+
+
+def test_the_inventory_outranks_the_config(tmp_path):
+    config = "Host n\n HostName n.example\n User theirs\n Port 23\n"
+    assert str(route(tmp_path, config)) == "theirs@n.example port 23"
+    assert str(route(tmp_path, config, user="ours", ssh_port=22)) == "ours@n.example"
+
+
+def test_only_the_first_jump_host_follows_its_own_proxy_jump(tmp_path):
+    config = "Host n\n ProxyJump Edge,ssh://b@[::1]:2222\nHost Edge ::1\n ProxyJump c@outer:23\nHost *\n User a\n"
+    hop, chain = route(tmp_path, config), []
+    while hop := hop.via:
+        chain.append(str(hop))
+    assert chain == ["b@::1 port 2222", "a@Edge", "c@outer port 23"]
+
+
+def test_a_circle_of_jumps_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="circle"):
+        route(tmp_path, "Host *\n ProxyJump edge\n")

@@ -1,0 +1,176 @@
+"""Deadlines, stopping and servers, on this machine's /bin/sh."""
+
+import asyncio
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from orchestrator.transport import session, shell
+from orchestrator.transport.requests import Command, Server
+from tests.transport.support import eventually, sh, synchronous
+
+both_ways = pytest.mark.parametrize("together", [False, True], ids=["in-turn", "together"])
+POLITE = "trap 'echo tidied; exit' TERM; echo $$; sleep 60 & wait"
+LISTENER = """
+import socket, sys
+server = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+print("waiting", flush=True)
+print(server.accept()[0].recv(9).decode())
+"""
+
+
+def alive(pid):
+    try:
+        return ") Z " not in Path(f"/proc/{int(pid)}/stat").read_text()
+    except OSError:
+        return False
+
+
+def listener(port):
+    return Server(Command((sys.executable, "-c", LISTENER, str(port))), port)
+
+
+def free_ports(count):
+    holders = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [holder.getsockname()[1] for holder in holders]
+    for holder in holders:
+        holder.close()
+    return ports
+
+
+@both_ways
+@synchronous
+async def test_a_deadline_stops_gently_and_the_batch_goes_on(local, together):
+    async with local() as transport:
+        late, after = await transport.run("n", [sh(POLITE, deadline_s=1), sh("echo next")], together=together)
+    assert (late.ending, late.exit_status, late.stdout.split()[1]) == ("deadline", None, "tidied")
+    assert late.duration_s >= 0.98
+    assert after.stdout == "next\n"
+
+
+@synchronous
+async def test_a_deadline_of_zero_is_not_endless(local):
+    async with local() as transport:
+        [output] = await transport.run("n", [Command(("sleep", "60"), deadline_s=0)])
+    assert output.ending == "deadline"
+
+
+@synchronous
+async def test_the_control_host_backs_the_deadline(local, monkeypatch):
+    monkeypatch.setattr(shell, "BACKSTOP_S", 0.5)
+    freezes_its_timeout = sh("echo $$; kill -STOP $PPID; sleep 60", deadline_s=1)
+    async with local() as transport:
+        [late] = await transport.run("n", [freezes_its_timeout])
+        assert (late.ending, alive(late.stdout)) == ("deadline", False)
+
+
+@synchronous
+async def test_the_rest_of_a_batch_survives_its_shell(local, connector):
+    async with local() as transport:
+        batch = [sh(POLITE), sh("echo next")]
+        lost, after = await transport.run("n", batch, on_line=lambda _: connector.channels[0].write_eof())
+    assert (lost.ending, after.stdout) == ("stopped", "next\n")
+
+
+@both_ways
+@synchronous
+async def test_what_a_tool_leaves_behind_is_stopped(local, together):
+    batch = [sh("sleep 60 & echo $!"), sh("setsid sleep 60 & echo $!"), sh("env -i timeout 60 sleep 60 & echo $!")]
+    async with local() as transport:
+        outputs = await transport.run("n", batch, together=together)
+        assert [(output.ok, alive(output.stdout)) for output in outputs] == [(True, False)] * 3
+
+
+@both_ways
+@synchronous
+async def test_lines_come_live_and_cancelling_stops_the_batch(local, together, tmp_path):
+    lines = []
+    batch = [sh(POLITE), sh(POLITE) if together else Command(("touch", str(tmp_path / "ran")))]
+    async with local() as transport:
+        run = asyncio.create_task(transport.run("n", batch, together=together, on_line=lines.append))
+        assert await eventually(lambda: len(lines) == 1 + together)
+        pids = list(lines)
+        run.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await run
+        assert not any(map(alive, pids))
+        assert "tidied" in lines
+        assert not (tmp_path / "ran").exists()
+        assert (await transport.run("n", [Command(("true",))]))[0].ok
+
+
+@synchronous
+async def test_a_failing_on_line_reaches_the_caller(local):
+    async with local() as transport:
+        with pytest.raises(KeyError) as caught:
+            await transport.run("n", [sh(POLITE)], on_line={}.__getitem__)
+        assert not alive(caught.value.args[0])
+
+
+@synchronous
+async def test_batches_share_a_shell_until_it_ends(local, connector):
+    async with local() as transport:
+        assert await transport.run("n", []) == await transport.run("n", [], together=True) == []
+        for together in (False, True, False):
+            await transport.run("n", [Command(("true",))] * 2, together=together)
+        [first] = connector.channels
+        first.write_eof()
+        await first.gone.wait()
+        assert (await transport.run("n", [Command(("true",))]))[0].ok
+
+
+@synchronous
+async def test_a_shell_that_missed_heartbeats_is_not_trusted(local, connector, monkeypatch):
+    async with local() as transport:
+        await transport.run("n", [Command(("true",))])
+        monkeypatch.setattr(session, "HEARTBEAT_S", session.script.SILENCE_S)
+        assert (await transport.run("n", [Command(("true",))]))[0].ok
+    assert len(connector.channels) == 2
+
+
+@synchronous
+async def test_servers(local):
+    used, unused, dead = free_ports(3)
+    servers = [listener(used), listener(unused), Server(sh("echo no device >&2; exit 1"), dead)]
+    async with local() as transport, transport.serve("n", servers) as serving:
+        assert serving.listening == [True, True, False]
+        with socket.create_connection(("127.0.0.1", used)) as client:
+            client.sendall(b"first")
+        outputs = await serving.finish(1)
+    assert [(o.ending, o.stdout, o.stderr) for o in outputs] == [
+        ("exited", "waiting\nfirst\n", ""),
+        ("stopped", "waiting\n", ""),
+        ("exited", "", "no device\n"),
+    ]
+
+
+@synchronous
+async def test_a_stranger_on_the_port_is_not_our_server(local):
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        async with local() as transport, transport.serve("n", [listener(stranger.getsockname()[1])]) as serving:
+            assert serving.listening == [False]
+            assert "already in use" in (await serving.finish(5))[0].stderr
+
+
+@synchronous
+async def test_the_wait_for_a_listener_is_bounded_and_leaving_stops_it(local, monkeypatch, tmp_path):
+    monkeypatch.setattr(shell, "LISTEN_TIMEOUT_S", 0.2)
+    pid = tmp_path / "pid"
+    async with local() as transport:
+        async with transport.serve("n", [Server(sh('echo $$ >"$1"; sleep 60', pid), *free_ports(1))]) as serving:
+            assert serving.listening == [False]
+            assert await eventually(lambda: pid.exists() and pid.read_text())
+            assert alive(pid.read_text())
+        assert not alive(pid.read_text())
+
+
+@both_ways
+@synchronous
+async def test_on_line_sees_exactly_the_lines(local, together):
+    lines = []
+    async with local() as transport:
+        batch = [sh(r"printf 'a\n\nb\n\n'; echo unseen >&2"), Command(("true",))]
+        await transport.run("n", batch, together=together, on_line=lines.append)
+    assert lines == ["a", "", "b", ""]
