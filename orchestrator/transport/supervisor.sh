@@ -29,12 +29,13 @@ rc_which() {
     return 1
 }
 
-# The tools and their descendants: those in our session, and daemons that left it but kept its environment.
+# [FILE...] The tools and their descendants: those in our session, and daemons that left it but kept its environment.
 # Reading the environment of a process that is stuck in a driver can hang, so that comes last and is timed.
 rc_find_tools() {
     rc_pids= rc_untimed=
+    [ $# -gt 0 ] || set -- /proc/[0-9]*/stat /proc/[0-9]*/environ
     for rc_hit in $(timeout --foreground 1 grep --line-buffered -aosHE \
-        "^[0-9]+ \(.*\) [^Z] [0-9]+ [0-9]+ $$ |RAILCHECK_SESSION=$rc_id" /proc/[0-9]*/stat /proc/[0-9]*/environ); do
+        "^[0-9]+ \(.*\) [^Z] [0-9]+ [0-9]+ $$ |RAILCHECK_SESSION=$rc_id" "$@"); do
         case $rc_hit in *" $$ $$ ") continue ;; esac
         rc_hit=${rc_hit#/proc/}
         case $rc_newline$rc_pids in *"$rc_newline${rc_hit%%/*}$rc_newline"*) continue ;; esac
@@ -58,6 +59,19 @@ rc_stop_tools() {
         [ $rc_now -lt $((rc_until + 50)) ] || return 0
         sleep 0.1
     done
+}
+
+# PID. Whether a tool that started after that process may still run. Nearly always none does, so it looks only at
+# the numbers given out since, and starts no process unless one of them is alive.
+rc_tools_since() {
+    rc_newest_pid
+    [ $rc_pid -ge "$1" ] && [ $((rc_pid - $1)) -le 1000 ] || return 0
+    rc_oldest=$1 rc_files=
+    while [ $rc_pid -gt $rc_oldest ]; do
+        [ ! -e /proc/$rc_pid ] || rc_files=/proc/$rc_pid/stat$rc_newline$rc_files/proc/$rc_pid/environ$rc_newline
+        rc_pid=$((rc_pid - 1))
+    done
+    [ -n "$rc_files" ] && rc_find_tools $rc_files
 }
 
 # WORD... Runs what a request needs, with none of our descriptors. Tools only ever start here.
@@ -130,9 +144,7 @@ rc_in_turn() {
     rc_newest_pid
     rc_before=$rc_pid
     rc_request "$@"
-    rc_newest_pid
-    # With no new process on the node but `timeout` and the tool, there is nothing to look for.
-    case $((rc_pid - rc_before)) in 0 | 2) ;; *) ! rc_wanted || rc_stop_tools ;; esac
+    if rc_wanted && rc_tools_since $rc_before; then rc_stop_tools; fi
 }
 
 # TAG. Sends lines in pieces that a pipe keeps whole: `+` if the line goes on, `.` if it ends, `!` after the last.
