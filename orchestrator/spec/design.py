@@ -24,9 +24,14 @@ class Design:
     documents: tuple[Document, ...] = ()
     """The files that it was read from, lowest layer first."""
 
-    def intact(self, *keys: str) -> bool:
-        """Whether every layer was found, and these keys were understood in each."""
-        return all(document.intact(key) for document in self.documents for key in ("platform", "base", *keys))
+    def intact(self, *where: str | int) -> bool:
+        """Whether every layer was found, and what each has at this place was understood."""
+        places = (("platform",), ("base",), where)
+        return all(document.intact(*place) for document in self.documents for place in places)
+
+    @property
+    def rails_counted(self) -> bool:
+        return bool(self.rails) or self.intact("rails")
 
     def label(self, device: Device | None) -> str | None:
         return next((rail.label for rail in self.rails if device and rail.device == device), None)
@@ -91,7 +96,7 @@ def check_rails(design: Design, document: Document) -> None:
 
 def check_complete(design: Design, node_count: int, document: Document) -> None:
     """Report what the design lacks for a run on so many nodes."""
-    if not design.rails and not design.fabric.gpus.count and design.intact("rails", "gpus"):
+    if not design.rails and not design.fabric.gpus.count and design.intact("rails") and design.intact("gpus"):
         cause = "there is nothing to test: the fabric has neither rails nor GPUs"
         document.report(("rails",), cause, "List `rails`, give `gpus`, or name a platform that has them")
     if design.rails and not design.fabric.speed_gbps and design.intact("speed"):
@@ -99,7 +104,7 @@ def check_complete(design: Design, node_count: int, document: Document) -> None:
     subnets = [rail.subnet for rail in design.rails]
     for index, subnet in enumerate(subnets):
         if subnet is None:
-            if design.intact("rails"):
+            if design.intact("rails", index):
                 document.report(("rails", index), f"rail{index} has no subnet", "Add one, like 192.168.100.0/24")
         elif subnets.index(subnet) == index:
             sharing = subnets.count(subnet) if design.fabric.shared_subnet else 1

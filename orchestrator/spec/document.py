@@ -31,7 +31,6 @@ class Document:
             raise self._refusal(None, cause, "Write it as lines of `key: value`")
         self._tree = tree
         self._damaged: set[Where] = set()
-        self._shortened: set[Where] = set()
         self._refuse_newer_format()
         self._drop(list(self._report_blanks(tree, ())))
 
@@ -105,9 +104,11 @@ class Document:
         """Whether all that was written here was understood. If not, what seems to be missing may not be."""
         return where not in self._damaged
 
-    def complete(self, *where: str | int) -> bool:
-        """Whether this list still has all its items, though some may have lost a key."""
-        return where not in self._shortened
+    def require(self, keys: Iterable[str], *where: str | int) -> None:
+        """Report those of the keys that the mapping here was written without."""
+        for key in keys:
+            if not self.has(*where, key) and self.intact(*where, key):
+                self.report(where, f"{key!r} is missing", "Add it")
 
     def _damage(self, where: Where) -> None:
         self._damaged.update(where[:length] for length in range(len(where) + 1))
@@ -116,7 +117,6 @@ class Document:
         # Last first, so that the list positions of the others stay true.
         for where in sorted(set(places), reverse=True):
             self._damage(where)
-            self._shortened.add(where[:-1])
             parent = self._trail(where)[-2]
             del parent[where[-1]], parent.lines[where[-1]]
 

@@ -10,6 +10,8 @@ from orchestrator.spec.fabric import Frozen, GpuDirect
 
 MAX_RAILS = 64
 MAX_STEPS = 1000
+STEP_KEYS = ("number", "check")
+WAIVER_KEYS = ("part", "check", "reason", "expires")
 
 Priority = Annotated[int, Field(ge=0, le=7)]
 StepNumber = Annotated[int, Field(ge=0, le=9999)]
@@ -28,6 +30,11 @@ def _one_or_more(item: Any) -> BeforeValidator:
 
 def _or_none(kind: Any) -> BeforeValidator:
     return BeforeValidator(v.unset_by_none, json_schema_input_type=kind | Literal["none"])
+
+
+def _requiring(*keys: str) -> ConfigDict:
+    """The loader asks for these keys itself, so that a mapping which lacks one is still checked for the rest."""
+    return ConfigDict(json_schema_extra={"required": list(keys)})
 
 
 class File(Frozen):
@@ -139,16 +146,18 @@ class SshEntry(Frozen):
 
 
 class WaiverEntry(Frozen):
-    part: str = Field(description="NODE, NODE:railN or NODE:gpuN.")
-    check: v.Keyword = Field(description="The check whose failure on that part is accepted.")
-    reason: v.Prose = Field(description="Why it is accepted.")
-    expires: v.Date = Field(description="The last day on which the waiver holds, such as 2027-02-01.")
+    model_config = _requiring(*WAIVER_KEYS)
+
+    part: str | None = Field(None, description="NODE, NODE:railN or NODE:gpuN.")
+    check: v.Keyword | None = Field(None, description="The check whose failure on that part is accepted.")
+    reason: v.Prose | None = Field(None, description="Why it is accepted.")
+    expires: v.Date | None = Field(None, description="The last day on which the waiver holds, such as 2027-02-01.")
 
 
 class InventoryFile(DesignFile):
     """The nodes of one fabric, and where it differs from its platform."""
 
-    model_config = ConfigDict(json_schema_extra={"required": ["nodes"]})
+    model_config = _requiring("nodes")
 
     name: v.Name | None = Field(None, description="The fabric's name. Default: the file's name without its ending.")
     platform: v.Verbatim = Field("generic", description="A shipped platform, or the path of a platform file.")
@@ -160,9 +169,11 @@ class InventoryFile(DesignFile):
 
 
 class StepEntry(Frozen):
-    number: StepNumber = Field(description="The step's number. Steps run in order of number.")
+    model_config = _requiring(*STEP_KEYS)
+
+    number: StepNumber | None = Field(None, description="The step's number. Steps run in order of number.")
     title: v.Prose | None = Field(None, description="What the step shows. Default: the check's name.")
-    check: v.Keyword = Field(description="The check to run.")
+    check: v.Keyword | None = Field(None, description="The check to run.")
     needs: Annotated[tuple[StepNumber, ...], _one_or_more(StepNumber)] = Field(
         (), description="Earlier steps that have to pass first."
     )
@@ -172,7 +183,7 @@ class StepEntry(Frozen):
 class PlaybookFile(File):
     """Numbered steps, each of which runs one check."""
 
-    model_config = ConfigDict(json_schema_extra={"required": ["steps"]})
+    model_config = _requiring("steps")
 
     name: v.Prose | None = Field(None, description="The playbook's name. Default: the file's name without its ending.")
     description: v.Prose | None = Field(None, description="What the playbook is for.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.spec.design import Design
 from orchestrator.spec.document import Document
 from orchestrator.spec.fabric import Node, Port, Ssh, Waiver
-from orchestrator.spec.files import InventoryFile, NodeEntry, SshEntry
+from orchestrator.spec.files import WAIVER_KEYS, InventoryFile, NodeEntry, SshEntry
 from orchestrator.spec.names import MAX_NODES, expand_addresses, expand_nodes
 from orchestrator.spec.playbook import Catalog
 from orchestrator.spec.problems import BadValue, nearest, quoted, unknown
@@ -30,9 +30,9 @@ def read_nodes(file: InventoryFile, design: Design, document: Document) -> tuple
                     raise BadValue(f"duplicate node {node.name!r}, first on line {first}", "List each node once")
                 listed_at[key] = index
                 nodes.append(node)
-    if design.intact("rails", "nodes") and any(entry.devices is None for entry in file.nodes):
+    if document.intact("nodes") and any(entry.devices is None for entry in file.nodes):
         for index, rail in enumerate(design.rails):
-            if not rail.device:
+            if not rail.device and design.intact("rails", index):
                 document.report(("rails", index), f"rail{index} has no device", "Add one, like `device: mlx5_0`")
     return tuple(nodes)
 
@@ -42,8 +42,8 @@ def _devices(entry: NodeEntry, index: int, design: Design, document: Document) -
     if entry.devices is None:
         return [(rail.device, rail.label) for rail in design.rails if rail.device]
     where, node = ("nodes", index, "devices"), quoted(entry.name)
-    if len(entry.devices) != len(design.rails) and design.intact("rails") and document.intact(*where):
-        cause = f"{node} has {len(entry.devices)} devices for {len(design.rails)} rails"
+    if len(entry.devices) != len(design.rails) and design.rails_counted and document.intact(*where):
+        cause = f"the number of devices of {node} is {len(entry.devices)}, and that of rails is {len(design.rails)}"
         document.report(where, cause, "List one device for each rail, in rail order")
     elif twice := [device for device in entry.devices[: len(design.rails)] if entry.devices.count(device) > 1]:
         document.report(where, f"{node} has {twice[0]} twice", "Give each rail a device, or a port, of its own")
@@ -54,7 +54,7 @@ def _expand(entry: NodeEntry, ssh: SshEntry, devices: list[tuple[Device, str | N
     named = expand_nodes(entry.name, room)
     hosts = [name for _, name in named] if entry.host is None else expand_addresses(entry.host)
     if len(hosts) != len(named):
-        cause = f"{quoted(entry.name)} and its host {quoted(entry.host)} count {len(named)} and {len(hosts)}"
+        cause = f"the names {quoted(entry.name)} and the hosts {quoted(entry.host)} differ in number"
         raise BadValue(cause, "Give one host for each name")
     for (user, name), host in zip(named, hosts, strict=True):
         if user and entry.user and user != entry.user:
@@ -86,12 +86,13 @@ def read_waivers(file: InventoryFile, design: Design, document: Document, catalo
     names = {node.name.lower(): node.name for node in design.fabric.nodes}
     waivers = []
     for index, entry in enumerate(file.waivers):
+        document.require(WAIVER_KEYS, "waivers", index)
         with document.reporting("waivers", index, "check"):
-            if entry.check not in catalog:
+            if entry.check is not None and entry.check not in catalog:
                 raise unknown("check", entry.check, catalog)
-        if design.intact("nodes", "rails", "gpus"):
-            with document.reporting("waivers", index, "part"):
-                part = _part(entry.part, names, design)
+        with document.reporting("waivers", index, "part"):
+            part = None if entry.part is None else _part(entry.part, names, design)
+            if part and entry.check and entry.reason and entry.expires:
                 waivers.append(Waiver(part=part, check=entry.check, reason=entry.reason, expires=entry.expires))
     return tuple(waivers)
 
@@ -99,11 +100,12 @@ def read_waivers(file: InventoryFile, design: Design, document: Document, catalo
 def _part(text: str, names: dict[str, str], design: Design) -> str:
     """The part as findings spell it."""
     node, colon, piece = text.lower().partition(":")
-    if node not in names:
+    if node not in names and design.intact("nodes"):
         guess = nearest(node, names)
         remedy = f"Did you mean {names[guess]!r}?" if guess else "Write NODE, NODE:railN or NODE:gpuN"
         raise BadValue(f"the part {quoted(text)} is on no node of this inventory", remedy)
     pieces = [f"rail{n}" for n in range(len(design.rails))] + [f"gpu{n}" for n in range(design.fabric.gpus.count)]
-    if colon and piece not in pieces:
-        raise BadValue(f"there is no part {quoted(text)}", f"Name the node alone, or its {', '.join(pieces)}")
-    return names[node] + colon + piece
+    counted = design.intact("gpus") if piece.startswith("gpu") else design.rails_counted
+    if colon and counted and piece not in pieces:
+        raise BadValue(f"there is no part {quoted(text)}", f"Name the node alone, or one of: {', '.join(pieces)}")
+    return names.get(node, node) + colon + piece

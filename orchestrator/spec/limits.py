@@ -7,6 +7,7 @@ from pydantic import create_model
 from orchestrator.spec.document import Document
 from orchestrator.spec.fabric import LimitSpec
 from orchestrator.spec.files import LimitEntry
+from orchestrator.spec.names import safe_name
 from orchestrator.spec.playbook import Catalog, LimitShape
 from orchestrator.spec.problems import BadValue, unknown
 from orchestrator.spec.units import parse_limit
@@ -58,7 +59,7 @@ def _read_check(check: str, shape: LimitShape, document: Document) -> dict[str, 
                 origin = entry if entry.source else whole
                 limits[".".join(map(str, path))] = LimitSpec(
                     **{shape.bound: parse_limit(text, shape)},
-                    source=origin.source or document.path.name,
+                    source=origin.source or (name if (name := document.path.name).isprintable() else safe_name(name)),
                     provisional=entry.provisional or origin.provisional,
                 )
         elif document.intact(*where):

@@ -1,7 +1,10 @@
 """A playbook's steps, checked against each other and against the catalog."""
 
+import math
+from typing import Any
+
 from orchestrator.spec.document import Document
-from orchestrator.spec.files import PlaybookFile, StepEntry
+from orchestrator.spec.files import STEP_KEYS, PlaybookFile, StepEntry
 from orchestrator.spec.playbook import Catalog, Step
 from orchestrator.spec.problems import unknown
 
@@ -12,34 +15,46 @@ def read_steps(file: PlaybookFile, document: Document, catalog: Catalog) -> tupl
     _check_numbers(file.steps, document)
     steps = []
     for index, entry in enumerate(file.steps):
-        if entry.check not in catalog:
-            bad = unknown("check", entry.check, catalog)
-            document.report(("steps", index, "check"), bad.cause, bad.remedy)
-        elif (settings := document.validate(catalog[entry.check].settings, ("steps", index, "with"))) is not None:
-            step = Step(
-                number=entry.number,
-                title=entry.title or entry.check,
-                check=entry.check,
-                needs=tuple(dict.fromkeys(entry.needs)),
-                settings=settings.model_dump(mode="json"),
-            )
-            steps.append(step)
+        document.require(STEP_KEYS, "steps", index)
+        if entry.check is None:
+            continue
+        with document.reporting("steps", index, "check"):
+            settings = _settings(entry.check, index, document, catalog)
+            if entry.number is not None:
+                title, needs = entry.title or entry.check, tuple(dict.fromkeys(entry.needs))
+                steps.append(Step(number=entry.number, title=title, check=entry.check, needs=needs, settings=settings))
     return tuple(sorted(steps, key=lambda step: step.number))
 
 
+def _settings(check: str, index: int, document: Document, catalog: Catalog) -> dict[str, Any]:
+    if check not in catalog:
+        raise unknown("check", check, catalog)
+    where = ("steps", index, "with")
+    settings = document.validate(catalog[check].settings, where)
+    if settings is None:
+        return {}
+    for key, value in settings:
+        # pydantic reads `inf` and `nan` as numbers, but a deadline and a JSON record cannot hold them.
+        if isinstance(value, float) and not math.isfinite(value):
+            document.report((*where, key), f"{key!r} cannot be {value}", "Make it a number")
+    return settings.model_dump(mode="json")
+
+
 def _check_numbers(entries: tuple[StepEntry, ...], document: Document) -> None:
+    numbers = {entry.number for entry in entries}
     listed_at: dict[int, int] = {}
     for index, entry in enumerate(entries):
+        if entry.number is None:
+            continue
         if (first := listed_at.setdefault(entry.number, index)) != index:
             cause = f"duplicate step number {entry.number}, first on line {document.line(('steps', first, 'number'))}"
             document.report(("steps", index, "number"), cause, "Give each step a number of its own")
-    for index, entry in enumerate(entries):
         for position, need in enumerate(entry.needs):
             where = ("steps", index, "needs", position)
-            if need not in listed_at:
-                if document.complete("steps"):
-                    cause = f"step {entry.number} needs step {need}, which does not exist"
-                    document.report(where, cause, "Name an earlier step of this playbook")
+            # A step whose number could not be read may be the one that is needed.
+            if need not in numbers and None not in numbers:
+                cause = f"step {entry.number} needs step {need}, which does not exist"
+                document.report(where, cause, "Name an earlier step of this playbook")
             elif need >= entry.number:
                 cause = f"step {entry.number} needs " + ("itself" if need == entry.number else f"the later step {need}")
                 document.report(where, cause, "Name only steps with a lower number")

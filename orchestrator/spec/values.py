@@ -40,7 +40,10 @@ def _literal(text: str) -> str:
 def _prose(text: str) -> str:
     if not text.strip():
         raise BadValue("the text is empty", "Write something, or remove the key")
-    return _literal(" ".join(text.split()))
+    prose = " ".join(text.split())
+    # Joiners are invisible too, but Persian words and emoji are spelled with them.
+    _literal(re.sub("[\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}]", "", prose))
+    return prose
 
 
 def _device(text: str) -> Device:

@@ -21,7 +21,6 @@ _EXPECTED = {
     "set": "a list",
     "frozen": "a list",
     "dict": "a mapping of `key: value`",
-    "model": "a mapping of `key: value`",
 }
 """By the first word of the error's type."""
 
@@ -31,8 +30,6 @@ _BOUNDS = {
     "less_than": "less than {lt}",
     "less_than_equal": "at most {le}",
     "multiple_of": "a multiple of {multiple_of}",
-    "too_short": "a list of at least {min_length}",
-    "too_long": "a list of at most {max_length}",
     "string_too_short": "text of at least {min_length} characters",
     "string_too_long": "text of at most {max_length} characters",
     "string_pattern_mismatch": "text that matches {pattern}",
@@ -44,16 +41,23 @@ _BOUNDS = {
 def explain(error: ErrorDetails, model: type[BaseModel], key: str) -> BadValue:
     """`key` is the nearest key that the file has above the faulty value."""
     kind, context, location = error["type"], error.get("ctx", {}), error["loc"]
-    if isinstance(context.get("error"), BadValue):
-        return BadValue(context["error"].cause, context["error"].remedy)
+    if isinstance(raised := context.get("error"), BadValue):
+        return raised
     if kind == "extra_forbidden":
         return unknown("key", str(location[-1]), keys_at(model, location[:-1]))
     if kind == "missing":
-        return BadValue(f"{quoted(location[-1])} is missing from {quoted(key)}", "Add it")
-    if "error" in context:
-        return BadValue(f"{quoted(key)} is not valid: {str(context['error']).rstrip('.')}", "Correct it")
+        return BadValue(f"{quoted(location[-1])} is missing", "Add it")
+    if kind == "too_long":
+        return BadValue(f"{quoted(key)} has too many items", f"List at most {context['max_length']:,}")
+    if kind == "too_short":
+        return BadValue(f"{quoted(key)} has too few items", f"List at least {context['min_length']:,}")
+    if isinstance(raised, Exception):
+        return BadValue(f"{quoted(key)} is not valid: {str(raised).rstrip('.')}", "Correct it")
     expected = _BOUNDS[kind].format(**context) if kind in _BOUNDS else _EXPECTED.get(kind.split("_")[0])
-    cause = f"{quoted(key)} cannot be {quoted(error['input'])}"
+    if kind.startswith("model"):
+        expected = f"a mapping of `key: value`, with keys from: {', '.join(keys_at(model, location))}"
+    subject = f"an item of {quoted(key)}" if location and isinstance(location[-1], int) else quoted(key)
+    cause = f"{subject} cannot be {quoted(error['input'])}"
     return BadValue(cause, f"Make it {expected}" if expected else "Correct it, or remove it")
 
 

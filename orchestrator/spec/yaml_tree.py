@@ -4,6 +4,7 @@ The tree is built from the parser's events, so no scalar is converted, no tag is
 and a limit stops the reading at the point where it is passed.
 """
 
+import re
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any, NoReturn
@@ -15,6 +16,7 @@ from ruamel.yaml.reader import ReaderError
 from orchestrator.spec.problems import Problem, SpecError, quoted
 
 MAX_DEPTH = 20
+MAX_VALUES = 200_000
 MAX_ALIASED_CHARACTERS = 1_000_000
 
 
@@ -38,11 +40,12 @@ Tree = Keys | Items | str | None
 
 def parse(content: bytes, file: str) -> tuple[Tree, list[Problem]]:
     """The tree and the problems that did not stop the reading. Raises SpecError for those that did."""
+    # ruamel's C parser is faster, but it refuses a colon inside braces, as in {part: a:rail0}.
     builder = _Builder(YAML(typ="safe", pure=True).parse(content), file)
     try:
         return builder.document(), builder.problems
     except MarkedYAMLError as error:
-        builder.stop(error.problem_mark.line + 1, *_explain_syntax(error))
+        builder.stop(error.problem_mark.line + 1, *_explain_syntax(error, content))
     except ReaderError as error:
         builder.stop(
             content.count(b"\n", 0, error.position) + 1,
@@ -54,13 +57,18 @@ def parse(content: bytes, file: str) -> tuple[Tree, list[Problem]]:
         builder.stop(None, "the file holds a YAML directive or an escape that cannot be read", "Remove it")
 
 
-def _explain_syntax(error: MarkedYAMLError) -> tuple[str, str]:
-    if r"'\t'" in error.problem:
+def _explain_syntax(error: MarkedYAMLError, content: bytes) -> tuple[str, str]:
+    lines, index = content.splitlines(), error.problem_mark.line
+    line = b"".join(lines[index : index + 1])
+    if b"\t" in line:
         return "a tab is used where YAML allows only spaces", "Replace the tab with spaces"
+    # The parser takes it for text, and may stumble only on the next line.
+    if "\N{NO-BREAK SPACE}".encode() in b"".join(lines[max(index - 1, 0) : index + 1]):
+        return "this line or the one above holds a no-break space", "Replace it with a plain space"
     cause = f"this is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
-        cause += f", {error.context} that starts on line {error.context_mark.line + 1}"
-    if "but got '['" in error.problem:
+        cause += f", {error.context} from line {error.context_mark.line + 1}"
+    if re.search(rb"\w\[\d", line):
         return cause, 'Inside [...] or {...}, put a host range in quotes: "gpu[001-016]"'
     return cause, "Check the indentation, brackets and quotes, and quote text that holds ': '"
 
@@ -89,6 +97,7 @@ class _Builder:
         self._stream = stream
         self._file = file
         self._anchors: dict[str, Tree] = {}
+        self._values = 0
         self._aliased_characters = 0
 
     def stop(self, line: int | None, cause: str, remedy: str) -> NoReturn:
@@ -107,6 +116,9 @@ class _Builder:
         return found
 
     def _value(self, event: Any, depth: int) -> Tree:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            self.stop(_line(event), f"the file has more than {MAX_VALUES:,} keys and values", "Use host ranges")
         if isinstance(event, events.AliasEvent):
             return self._alias(event, depth)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
@@ -168,6 +180,7 @@ def _merged(keys: Keys) -> Keys:
     if all(isinstance(source, Keys) for source in sources):
         del keys["<<"]
         for source in filter(None, sources):
-            for key in source.keys() - keys.keys():
-                keys[key], keys.lines[key] = source[key], source.lines[key]
+            for key, value in source.items():
+                keys.setdefault(key, value)
+                keys.lines.setdefault(key, source.lines[key])
     return keys
