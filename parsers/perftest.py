@@ -65,6 +65,8 @@ class Log(Generic[Row]):
     link_type: str | None
     gid_index: int | None
     queue_pairs: int | None
+    verb: str | None
+    """write, read, send or atomic."""
     bidirectional: bool | None
     gpu_memory: bool
     data_direct: bool
@@ -119,6 +121,7 @@ def _parse(lines: Lines, kind: str, read_row: Callable[[Cells], Row | None]) -> 
         link_type=first(r"^Link type\s++:\s++(\w+)", lines.whole),
         gid_index=first_int(rf"^(?:GID|Gid) index\s++:\s++({INTEGER})\b", lines.whole),
         queue_pairs=first_int(rf"^Number of qps\s++:\s++({INTEGER})\b", lines.whole),
+        verb=title and re.sub(r"^RDMA[_ ]", "", title).lower().replace("_", " ").split()[0],
         bidirectional=None if title is None else "Bidirectional" in title,
         gpu_memory=bool(complaint(_GPU_BUFFER, lines.whole)),
         data_direct=bool(complaint(r"^Using data direct device|^Calling mlx5dv_reg_dmabuf_mr", lines.whole)),

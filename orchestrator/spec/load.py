@@ -1,10 +1,11 @@
 """Load inventories, platforms and playbooks. Whatever is wrong with one is raised together, as a SpecError."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrator.spec.design import Design, check_complete, check_rails, overlay
 from orchestrator.spec.document import Document, raise_problems
-from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.fabric import Fabric, Node, Ssh
 from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile
 from orchestrator.spec.inventory import read_nodes, read_ssh, read_waivers
 from orchestrator.spec.names import expand_hosts, safe_name
@@ -13,7 +14,15 @@ from orchestrator.spec.problems import BadValue, SpecError, quoted
 from orchestrator.spec.shipped import Kind, is_path, local_path, locate, shipped
 from orchestrator.spec.steps import read_steps
 
-__all__ = ["example", "expand_hosts", "load_fabric", "load_platform", "load_playbook", "shipped_platforms"]
+__all__ = [
+    "bare_fabric",
+    "example",
+    "expand_hosts",
+    "load_fabric",
+    "load_platform",
+    "load_playbook",
+    "shipped_platforms",
+]
 
 MAX_PLATFORM_LAYERS = 8
 
@@ -44,6 +53,13 @@ def load_playbook(name_or_path: str, catalog: Catalog) -> Playbook:
     steps = read_steps(file, document, catalog)
     raise_problems([document])
     return Playbook(name=file.name or safe_name(document.path.stem), steps=steps)
+
+
+def bare_fabric(hosts: Iterable[str], ssh: Ssh) -> Fabric:
+    """Nodes named on the command line, with no design yet: enough to log in and look."""
+    logins = [host.rpartition("@") for host in expand_hosts(hosts)]
+    nodes = tuple(Node(name=name, host=name, user=user or None) for user, _, name in logins)
+    return Fabric(name="unknown", platform="unknown", playbook="unknown", nodes=nodes, ssh=ssh)
 
 
 def shipped_platforms() -> list[str]:

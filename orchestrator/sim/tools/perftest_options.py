@@ -21,10 +21,11 @@ _LONG_NAMES = {
     "--mtu": "-m",
     "--tos": "-T",
     "--CPU-freq": "-F",
+    "--qp-timeout": "-u",
     "--help": "-h",
     "--version": "-V",
 }
-_SHORT = "d:i:x:p:s:q:n:D:m:T:FhV"
+_SHORT = "d:i:x:p:s:q:n:D:m:T:u:FhV"
 _LONG = (
     *(name[2:] + "=" * (f"{short[1]}:" in _SHORT) for name, short in _LONG_NAMES.items()),
     *("report_gbits", "tclass=", "use_cuda=", "use_cuda_bus_id=", "use_cuda_dmabuf", "use_data_direct"),
@@ -40,6 +41,7 @@ _HELP = (
     ("-p, --port=<port>", "Listen on/connect to port <port> (default 18515)"),
     ("-q, --qp=<num of qp's>", "Num of qp's(default 1)"),
     ("-s, --size=<size>", "Size of message to exchange"),
+    ("-u, --qp-timeout=<timeout>", "QP timeout, 4 usec * 2^(timeout), default 14"),
     ("-V, --version", "Display version number"),
     ("-x, --gid-index=<index>", "Test uses GID with GID index"),
     ("    --report_gbits", "Report Max/Average BW of test in Gbit/sec (instead of MiB/sec)"),

@@ -1,0 +1,1 @@
+"""The few things that alter a node, each with its undo."""

@@ -1,0 +1,127 @@
+"""What would have to change on a port for it to match the design. Working that out alters nothing."""
+
+import asyncio
+import json
+from collections.abc import Mapping, Sequence
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address
+
+from orchestrator.changes.settings import Netplan
+from orchestrator.probes import network, qos, rdma
+from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.probes.nodes import Session
+from orchestrator.record.changes import Change, Setting
+from orchestrator.spec.fabric import Port
+
+
+def assign(subnet: IPv4Network, held: Sequence[IPv4Address | None]) -> list[IPv4Address]:
+    """An address for each node: the one it holds, else the nth for the nth node, else the next free one."""
+    taken = {address for address in held if address}
+    chosen = list(held)
+    hosts = list(zip(range(2 * len(held)), subnet.hosts(), strict=False))
+    for index, nth in hosts[: len(held)]:
+        if chosen[index] is None and nth not in taken:
+            chosen[index] = nth
+            taken.add(nth)
+    addresses = []
+    for index, address in enumerate(chosen):
+        address = address or next(host for _, host in (*hosts[index:], *hosts[:index]) if host not in taken)
+        taken.add(address)
+        addresses.append(address)
+    return addresses
+
+
+async def planned_addresses(session: Session, subnet: IPv4Network) -> Mapping[Port, IPv4Address]:
+    """The address of every port in a subnet. It is settled once, before anything is changed."""
+
+    async def learn() -> dict[Port, IPv4Address]:
+        fabric = session.fabric
+        ports = [port for rail, own in enumerate(fabric.subnets) if own == subnet for port in fabric.rail(rail)]
+        looker = session.nodes.session()
+        entries = await asyncio.gather(*(attempt(network.interface(looker, port)) for port in ports))
+        held = [
+            None if isinstance(entry, Obstacle) else network.held_address(looker, port, entry)
+            for port, entry in zip(ports, entries, strict=True)
+        ]
+        return dict(zip(ports, assign(subnet, [address and address.ip for address in held]), strict=True))
+
+    return await session.once(str(subnet), "plan", learn)
+
+
+async def _change(
+    session: Session, port: Port, setting: Setting, before: str | None, after: str, summary: str
+) -> list[Change]:
+    """The one change that is needed, or none."""
+    if before == after:
+        return []
+    netdev = await rdma.netdev(session, port)
+    carries_ssh = netdev in await network.carrying_ssh(session, port.node)
+    refused = f"{netdev} carries this SSH login" if carries_ssh else None
+    return [
+        Change(port=port, netdev=netdev, setting=setting, before=before, after=after, summary=summary, refused=refused)
+    ]
+
+
+async def link(session: Session, port: Port) -> list[Change]:
+    entry = await network.interface(session, port)
+    manager = await network.manager_state(session, port.node, entry.name)
+    # A connected port has a profile that holds, or is one that NetworkManager only watches.
+    settled = manager.startswith("connected") and network.held_address(session, port, entry)
+    release = f"take {entry.name} from NetworkManager"
+    return [
+        *await _change(session, port, "managed", "no" if settled or manager == "unmanaged" else "yes", "no", release),
+        *await _change(session, port, "state", "up" if entry.up else "down", "up", f"bring {entry.name} up"),
+    ]
+
+
+async def link_local(session: Session, port: Port) -> list[Change]:
+    """Without a link-local address a port can neither ask nor tell who is at the far end."""
+    entry = await network.interface(session, port)
+    if network.link_locals(entry) or not entry.mac:
+        return []
+    if not await network.makes_no_link_local(session, port.node, entry.name):
+        return []
+    mac = bytes.fromhex(entry.mac.replace(":", ""))
+    address = IPv6Address(b"\xfe\x80" + bytes(6) + bytes([mac[0] ^ 2]) + mac[1:3] + b"\xff\xfe" + mac[3:6])
+    return await _change(session, port, "address", None, f"{address}/64", f"add {address}/64 to {entry.name}")
+
+
+async def addressing(session: Session, port: Port, *, persist: bool) -> list[Change]:
+    subnet, mtu = session.fabric.subnets[port.rail], session.fabric.mtu
+    planned, entry = await asyncio.gather(planned_addresses(session, subnet), network.interface(session, port))
+    held = network.held_address(session, port, entry)
+    address = str(held or IPv4Interface((planned[port], subnet.prefixlen)))
+    changes = [
+        *await _change(session, port, "mtu", str(entry.mtu), str(mtu), f"set the MTU of {entry.name} to {mtu}"),
+        *await _change(session, port, "address", address if held else None, address, f"add {address} to {entry.name}"),
+    ]
+    if persist:
+        netplan = Netplan(entry.name)
+        before, after = await netplan.read(session, port.node), _netplan_text(entry.name, address, mtu)
+        changes += await _change(session, port, "netplan", before, after, f"write {netplan.path}")
+    return changes
+
+
+def _netplan_text(netdev: str, address: str, mtu: int) -> str:
+    return (
+        "# Written by `railcheck run --apply --persist`; `railcheck revert` removes it.\n"
+        "network:\n"
+        "  version: 2\n"
+        "  ethernets:\n"
+        f"    {json.dumps(netdev)}:\n"
+        "      dhcp4: false\n"
+        "      optional: true\n"
+        f"      mtu: {mtu}\n"
+        f"      addresses: [{address}]\n"
+    )
+
+
+async def roce(session: Session, port: Port) -> list[Change]:
+    wanted = qos.wanted(session.fabric.roce)
+    found = await asyncio.gather(*(attempt(qos.read(session, port, setting)) for setting in wanted))
+    # A setting that cannot be read could not be put back either. The check reports it.
+    return [
+        change
+        for (setting, after), before in zip(wanted.items(), found, strict=True)
+        if not isinstance(before, Obstacle)
+        for change in await _change(session, port, setting, before, after, f"set {qos.NAMES[setting]} to {after}")
+    ]

@@ -1,0 +1,97 @@
+"""How each setting is read and written. To undo a change is to write the value from before it."""
+
+import asyncio
+from dataclasses import dataclass
+
+from orchestrator.probes import host, network, qos
+from orchestrator.probes.answers import Answer, Obstacle
+from orchestrator.probes.nodes import Session
+from orchestrator.record.changes import Change
+from orchestrator.record.results import Problem
+from orchestrator.transport.requests import Write
+
+_CONFIRM_TRIES = 4
+
+
+@dataclass(frozen=True)
+class Netplan:
+    """One file per port, so that each can be undone alone."""
+
+    netdev: str
+
+    @property
+    def path(self) -> str:
+        return f"/etc/netplan/90-railcheck-{self.netdev}.yaml"
+
+    async def read(self, session: Session, node: str) -> str | None:
+        text = (await host.read(session, node, self.path, sudo=True)).get(self.path)
+        return None if text is None else f"{text}\n"
+
+
+async def current(session: Session, change: Change) -> str | None:
+    """The setting as it is now, spelt as the change spells it."""
+    port = change.port
+    match change.setting:
+        case "managed":
+            return "no" if await network.manager_state(session, port.node, change.netdev) == "unmanaged" else "yes"
+        case "state":
+            return "up" if (await network.interface(session, port)).up else "down"
+        case "mtu":
+            return str((await network.interface(session, port)).mtu)
+        case "address":
+            held = (await network.interface(session, port)).addresses
+            return change.after if any(address.cidr == change.after for address in held) else None
+        case "netplan":
+            return await Netplan(change.netdev).read(session, port.node)
+        case "trust" | "pfc" | "tos":
+            return await qos.read(session, port, change.setting)
+
+
+async def write(session: Session, change: Change, value: str | None) -> None:
+    """Give the setting this value, and read it back: these tools can exit 0 and do nothing."""
+    answer = await _send(session, change, value)
+    if not answer.ran().output.ok:
+        raise _failed(change, answer.complaint)
+    for _ in range(_CONFIRM_TRIES):
+        if await current(session, change) == value:
+            return
+        await asyncio.sleep(0.5)
+    raise _failed(change, f"{answer.tool} reported success, but the setting did not change")
+
+
+async def _send(session: Session, change: Change, value: str | None) -> Answer:
+    node, netdev = change.port.node, change.netdev
+    argv: tuple[str, ...]
+    match change.setting:
+        case "managed":
+            argv = ("nmcli", "device", "set", netdev, "managed", str(value))
+        case "netplan" if value is not None:
+            return await session.ask(node, Write(Netplan(netdev).path, value))
+        case "netplan":
+            argv = ("rm", "-f", "--", Netplan(netdev).path)
+        case "state":
+            argv = ("ip", "link", "set", "dev", netdev, str(value))
+        case "mtu":
+            argv = ("ip", "link", "set", "dev", netdev, "mtu", str(value))
+        case "address":
+            argv = ("ip", "addr", "add" if value else "del", str(change.after), "dev", netdev)
+        case "trust":
+            argv = ("mlnx_qos", "-i", netdev, "--trust", str(value))
+        case "pfc":
+            flags = ("1" if str(priority) in str(value).split(",") else "0" for priority in range(8))
+            argv = ("mlnx_qos", "-i", netdev, "--pfc", ",".join(flags))
+        case "tos":
+            argv = (*qos.tos_command(change.port), "-t", str(value))
+    return await session.run(node, *argv, sudo=True)
+
+
+def _failed(change: Change, why: str) -> Obstacle:
+    return Obstacle(
+        Problem(
+            status="error",
+            cause="change-failed",
+            parts=(change.port.name,),
+            summary=f"The {change.setting} setting of {change.port} could not be changed: {why}.",
+            next="Run the command in the evidence by hand. `railcheck revert latest` undoes what was changed so far.",
+        )
+    )

@@ -1,0 +1,1 @@
+"""One file per check: measure through probes, then judge without I/O."""

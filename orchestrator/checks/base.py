@@ -1,0 +1,185 @@
+"""What a check is, and what it is given to work with."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, TypeVar
+
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.nodes import Nodes, Session
+from orchestrator.record.changes import Change
+from orchestrator.record.results import Limit, Result
+from orchestrator.spec.fabric import Fabric, Frozen, Node, Port
+from orchestrator.spec.playbook import LimitShape
+
+
+@dataclass(frozen=True)
+class Path:
+    """One direction between two ports."""
+
+    source: Port
+    target: Port
+
+    @property
+    def name(self) -> str:
+        return f"{self.source.name}->{self.target.name}"
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parts that are tested as one, such as the members of a collective."""
+
+    name: str
+    parts: tuple[str, ...]
+
+
+Subject = Node | Port | Path | Group
+S = TypeVar("S", Node, Port, Path, Group)
+
+
+def parts_of(subject: Subject) -> tuple[str, ...]:
+    if isinstance(subject, Path):
+        return (subject.source.name, subject.target.name)
+    return subject.parts if isinstance(subject, Group) else (subject.name,)
+
+
+def about(subject: Subject, result: Result, session: Session | None = None) -> Result:
+    """A judgement, tied to its subject and its evidence."""
+    evidence = tuple(sorted({*result.evidence, *(session.evidence if session else ())}))
+    return result.model_copy(update={"subject": subject.name, "parts": parts_of(subject), "evidence": evidence})
+
+
+def passed(metric: str, reason: str) -> Result:
+    return Result(metric=metric, status="pass", reason=reason)
+
+
+@dataclass(frozen=True)
+class Requires:
+    """What `preflight` must find on every node for a check to run."""
+
+    tools: tuple[str, ...] = ()
+    partly: tuple[str, ...] = ()
+    """Tools without which some of the check's results are missing, but not all."""
+    root: bool = False
+    locked_memory: bool = False
+    gpu_perftest: bool = False
+
+
+class Context(Protocol):
+    """One step's view of the run."""
+
+    @property
+    def fabric(self) -> Fabric: ...
+
+    @property
+    def nodes(self) -> Nodes: ...
+
+    @property
+    def checks(self) -> Sequence["Check"]:
+        """The checks of every step that this run will take."""
+
+    @property
+    def apply(self) -> bool: ...
+
+    @property
+    def persist(self) -> bool: ...
+
+    def blocker(self, subject: Subject) -> str | None:
+        """Why this subject cannot be tested in this step, if something that the step needs did not pass on it."""
+
+    def report(self, *results: Result) -> None: ...
+
+    def note(self, part: str, facts: dict[str, str]) -> None:
+        """Keep some configuration in the record."""
+
+    def totals(self, part: str, counters: dict[str, int]) -> None:
+        """Keep a port's error counters in the record."""
+
+    def proved(self, nccl_env: dict[str, dict[str, str]]) -> None: ...
+
+
+def unblocked(context: Context, metric: str, subjects: Iterable[S]) -> list[S]:
+    """The subjects that can be tested. The others are reported as blocked."""
+    free = []
+    for subject in subjects:
+        if reason := context.blocker(subject):
+            context.report(about(subject, Result(metric=metric, status="blocked", reason=reason)))
+        else:
+            free.append(subject)
+    return free
+
+
+async def each(
+    context: Context, metric: str, subjects: Iterable[S], test: Callable[[Session, S], Awaitable[Sequence[Result]]]
+) -> None:
+    """Test all the unblocked subjects at once. One that meets an obstacle has that as its result."""
+    free = unblocked(context, metric, subjects)
+    for results in await asyncio.gather(*(tested(context, metric, subject, test) for subject in free)):
+        context.report(*results)
+
+
+async def tested(
+    context: Context, metric: str, subject: S, test: Callable[[Session, S], Awaitable[Sequence[Result]]]
+) -> list[Result]:
+    session = context.nodes.session()
+    try:
+        results = await test(session, subject)
+    except Obstacle as obstacle:
+        results = [Result.of(metric, obstacle.problem)]
+    return [about(subject, result, session) for result in results]
+
+
+async def guarded(metric: str, work: Awaitable[Result]) -> Result:
+    """One of a subject's several results, whose obstacle is not to cost the others."""
+    try:
+        return await work
+    except Obstacle as obstacle:
+        return Result.of(metric, obstacle.problem)
+
+
+class Check(Frozen):
+    """A check measures through probes, then judges. Its fields are the step's `with`; its docstring is its manual."""
+
+    name: ClassVar[str]
+    limit_shape: ClassVar[LimitShape | None] = None
+    unit: ClassVar[str | None] = None
+    """Of a fixed limit, where there is no `limit_shape` to say."""
+    uses_rails: ClassVar[bool] = True
+    uses_gpus: ClassVar[bool] = False
+
+    def absent(self, fabric: Fabric) -> str | None:
+        """Why this fabric has nothing for the check to test, if that is so."""
+        if self.uses_rails and not fabric.subnets:
+            return "the inventory has no rails"
+        if self.uses_gpus and not fabric.gpus.count:
+            return "the inventory has no GPUs"
+        return None
+
+    def requires(self, fabric: Fabric) -> Requires:
+        return Requires()
+
+    def limits(self, fabric: Fabric) -> dict[str, Limit]:
+        """The limits by metric, as far as they can be known without asking a node."""
+        return {}
+
+    def estimate_s(self, fabric: Fabric) -> float:
+        return 1
+
+    def desired(self, fabric: Fabric, *, persist: bool) -> list[str]:
+        """In words, the state that `--apply` brings every port to in this step."""
+        return []
+
+    async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
+        """What that would take on one port."""
+        return []
+
+    async def settle(self, session: Session, port: Port) -> None:
+        """Wait for changes to take effect."""
+
+    async def begin(self, context: Context) -> None:
+        """Called before the run first touches a port, and again after each step's changes."""
+
+    @abstractmethod
+    async def run(self, context: Context) -> None:
+        """Report at least one result."""

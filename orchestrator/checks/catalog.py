@@ -1,0 +1,23 @@
+"""Every check, by name. A module in this package that defines a named `Check` is found without being listed."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterator
+
+from orchestrator import checks
+from orchestrator.checks.base import Check
+from orchestrator.spec.playbook import Catalog, CheckShape
+
+
+def _named(kind: type[Check]) -> Iterator[type[Check]]:
+    for subclass in kind.__subclasses__():
+        if "name" in vars(subclass):
+            yield subclass
+        yield from _named(subclass)
+
+
+for _module in pkgutil.iter_modules(checks.__path__, f"{checks.__name__}."):
+    importlib.import_module(_module.name)
+
+CHECKS = {check.name: check for check in _named(Check)}  # type: ignore[type-abstract]
+CATALOG: Catalog = {name: CheckShape(check, check.limit_shape) for name, check in CHECKS.items()}

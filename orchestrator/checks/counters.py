@@ -1,0 +1,167 @@
+import asyncio
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
+from orchestrator.checks.limits import swap_test
+from orchestrator.probes import counters, host, network
+from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.probes.nodes import Session
+from orchestrator.record.results import Limit, Problem, Result, Status
+from orchestrator.spec.fabric import Fabric, Port
+
+
+@dataclass(frozen=True)
+class Family:
+    """Counters that mean the same thing, under the names that different drivers give them."""
+
+    metric: str
+    names: tuple[str, ...]
+    status: Status
+    cause: str
+    meaning: str
+    remedy: str | None = None
+    """None for the swap test."""
+
+
+# Bits that FEC corrected and pause frames are left out: both grow on a healthy link.
+FAMILIES = (
+    Family(
+        "flaps",
+        ("link_down_events_phy", "link_downed", "link_error_recovery", "carrier_down_count"),
+        "fail",
+        "link-flap",
+        "went down and came back",
+    ),
+    Family(
+        "corruption",
+        (
+            *("rx_crc_errors_phy", "rx_symbol_err_phy", "rx_pcs_symbol_err_phy", "symbol_error", "port_rcv_errors"),
+            *("local_link_integrity_errors", "rx_icrc_encapsulated", "netdev_rx_crc_errors"),
+        ),
+        "fail",
+        "dirty-optic-ber",
+        "received damaged data",
+        "Clean and reseat the cable at both ends. If errors go on, replace it.",
+    ),
+    Family(
+        "overheating",
+        ("module_high_temp",),
+        "fail",
+        "module-overheat",
+        "overheated",
+        "Check the airflow over that cage. If it happens again, change the cable.",
+    ),
+    Family(
+        "drops",
+        (
+            *("rx_discards_phy", "tx_discards_phy", "port_xmit_discards", "out_of_sequence", "packet_seq_err"),
+            *("local_ack_timeout_err", "out_of_seq_request", "rcvd_seq_err"),
+        ),
+        "warn",
+        "packet-loss",
+        "dropped or resent packets",
+        "Check that PFC and ECN agree along the path, and that RoCE traffic is in the lossless class.",
+    ),
+)
+_ESSENTIAL = ("flaps", "corruption")
+_NO_GROWTH = Limit(max=0, basis="no growth during the run")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    counters: counters.Counters
+    boot_id: str
+    time_s: float
+    evidence: tuple[int, ...]
+
+
+def judge(fabric: Fabric, port: Port, before: Snapshot, after: Snapshot) -> list[Result]:
+    shared = before.counters.keys() & after.counters.keys()
+    growth = {name: after.counters[name] - before.counters[name] for name in shared}
+    watched = [(family, {name: growth[name] for name in family.names if name in growth}) for family in FAMILIES]
+    if before.boot_id != after.boot_id:
+        return [_unmeasured("counters", (port.node,), "counters-reset", f"{port.node} restarted during the run.")]
+    if any(delta < 0 for _, deltas in watched for delta in deltas.values()):
+        return [_unmeasured("counters", (port.name,), "counters-reset", f"The counters of {port} were cleared.")]
+    return [
+        _judge_family(fabric, port, family, deltas, after.time_s - before.time_s)
+        for family, deltas in watched
+        if deltas or family.metric in _ESSENTIAL
+    ]
+
+
+def _judge_family(fabric: Fabric, port: Port, family: Family, deltas: dict[str, int], window_s: float) -> Result:
+    if not deltas:
+        return _unmeasured(family.metric, (port.name,), "tool-failed", f"{port} has no counter of {family.metric}.")
+    result = passed(family.metric, f"in {window_s:.0f} s").model_copy(
+        update={"value": float(max(deltas.values())), "limit": _NO_GROWTH}
+    )
+    grown = ", ".join(f"{name} +{delta}" for name, delta in deltas.items() if delta)
+    if not grown:
+        return result
+    return result.showing(
+        Problem(
+            status=family.status,
+            cause=family.cause,
+            parts=tuple(end.name for end in fabric.cable(port)),
+            summary=f"{port} {family.meaning} during the run ({grown}).",
+            next=family.remedy or f"Reseat the cable at both ends. {swap_test(fabric)}",
+        )
+    )
+
+
+def _unmeasured(metric: str, parts: tuple[str, ...], cause: str, summary: str) -> Result:
+    remedy = "Find out why from `dmesg` and `ethtool -S` on the node, then run again."
+    return Result.of(metric, Problem(status="error", cause=cause, parts=parts, summary=summary, next=remedy))
+
+
+async def _snapshot(session: Session, port: Port) -> Snapshot:
+    found, identity, entry = await asyncio.gather(
+        counters.read(session, port), host.identity(session, port.node), network.interface(session, port)
+    )
+    network.held_address(session, port, entry)
+    return Snapshot(found, identity.boot_id, asyncio.get_running_loop().time(), tuple(session.evidence))
+
+
+class Counters(Check):
+    """Flaps and errors, as growth since the run first touched the port or last changed it. Totals are not judged.
+
+    It also confirms that each port still has the address that it had.
+    """
+
+    name = "counters"
+
+    min_seconds: int = Field(5, ge=0, le=86400, description="Wait until the counters have been watched this long.")
+
+    def requires(self, fabric: Fabric) -> Requires:
+        return Requires(tools=("ip", "ethtool"))
+
+    def limits(self, fabric: Fabric) -> dict[str, Limit]:
+        return dict.fromkeys(_ESSENTIAL, _NO_GROWTH)
+
+    async def begin(self, context: Context) -> None:
+        ports = context.fabric.ports
+        taken = await asyncio.gather(*(attempt(_snapshot(context.nodes.session(), port)) for port in ports))
+        context.nodes.memory.update({(port.name, "counters"): first for port, first in zip(ports, taken, strict=True)})
+
+    async def run(self, context: Context) -> None:
+        async def test(session: Session, port: Port) -> list[Result]:
+            before: Snapshot | Obstacle = context.nodes.memory[port.name, "counters"]
+            if isinstance(before, Obstacle):
+                raise before
+            session.evidence += before.evidence
+            await asyncio.sleep(before.time_s + self.min_seconds - asyncio.get_running_loop().time())
+            after = await _snapshot(session, port)
+            context.totals(port.name, {n: after.counters[n] for f in FAMILIES for n in f.names if n in after.counters})
+            results = judge(context.fabric, port, before, after)
+            if (port.name, "address") in context.nodes.memory:
+                results.append(await guarded("address", _still_addressed(session, port)))
+            return results
+
+        await each(context, "flaps", context.fabric.ports, test)
+
+
+async def _still_addressed(session: Session, port: Port) -> Result:
+    return passed("address", f"still {await network.address(session, port)}")

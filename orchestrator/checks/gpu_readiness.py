@@ -1,0 +1,79 @@
+"""Whether a node can move data between its NICs and its GPUs, and by which means."""
+
+import asyncio
+from collections.abc import Sequence
+
+from orchestrator.checks.base import passed
+from orchestrator.probes import gpus, perftest
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.nodes import Session
+from orchestrator.probes.remedies import BUILD_SCRIPT
+from orchestrator.record.results import Problem, Result
+from orchestrator.spec.fabric import Fabric, GpuDirect, Port
+
+_BY_ADDRESS = "--use_cuda_bus_id"
+# In this order, after the GPU has been named: perftest refuses them otherwise.
+_FLAGS: dict[GpuDirect, tuple[str, ...]] = {
+    "data-direct": ("--use_cuda_dmabuf", "--use_data_direct"),
+    "dmabuf": ("--use_cuda_dmabuf",),
+    "peermem": (),
+}
+
+
+def on_host(fabric: Fabric, *tools: str) -> tuple[str, ...]:
+    """What to look for on a node to run these GPU benchmarks. Under a prefix, they are in its container."""
+    return fabric.tools.prefix[:1] or tools
+
+
+def choose(fabric: Fabric, node: str, flags: frozenset[str], driver: gpus.Driver) -> GpuDirect:
+    """The best means that the platform, the perftest build and the driver all allow. Host memory is never one."""
+    allowed = fabric.gpus.gpudirect
+    built = [means for means in allowed if flags >= {_BY_ADDRESS, *_FLAGS[means]}]
+    usable = [means for means in allowed if (driver.peermem if means == "peermem" else driver.dmabuf)]
+    if means := next((means for means in built if means in usable), None):
+        return means
+    if not usable:
+        fixes = {
+            "Load NVIDIA's open kernel modules, which have DMA-BUF": any(means != "peermem" for means in allowed),
+            "Run `sudo modprobe nvidia-peermem`": "peermem" in allowed,
+        }
+        raise Obstacle(
+            Problem(
+                status="fail",
+                cause="gdr-missing",
+                parts=(node,),
+                summary=f"The GPU driver on {node} offers no GPUDirect ({' or '.join(allowed)}).",
+                next=". Or: ".join(fix for fix, helps in fixes.items() if helps) + ".",
+            )
+        )
+    lacking = [flag for flag in (_BY_ADDRESS, *_FLAGS[usable[0]]) if flag not in flags]
+    raise Obstacle(
+        Problem(
+            status="error",
+            cause="perftest-unsuitable",
+            parts=(node,),
+            summary=f"ib_write_bw on {node} was built without {', '.join(lacking)}.",
+            next=BUILD_SCRIPT.format("perftest"),
+        )
+    )
+
+
+async def means(session: Session, node: str) -> GpuDirect:
+    flags, driver = await asyncio.gather(perftest.flags(session, node, "ib_write_bw"), gpus.driver(session, node))
+    return choose(session.fabric, node, flags, driver)
+
+
+async def perftest_build(session: Session, node: str, users: Sequence[str]) -> Result:
+    try:
+        # Without a GPU driver at all, that is the thing to say.
+        await gpus.compute(session, node)
+        return passed("gpudirect", await means(session, node))
+    except Obstacle as obstacle:
+        return Result.of("gpudirect", obstacle.problem.only_blocking(*users))
+
+
+async def perftest_options(session: Session, port: Port) -> tuple[str, ...]:
+    """The options that put this port's buffer on its own GPU, which must be idle."""
+    await gpus.idle(session, port.node)
+    gpu, how = await asyncio.gather(gpus.of_port(session, port), means(session, port.node))
+    return (f"{_BY_ADDRESS}={gpu.address}", *_FLAGS[how])

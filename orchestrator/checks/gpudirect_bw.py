@@ -1,0 +1,24 @@
+from orchestrator.checks.bandwidth import Bandwidth, Memory
+from orchestrator.spec.fabric import Fabric
+
+
+def no_gpudirect(fabric: Fabric) -> str | None:
+    if not fabric.gpus.count:
+        return "the inventory has no GPUs"
+    return None if fabric.gpus.gpudirect else "the platform has no GPUDirect"
+
+
+class GpuDirectBandwidth(Bandwidth):
+    """ib_write_bw from the memory of each rail's own GPU, in each direction, one rail at a time.
+
+    It uses Data Direct, DMA-BUF or peermem, as the platform, the driver and the perftest build allow, and never falls
+    back to host memory.
+    """
+
+    name = "gpudirect-bw"
+
+    def buffer(self) -> Memory:
+        return "gpu"
+
+    def absent(self, fabric: Fabric) -> str | None:
+        return super().absent(fabric) or no_gpudirect(fabric)

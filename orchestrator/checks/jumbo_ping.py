@@ -1,0 +1,96 @@
+import asyncio
+
+from pydantic import Field
+
+from orchestrator.checks import limits, schedule
+from orchestrator.checks.addressing import wrong_mtu
+from orchestrator.checks.base import Check, Context, Path, Requires, each, parts_of
+from orchestrator.checks.dead_path import no_path
+from orchestrator.probes import network, ping
+from orchestrator.probes.nodes import Session
+from orchestrator.record.results import Limit, Problem, Result
+from orchestrator.spec.fabric import Fabric
+
+_NO_LOSS = Limit(max=0, basis="no loss")
+
+
+def judge_loss(fabric: Fabric, path: Path, losses: list[float]) -> Result:
+    """`losses` holds one attempt in %, or two where the first lost some packets."""
+    attempts = tuple(losses) if len(losses) > 1 else ()
+    result = Result(metric="loss", status="pass", value=losses[-1], unit="%", limit=_NO_LOSS, attempts=attempts)
+    if not any(losses):
+        return result
+    return result.showing(
+        Problem(
+            status="fail" if losses[-1] else "warn",
+            cause="packet-loss",
+            parts=parts_of(path),
+            summary=f"Pings from {path.source} to {path.target} lost {', then '.join(f'{n:.0f}%' for n in losses)}.",
+            next=limits.swap_test(fabric),
+            undecided=True,
+        )
+    )
+
+
+def too_big(fabric: Fabric, path: Path, largest_bytes: int | None) -> Problem:
+    """Every full-size packet was lost, though both hosts have the design's MTU."""
+    if largest_bytes is None:
+        return no_path(fabric, path, "No ping gets")
+    return Problem(
+        status="fail",
+        cause="mtu-switch-blackhole",
+        parts=parts_of(path),
+        summary=f"The largest packet that gets from {path.source} to {path.target} is {largest_bytes} bytes, though "
+        f"both have MTU {fabric.mtu}.",
+        next=f"Raise the MTU of the switch ports on this path to {fabric.mtu} or more. Set a port's speed first: on "
+        "some switches that resets its MTU.",
+        undecided=True,
+    )
+
+
+class JumboPing(Check):
+    """Full-size pings that may not be fragmented, bound to the port, in both directions.
+
+    Where they are lost, it finds the largest size that passes.
+    """
+
+    name = "jumbo-ping"
+    unit = "%"
+
+    count: int = Field(5, ge=1, le=1000, description="Pings per path.")
+
+    def requires(self, fabric: Fabric) -> Requires:
+        return Requires(tools=("ip", "ping"))
+
+    def limits(self, fabric: Fabric) -> dict[str, Limit]:
+        return {"loss": _NO_LOSS}
+
+    def estimate_s(self, fabric: Fabric) -> float:
+        return 1 + self.count * ping.INTERVAL_S
+
+    async def run(self, context: Context) -> None:
+        # Pings are too light to disturb each other, so all the rounds go at once.
+        paths = [path for paths in schedule.rounds(context, "loss", side_by_side=False) for path in paths]
+        await each(context, "loss", paths, self._test)
+
+    async def _test(self, session: Session, path: Path) -> list[Result]:
+        fabric, ends = session.fabric, (path.source, path.target)
+        _, target = await asyncio.gather(*(network.address(session, port) for port in ends))
+        # A jumbo ping can pass towards a port with a small MTU, which accepts the packet and fragments its reply.
+        for port, entry in zip(ends, await asyncio.gather(*(network.interface(session, p) for p in ends)), strict=True):
+            if entry.mtu < fabric.mtu and (problem := wrong_mtu(fabric, port, entry.mtu)):
+                return [Result.of("loss", problem)]
+
+        async def loss() -> float:
+            received = (await ping.send(session, path.source, target, fabric.mtu, self.count)).received or 0
+            return 100 * (1 - received / self.count)
+
+        losses = [await loss()]
+        if losses[0]:
+            losses.append(await loss())
+        result = judge_loss(fabric, path, losses)
+        if min(losses) < 100:
+            return [result]
+        return [
+            result.showing(too_big(fabric, path, await ping.largest_packet(session, path.source, target, fabric.mtu)))
+        ]

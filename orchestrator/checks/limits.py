@@ -1,0 +1,89 @@
+"""From a limit as written to a bound, and from a measurement and a bound to a result."""
+
+from collections.abc import Sequence
+
+from orchestrator.checks.base import Path, parts_of
+from orchestrator.record.results import Limit, Problem, Result, Suspect, amount
+from orchestrator.spec.fabric import Fabric
+
+
+def derive(fabric: Fabric, check: str, metric: str, reference: float | None = None, of: str = "") -> Limit | None:
+    """`reference` is what a share is a share of, and `of` says so in words. None where no limit is set."""
+    spec = fabric.limit(check, metric)
+    written = spec and (spec.min or spec.max)
+    if not spec or not written:
+        return None
+    if written.unit != "%":
+        bound, basis = written.value, amount(written.value, written.unit)
+    elif reference:
+        bound, basis = round(reference * written.value / 100, 6), f"{written} of {of}"
+    else:
+        return None
+    return Limit(
+        min=bound if spec.min else None,
+        max=None if spec.min else bound,
+        basis=basis,
+        source=spec.source,
+        provisional=spec.provisional,
+        reference=reference,
+    )
+
+
+def of_line_rate(fabric: Fabric, check: str, metric: str) -> Limit | None:
+    """The design's speed is the reference. A link that trained low would pass against its own."""
+    return derive(fabric, check, metric, fabric.speed_gbps, amount(fabric.speed_gbps, "Gb/s"))
+
+
+def known(**limits: Limit | None) -> dict[str, Limit]:
+    return {metric: limit for metric, limit in limits.items() if limit}
+
+
+def judge(
+    measured: Result,
+    limit: Limit | None,
+    parts: Sequence[str],
+    what: str,
+    remedy: str,
+    suspects: Sequence[Suspect] = (),
+) -> Result:
+    """Hold a value against its limit. `what` starts the sentence that ends with the figure."""
+    assert measured.value is not None
+    figure = amount(measured.value, measured.unit)
+    result = measured.model_copy(update={"limit": limit})
+    if limit is None:
+        return result.showing(
+            Problem(
+                status="error",
+                cause="no-limit",
+                parts=tuple(parts),
+                summary=f"{what} {figure}, but there is no limit to hold it against.",
+                next="Give this check a limit, with its unit, under `limits` in the inventory.",
+            )
+        )
+    if not limit.miss(measured.value):
+        return result
+    return result.showing(
+        Problem(
+            status="fail",
+            cause="below-limit",
+            parts=tuple(parts),
+            summary=f"{what} {figure}; the limit is {limit.describe(measured.unit)}.",
+            next=remedy,
+            suspects=tuple(suspects),
+            undecided=len(parts) > 1,
+        )
+    )
+
+
+def judge_path(fabric: Fabric, path: Path, measured: Result, limit: Limit | None, what: str) -> Result:
+    return judge(measured, limit, parts_of(path), f"{what} from {path.source} to {path.target} is", swap_test(fabric))
+
+
+def swap_test(fabric: Fabric) -> str:
+    """How to find the bad part of a path, when measuring it cannot."""
+    if fabric.direct:
+        return (
+            "Two nodes cannot tell a cable from its ports. Exchange this cable with another and run again: if the "
+            "fault moves it is the cable, and if it stays it is a NIC or its host."
+        )
+    return "Give the port another cable, then another switch port. If the fault stays, it is the NIC or its host."

@@ -1,0 +1,51 @@
+"""Measuring again before a doubtful figure is believed."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from orchestrator.checks.base import Context
+from orchestrator.record.results import Problem, Result, amount
+
+MARGINAL = 0.10
+"""A miss by less than this share of the limit may be noise."""
+
+Take = Callable[[], Awaitable[Sequence[Result]]]
+
+
+def _key(result: Result) -> tuple[str, str]:
+    return result.subject, result.metric
+
+
+def marginal(result: Result) -> bool:
+    if result.status != "fail" or result.limit is None or result.value is None:
+        return False
+    return 0 < result.limit.miss(result.value) < MARGINAL
+
+
+def second_attempt(first: Result, second: Result | None) -> Result:
+    """The verdict of two attempts: the second decides, and a pass at the second is not hidden."""
+    assert first.value is not None and first.problem is not None
+    evidence = (*first.evidence, *(second.evidence if second else ()))
+    if second is None or second.value is None:
+        return first.model_copy(update={"evidence": evidence})
+    both = second.model_copy(update={"attempts": (first.value, second.value), "evidence": evidence})
+    if second.status != "pass":
+        return both
+    return both.showing(
+        Problem(
+            status="warn",
+            cause="marginal",
+            parts=first.problem.parts,
+            summary=f"{first.problem.summary} A second attempt passed, at {amount(second.value, second.unit)}.",
+            next="It has little to spare. Run again later, and treat it as failing if it misses again.",
+        )
+    )
+
+
+async def measure(context: Context, take: Take) -> Sequence[Result]:
+    """Take some measurements and report them. A repeat takes them all again, so that the conditions are the same."""
+    results = await take()
+    if any(map(marginal, results)):
+        again = {_key(result): result for result in await take()}
+        results = [second_attempt(r, again.get(_key(r))) if marginal(r) else r for r in results]
+    context.report(*results)
+    return results

@@ -1,0 +1,85 @@
+import asyncio
+
+from orchestrator.changes import pending
+from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
+from orchestrator.probes import network, qos, rdma
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.nodes import Session
+from orchestrator.record.changes import Change
+from orchestrator.record.results import Problem, Result
+from orchestrator.spec.fabric import Fabric, Port
+
+
+def judge_mtu(fabric: Fabric, port: Port, active: int) -> Result:
+    wanted = rdma.mtu_for(fabric.mtu)
+    if active >= wanted:
+        return passed("rdma mtu", str(active))
+    problem = Problem(
+        status="fail",
+        cause="mtu-host-mismatch",
+        parts=(port.name,),
+        summary=f"{port} has RDMA MTU {active}, where MTU {fabric.mtu} should give {wanted}.",
+        next=f"Set its MTU to {fabric.mtu}, which the addressing step does with --apply.",
+    )
+    return Result.of("rdma mtu", problem)
+
+
+def judge_qos(port: Port, setting: qos.QosSetting, found: str, wanted: str) -> Result:
+    if found == wanted:
+        return passed(setting, found)
+    problem = Problem(
+        status="fail",
+        cause="pfc-ecn-mismatch",
+        parts=(port.name,),
+        summary=f"{port} has {qos.NAMES[setting]} {found}; the design is {wanted}.",
+        next=network.APPLY,
+    )
+    return Result.of(setting, problem)
+
+
+class Roce(Check):
+    """Each port has a RoCE v2 GID for its address and the full RDMA MTU.
+
+    DSCP trust, PFC and the ToS are checked where the platform or the inventory asks for them.
+    """
+
+    name = "roce"
+
+    def requires(self, fabric: Fabric) -> Requires:
+        wanted = qos.wanted(fabric.roce)
+        partly = tuple(dict.fromkeys("cma_roce_tos" if setting == "tos" else "mlnx_qos" for setting in wanted))
+        return Requires(tools=("ip", "ibv_devinfo"), partly=partly, root="tos" in wanted)
+
+    def desired(self, fabric: Fabric, *, persist: bool) -> list[str]:
+        settings = [f"{qos.NAMES[setting]} {value}" for setting, value in qos.wanted(fabric.roce).items()]
+        return [f"with {', '.join(settings)}"] if settings else []
+
+    async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
+        return await pending.roce(session, port)
+
+    async def run(self, context: Context) -> None:
+        async def test(session: Session, port: Port) -> list[Result]:
+            return await asyncio.gather(
+                guarded("gid", _gid(session, port)),
+                guarded("rdma mtu", _mtu(session, port)),
+                *(_qos(session, port, *setting) for setting in qos.wanted(context.fabric.roce).items()),
+            )
+
+        await each(context, "gid", context.fabric.ports, test)
+
+
+async def _gid(session: Session, port: Port) -> Result:
+    address = await network.address(session, port)
+    return passed("gid", f"RoCE v2 for {address} at index {await rdma.gid_index(session, port, address)}")
+
+
+async def _mtu(session: Session, port: Port) -> Result:
+    return judge_mtu(session.fabric, port, await rdma.active_mtu(session, port))
+
+
+async def _qos(session: Session, port: Port, setting: qos.QosSetting, wanted: str) -> Result:
+    try:
+        return judge_qos(port, setting, await qos.read(session, port, setting), wanted)
+    except Obstacle as obstacle:
+        # A setting that could not be read leaves the run incomplete, but traffic can still be measured.
+        return Result.of(setting, obstacle.problem.only_blocking())

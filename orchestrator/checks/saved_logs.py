@@ -1,0 +1,116 @@
+"""Holds a log that someone saved against a design's limits. It cannot prove what a run proves about validity."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+
+from orchestrator.checks import limits, nccl, nvbandwidth
+from orchestrator.probes import rdma
+from orchestrator.record.results import Limit, Result, Status
+from orchestrator.spec.fabric import Fabric
+from parsers import nccl_tests, perftest
+from parsers.nvbandwidth import Log as NvbandwidthLog
+
+JUDGED = ("perftest-bw", "perftest-lat", "nccl-tests", "nvbandwidth")
+# Below this, a write's time is mostly overhead. Above the other, it is mostly transfer.
+_BANDWIDTH_FROM_BYTES = 16384
+_LATENCY_UP_TO_BYTES = 64
+
+
+def judge(fabric: Fabric, log: object, collective: str | None) -> list[Result]:
+    if isinstance(log, nccl_tests.Log):
+        return [_nccl(fabric, f"run {n}", run, run.collective or collective) for n, run in enumerate(log.runs, 1)]
+    if isinstance(log, NvbandwidthLog):
+        return list(_nvbandwidth(fabric, log)) or [
+            _not("error", "log", "copy", "it holds none of the tests with a limit")
+        ]
+    assert isinstance(log, perftest.Log)
+    latency = any(isinstance(row, perftest.LatencyRow) for row in log.rows)
+    return [_latency(fabric, log)] if latency else list(_bandwidth(fabric, log))
+
+
+def _not(status: Status, subject: str, metric: str, reason: str) -> Result:
+    return Result(subject=subject, metric=metric, status=status, reason=reason)
+
+
+def _held(subject: str, metric: str, value: float, unit: str, limit: Limit | None) -> Result:
+    if limit is None:
+        return _not(
+            "error", subject, metric, "no limit applies: a share of a PCIe link needs the node; give one in GB/s"
+        )
+    status: Status = "fail" if limit.miss(value) else "pass"
+    return Result(subject=subject, metric=metric, status=status, value=value, unit=unit, limit=limit)
+
+
+def _bandwidth(fabric: Fabric, log: perftest.BandwidthLog) -> Iterator[Result]:
+    wanted = rdma.mtu_for(fabric.mtu)
+    if log.mtu_bytes and log.mtu_bytes < wanted:
+        yield _not("fail", "log", "rdma mtu", f"it ran at {log.mtu_bytes}, and MTU {fabric.mtu} should give {wanted}")
+    by_size: dict[int, list[float]] = defaultdict(list)
+    for row in (row for row in log.rows if row.size_bytes >= _BANDWIDTH_FROM_BYTES):
+        by_size[row.size_bytes].append(row.average_gbps)
+    if not by_size or log.bidirectional is None:
+        lack = (
+            "the banner that says if it ran one way" if by_size else f"a size of {_BANDWIDTH_FROM_BYTES} bytes or more"
+        )
+        yield _not("error", "log", "bandwidth", f"it lacks {lack}")
+        return
+    value, size = max((statistics.fmean(values), size) for size, values in by_size.items())
+    check = "gpudirect-bw" if log.gpu_memory else "write-bw"
+    subject = f"{size} bytes, {'GPU' if log.gpu_memory else 'host'} memory" + (
+        ", each way" if log.bidirectional else ""
+    )
+    yield _held(
+        subject, "bandwidth", value / (2 if log.bidirectional else 1), "Gb/s", limits.of_line_rate(fabric, check, "")
+    )
+
+
+def _latency(fabric: Fabric, log: perftest.LatencyLog) -> Result:
+    row = min(log.rows, key=lambda row: row.size_bytes)
+    if row.size_bytes > _LATENCY_UP_TO_BYTES or not row.average_us:
+        return _not("error", "log", "latency", f"it has no average for a size of {_LATENCY_UP_TO_BYTES} bytes or less")
+    if log.verb == "read":
+        return _not("error", "log", "latency", "a read takes a whole round trip, and the limit is for one way")
+    return _held(f"{row.size_bytes} bytes", "latency", row.average_us, "us", limits.derive(fabric, "write-lat", ""))
+
+
+def _nccl(fabric: Fabric, subject: str, run: nccl_tests.Run, collective: str | None) -> Result:
+    hosts = {device.host for device in run.devices}
+    value = nccl.large_size_busbw(run.rows)
+    if collective not in nccl.COLLECTIVES:
+        why = f"{collective} has no limit" if collective else "it does not name its collective; give --collective"
+    elif not run.ranks or len(hosts) < 2:
+        why = "it does not list ranks on two hosts or more, so it did not test the network"
+    elif not fabric.subnets:
+        why = "the limit follows from the rails, and this design has none; give an inventory with -i"
+    elif value is None:
+        why = f"it has no size of {nccl.SMALLEST_JUDGED_MIB} MiB or more"
+    elif collective != "all_reduce" or len(hosts) > 2 or run.ranks == len(hosts) or _ring_rate(fabric, run, value):
+        limit = nccl.network_limit(fabric, collective, len(hosts), run.ranks // len(hosts))
+        return _held(subject, collective, value, "GB/s", limit)
+    else:
+        why = "it shows more than the rails carry, as a tree on two nodes does; run it with NCCL_ALGO=Ring"
+    return _not("error", subject, collective or "busbw", why)
+
+
+def _ring_rate(fabric: Fabric, run: nccl_tests.Run, value: float) -> bool:
+    return value <= nccl.ceiling_gbytes_s(fabric, "all_reduce", 2, len(run.devices) // 2)
+
+
+def _nvbandwidth(fabric: Fabric, log: NvbandwidthLog) -> Iterator[Result]:
+    metrics = {test: metric for metric, test in nvbandwidth.TESTS.items()}
+    for test in log.tests:
+        metric = metrics.get(test.name or "")
+        if metric and test.status != "passed":
+            yield _not("error", "log", metric, f"the test's status is {test.status}")
+        elif metric:
+            peers = metric == "device_to_device"
+            for row, cells in enumerate(test.matrix):
+                for column, value in enumerate(cells):
+                    subject = f"gpu{row}->gpu{column}" if peers else f"gpu{column}"
+                    if peers and row == column:
+                        continue
+                    if value is None:
+                        yield _not("error", subject, metric, "it has no figure")
+                    else:
+                        yield _held(subject, metric, value, "GB/s", nvbandwidth.limit(fabric, metric))

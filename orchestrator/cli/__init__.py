@@ -1,0 +1,5 @@
+"""The `railcheck` command: a thin entry point over the engine."""
+
+from orchestrator.cli.app import main
+
+__all__ = ["main"]

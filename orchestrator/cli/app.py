@@ -1,0 +1,185 @@
+"""The commands and their arguments. Each imports what it needs only when it runs."""
+
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from orchestrator.cli import options as o
+
+app = Typer(
+    help="Can I accept this GPU fabric, and if not, which part do I touch?\n\n"
+    "Exit status: 0 pass, 1 fail, 2 bad usage or input, 3 incomplete.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"railcheck {version('railcheck')}")
+        raise Exit
+
+
+@app.callback()
+def _railcheck(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(fault: o.Faults = None, seed: o.Seed = None, as_json: o.Json = False, runs_dir: o.RunsDir = o.RUNS) -> int:
+    """Accept two simulated towers. Needs no file and no network."""
+    from orchestrator.cli import running
+
+    return running.demo(running.Request(sim=True, faults=fault or (), seed=seed, as_json=as_json, runs_dir=runs_dir))
+
+
+@app.command()
+def init(
+    hosts: Annotated[list[str], Argument(metavar="HOST...", help="Names, user@name, or ranges such as gpu[01-16].")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The inventory to write.")] = o.INVENTORY,
+    platform: Annotated[str | None, Option(help="Left out, it is recognised by the GPUs.")] = None,
+    ssh_config: Annotated[Path | None, Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace the inventory if it exists.")] = False,
+    accept_new_host_keys: o.NewHostKeys = False,
+    as_json: o.Json = False,
+) -> int:
+    """Look at the nodes, read-only, and write an inventory."""
+    from orchestrator.cli import starting
+
+    return starting.init(hosts, output, platform, ssh_config, force, accept_new_host_keys, as_json)
+
+
+@app.command()
+def plan(
+    playbook: o.Playbook = None,
+    inventory: o.Inventory = o.INVENTORY,
+    steps: o.Steps = None,
+    persist: o.Persist = False,
+    as_json: o.Json = False,
+) -> int:
+    """Show the steps, limits, changes and a time estimate. Contacts nothing."""
+    from orchestrator.cli import running
+
+    return running.plan(inventory, running.Request(playbook=playbook, steps=steps, persist=persist, as_json=as_json))
+
+
+@app.command()
+def run(
+    playbook: o.Playbook = None,
+    inventory: o.Inventory = o.INVENTORY,
+    apply: Annotated[bool, Option("--apply", help="Set up the ports. Without it, nothing is altered.")] = False,
+    persist: o.Persist = False,
+    steps: o.Steps = None,
+    sim: Annotated[bool, Option("--sim", help="Run on a simulated fabric; no node is contacted.")] = False,
+    fault: o.Faults = None,
+    seed: o.Seed = None,
+    accept_new_host_keys: o.NewHostKeys = False,
+    as_json: o.Json = False,
+    runs_dir: o.RunsDir = o.RUNS,
+) -> int:
+    """Take the fabric through a playbook, and give a verdict."""
+    from orchestrator.cli import running
+
+    request = running.Request(
+        playbook=playbook,
+        steps=steps,
+        apply=apply,
+        persist=persist,
+        sim=sim,
+        faults=fault or (),
+        seed=seed,
+        accept_new_host_keys=accept_new_host_keys,
+        as_json=as_json,
+        runs_dir=runs_dir,
+    )
+    return running.run(inventory, request)
+
+
+@app.command()
+def revert(
+    name: o.RunName,
+    accept_new_host_keys: o.NewHostKeys = False,
+    as_json: o.Json = False,
+    runs_dir: o.RunsDir = o.RUNS,
+) -> int:
+    """Undo what a run changed. `latest` is the latest run with changes still in place."""
+    from orchestrator.cli import reverting
+
+    return reverting.revert(runs_dir, name, accept_new_host_keys, as_json)
+
+
+@app.command()
+def runs(as_json: o.Json = False, runs_dir: o.RunsDir = o.RUNS) -> int:
+    """List the runs, oldest first."""
+    from orchestrator.cli import looking
+
+    return looking.runs(runs_dir, as_json)
+
+
+@app.command()
+def show(
+    name: o.RunName,
+    item: Annotated[str | None, Argument(metavar="[STEP|RESULT]", help="Such as 8, or 8.2 for raw evidence.")] = None,
+    as_json: o.Json = False,
+    runs_dir: o.RunsDir = o.RUNS,
+) -> int:
+    """Show a run, one step's results, or one result's commands and raw output."""
+    from orchestrator.cli import looking
+
+    return looking.show(runs_dir, name, item, as_json)
+
+
+@app.command()
+def faults(as_json: o.Json = False) -> int:
+    """List the faults that the simulator can plant."""
+    from orchestrator.cli import looking
+
+    return looking.faults(as_json)
+
+
+@app.command()
+def parse(
+    tool: Annotated[str, Argument(help="perftest-bw, perftest-lat, nccl-tests, nvbandwidth, ping, ethtool, ...")],
+    file: Annotated[str, Argument(help="The saved log; - is standard input.")],
+    platform: Annotated[str | None, Option(help="Also judge it against this platform's limits.")] = None,
+    inventory: Annotated[
+        Path | None, Option("--inventory", "-i", metavar="FILE", help="Also judge it against this inventory's limits.")
+    ] = None,
+    collective: Annotated[str | None, Option(help="Which one an nccl-tests log is of, if it does not say.")] = None,
+    as_json: o.Json = False,
+) -> int:
+    """Read a tool's saved log."""
+    from orchestrator.cli import logs
+
+    return logs.parse(tool, file, platform, inventory, collective, as_json)
+
+
+@app.command()
+def build_script() -> int:
+    """Print the script that builds perftest, nccl-tests and nvbandwidth on a node."""
+    from importlib.resources import files
+
+    sys.stdout.write(files("playbooks").joinpath("build-tools.sh").read_text(encoding="utf-8"))
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return int(app(args or ["--help"], prog_name="railcheck", standalone_mode=False) or 0)
+    except Exception as error:
+        from orchestrator.cli import output
+
+        return output.fail(error, as_json="--json" in args)

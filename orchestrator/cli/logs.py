@@ -1,0 +1,62 @@
+"""`parse`."""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+from orchestrator.checks import saved_logs
+from orchestrator.checks.catalog import CATALOG
+from orchestrator.cli import output
+from orchestrator.cli.output import Refusal
+from orchestrator.record.results import worst
+from orchestrator.record.run import Verdict
+from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.load import load_fabric, load_platform
+from orchestrator.spec.problems import unknown
+from orchestrator.views import logs
+from parsers.errors import NotThisTool
+from parsers.registry import TOOLS
+
+_MAX_MIB = 64
+
+
+def _read(file: str) -> str:
+    most = _MAX_MIB * 2**20
+    try:
+        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as source:
+            data = source.read(most + 1)
+    except OSError as error:
+        raise Refusal("bad-input", f"{file} cannot be read: {error.strerror}.") from error
+    if len(data) > most:
+        raise Refusal("bad-input", f"{file} is larger than {_MAX_MIB} MiB. Cut it down to the run that you mean.")
+    return data.decode(errors="replace")
+
+
+def _design(tool: str, platform: str | None, inventory: Path | None) -> Fabric | None:
+    if platform and inventory:
+        raise Refusal("bad-usage", "Give --platform or --inventory, not both.")
+    if (platform or inventory) and tool not in saved_logs.JUDGED:
+        raise Refusal("bad-usage", f"Only these logs have limits to be judged by: {', '.join(saved_logs.JUDGED)}.")
+    if inventory:
+        return load_fabric(inventory, CATALOG)
+    return load_platform(platform, CATALOG) if platform else None
+
+
+def parse(
+    tool: str, file: str, platform: str | None, inventory: Path | None, collective: str | None, as_json: bool
+) -> int:
+    if tool not in TOOLS:
+        raise Refusal("bad-usage", str(unknown("tool", tool, TOOLS)))
+    fabric, text = _design(tool, platform, inventory), _read(file)
+    try:
+        log = TOOLS[tool](text)
+    except NotThisTool as error:
+        hint = " It holds NUL bytes: if it is UTF-16, save it as UTF-8." if "\0" in text else ""
+        raise Refusal("not-this-tool", f"{file}: {error}.{hint}") from error
+    document = {"tool": tool, **dataclasses.asdict(log)}
+    results = saved_logs.judge(fabric, log, collective) if fabric and not log.error else []
+    status = worst([*(result.status for result in results), "error" if log.error else "pass"])
+    verdict: Verdict = "fail" if status == "fail" else "pass" if status == "pass" else "incomplete"
+    judged = {"verdict": verdict, "results": results} if fabric else {}
+    output.answer(document | judged, logs.lines(document, results, verdict if fabric else None), as_json=as_json)
+    return output.EXIT[verdict]

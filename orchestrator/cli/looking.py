@@ -1,0 +1,61 @@
+"""`runs`, `show` and `faults`."""
+
+import sys
+from pathlib import Path
+
+from orchestrator.cli import output
+from orchestrator.cli.output import Refusal
+from orchestrator.record.run import Record
+from orchestrator.store.files import StoreError
+from orchestrator.store.runs import Runs
+from orchestrator.views import terminal
+from orchestrator.views.words import printable
+
+_LISTED = {"run_id", "verdict", "simulated", "fabric", "playbook", "narrowed", "apply", "started", "finished"}
+
+
+def readable_records(runs_dir: Path) -> list[Record]:
+    """One damaged run does not hide the others."""
+    records = []
+    for run in Runs(runs_dir).all():
+        try:
+            records.append(run.record())
+        except StoreError as error:
+            print(printable(str(error)), file=sys.stderr)
+    return records
+
+
+def runs(runs_dir: Path, as_json: bool) -> int:
+    records = readable_records(runs_dir)
+    document = {"runs": [record.model_dump(include=_LISTED) for record in records]}
+    output.answer(document, terminal.run_list(records), as_json=as_json)
+    return 0
+
+
+def show(runs_dir: Path, name: str, item: str | None, as_json: bool) -> int:
+    run = Runs(runs_dir).find(name)
+    record = run.record()
+    about = {"run_id": record.run_id, "simulated": record.simulated, "narrowed": record.narrowed}
+    if item is None:
+        output.answer(record, terminal.summary(record, pending=True), as_json=as_json)
+    elif step := next((step for step in record.steps if str(step.number) == item), None):
+        output.answer({**about, "step": step}, terminal.step_detail(record, step), as_json=as_json)
+    elif result := next((result for _, result in record.results() if result.id == item), None):
+        evidence = run.evidence(set(result.evidence))
+        document = {**about, "result": result, "evidence": evidence}
+        output.answer(document, terminal.result_detail(record, result, evidence), as_json=as_json)
+    else:
+        message = f"Run {run.id} has no step or result {item!r}. `railcheck show {run.id} STEP` lists a step's results."
+        raise Refusal("no-such-result", message)
+    return 0
+
+
+def faults(as_json: bool) -> int:
+    from orchestrator.sim import KINDS
+
+    fields = ("id", "parts", "value", "description", "example")
+    rows = [(kind.example, kind.description + (f" Value: {kind.value}." if kind.value else "")) for kind in KINDS]
+    usage = terminal.text("Plant one with `railcheck demo --fault KIND@PART`, or `railcheck run --sim --fault ...`.")
+    document = {"faults": [{name: getattr(kind, name) for name in fields} for kind in KINDS]}
+    output.answer(document, [terminal.grid(rows), terminal.text(""), usage], as_json=as_json)
+    return 0

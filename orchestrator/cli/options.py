@@ -1,0 +1,26 @@
+"""The options that several commands share. Like the commands, they import nothing heavy, so that help is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+INVENTORY = Path("fabric.yaml")
+RUNS = Path("runs")
+
+Inventory = Annotated[Path, Option("--inventory", "-i", metavar="FILE", help="The inventory.")]
+Playbook = Annotated[
+    str | None, Argument(help="A shipped playbook's name, or a path. Left out, the platform's acceptance playbook.")
+]
+Steps = Annotated[str | None, Option(metavar="1-5,8", help="Only these steps, and those that they need.")]
+Persist = Annotated[bool, Option("--persist", help="With --apply, also write addresses and MTU to netplan.")]
+Faults = Annotated[
+    list[str] | None, Option("--fault", metavar="KIND@PART", help="Plant a simulated fault; see `railcheck faults`.")
+]
+Seed = Annotated[int | None, Option(help="Seed of the simulator's noise.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+RunsDir = Annotated[Path, Option(metavar="DIR", help="Where runs are kept.")]
+RunName = Annotated[str, Argument(metavar="RUN", help="A run id, or `latest`.")]
+NewHostKeys = Annotated[
+    bool, Option("--accept-new-host-keys", help="Trust host keys not seen before. A changed key is still refused.")
+]

@@ -1,0 +1,29 @@
+"""`revert`."""
+
+from pathlib import Path
+
+from orchestrator.cli import connecting, output
+from orchestrator.engine import revert as engine
+from orchestrator.record.changes import Undoing
+from orchestrator.store.runs import Runs
+from orchestrator.views import terminal
+
+
+def revert(runs_dir: Path, name: str, accept_new_host_keys: bool, as_json: bool) -> int:
+    run = Runs(runs_dir).to_revert(name)
+    simulation = run.record().simulation
+    if simulation:
+        transport = connecting.simulated(run.fabric(), simulation)
+    else:
+        transport = connecting.over_ssh(run.fabric(), accept_new_host_keys)
+
+    async def work() -> list[Undoing]:
+        if simulation:
+            await engine.replay(run, transport)
+        return await engine.revert(run, transport)
+
+    done, _ = connecting.finish(work(), virtual_time=bool(simulation))
+    whole = all(undoing.outcome != "failed" for undoing in done)
+    document = {"run_id": run.id, "simulated": bool(simulation), "reverted": whole, "changes": done}
+    output.answer(document, terminal.undoings(run.id, done, simulated=bool(simulation)), as_json=as_json)
+    return output.EXIT["pass" if whole else "incomplete"]

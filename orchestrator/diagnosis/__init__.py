@@ -1,0 +1,1 @@
+"""Results to findings: one cause, one finding. Pure."""

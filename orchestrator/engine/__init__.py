@@ -1,0 +1,1 @@
+"""Plans, schedules and runs the steps of a playbook, and emits events."""

@@ -1,0 +1,41 @@
+"""What depends on a part that did not pass is blocked; the rest goes on."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from orchestrator.record.results import Result, node_of
+
+
+@dataclass(frozen=True)
+class Block:
+    step: int
+    checks: tuple[str, ...] | None
+    reason: str
+
+
+class Blocks:
+    def __init__(self) -> None:
+        self._by_part: dict[str, list[Block]] = defaultdict(list)
+
+    def add(self, step: int, result: Result) -> None:
+        if result.status not in ("fail", "error", "blocked"):
+            return
+        if problem := result.problem:
+            block = Block(step, problem.blocks, f"step {step} found {problem.cause} on {', '.join(problem.parts[:4])}")
+        else:
+            block = Block(step, None, result.reason)
+        for part in problem.parts if problem else result.parts:
+            # Every GPU benchmark takes a node's GPUs together.
+            self._by_part[node_of(part) if ":gpu" in part else part].append(block)
+
+    def reason(self, parts: Iterable[str], steps: Collection[int], check: str) -> str | None:
+        """The earliest thing in these steps that stands in the way of this check on these parts or their nodes."""
+        blocks = [
+            block
+            for part in parts
+            for name in {part, node_of(part)}
+            for block in self._by_part.get(name, ())
+            if block.step in steps and (block.checks is None or check in block.checks)
+        ]
+        return min(blocks, key=lambda block: block.step).reason if blocks else None

@@ -1,0 +1,73 @@
+"""What a run is going to do. Working that out contacts nothing."""
+
+from dataclasses import dataclass
+
+from orchestrator.checks.base import Check
+from orchestrator.checks.catalog import CHECKS
+from orchestrator.record.plan import Outline, OutlineStep
+from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.playbook import Playbook, Step, select
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    step: Step
+    check: Check
+    needs: frozenset[int]
+    """The steps that it needs, and those that they need."""
+    skip: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    fabric: Fabric
+    playbook: Playbook
+    steps: tuple[PlannedStep, ...]
+    narrowed: str | None
+    apply: bool
+    persist: bool
+
+    @property
+    def checks(self) -> list[Check]:
+        return [planned.check for planned in self.steps if not planned.skip]
+
+
+def make_plan(
+    fabric: Fabric, playbook: Playbook, steps: str | None = None, *, apply: bool = False, persist: bool = False
+) -> Plan:
+    everything = {step.number for step in playbook.steps}
+    chosen = everything if steps is None else select(playbook, steps)
+    planned: dict[int, PlannedStep] = {}
+    for step in playbook.steps:
+        check = CHECKS[step.check].model_validate(step.settings)
+        needs = frozenset(step.needs).union(*(planned[number].needs for number in step.needs))
+        skip = check.absent(fabric) if step.number in chosen else "not among the steps asked for"
+        planned[step.number] = PlannedStep(step, check, needs, skip)
+    return Plan(fabric, playbook, tuple(planned.values()), None if chosen == everything else steps, apply, persist)
+
+
+def outline(plan: Plan) -> Outline:
+    fabric = plan.fabric
+    steps = [
+        OutlineStep(number=p.step.number, title=p.step.title, check=p.step.check, needs=p.step.needs, skipped=p.skip)
+        if p.skip
+        else OutlineStep(
+            number=p.step.number,
+            title=p.step.title,
+            check=p.step.check,
+            needs=p.step.needs,
+            settings=p.step.settings,
+            unit=p.check.limit_shape.unit if p.check.limit_shape else p.check.unit,
+            limits=p.check.limits(fabric),
+            changes=tuple(p.check.desired(fabric, persist=plan.persist)),
+            estimate_s=p.check.estimate_s(fabric),
+        )
+        for p in plan.steps
+    ]
+    return Outline(
+        fabric=fabric,
+        playbook=plan.playbook.name,
+        narrowed=plan.narrowed,
+        steps=tuple(steps),
+        estimate_s=sum(step.estimate_s for step in steps),
+    )

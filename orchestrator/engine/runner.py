@@ -1,0 +1,120 @@
+"""Takes a plan through its steps, writing everything down as it happens."""
+
+import asyncio
+import functools
+import traceback
+from collections.abc import Callable
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from orchestrator.diagnosis.findings import conclude
+from orchestrator.engine import applying
+from orchestrator.engine.blocking import Blocks
+from orchestrator.engine.context import StepContext
+from orchestrator.engine.plan import Plan
+from orchestrator.probes.nodes import Nodes
+from orchestrator.record.events import Event, RunFinished, RunStarted, StepFinished, StepStarted
+from orchestrator.record.results import Problem, Result, worst
+from orchestrator.record.run import Record, Simulation, StepRecord
+from orchestrator.store.runs import Run
+from orchestrator.transport.base import Transport
+
+
+class Runner:
+    def __init__(
+        self,
+        plan: Plan,
+        transport: Transport,
+        run: Run,
+        listener: Callable[[Event], None] | None = None,
+        simulation: Simulation | None = None,
+    ) -> None:
+        self._plan, self._run, self._listener = plan, run, listener
+        self._nodes = Nodes(plan.fabric, transport, run.add_evidence)
+        self._blocks = Blocks()
+        self._begun = False
+        self._record = Record(
+            run_id=run.id,
+            simulated=simulation is not None,
+            simulation=simulation,
+            fabric=plan.fabric.name,
+            platform=plan.fabric.platform,
+            playbook=plan.playbook.name,
+            railcheck_version=version("railcheck"),
+            narrowed=plan.narrowed,
+            apply=plan.apply,
+            started=datetime.now(UTC),
+            steps=[StepRecord(number=p.step.number, title=p.step.title, check=p.step.check) for p in plan.steps],
+        )
+
+    async def run(self) -> Record:
+        """Run to the end. Cancelling it cleans up the nodes, and still gives and saves the record."""
+        clock = asyncio.get_running_loop().time
+        began, stopped = clock(), None
+        self._emit(RunStarted(record=self._record.model_copy(deep=True)))
+        try:
+            for planned in self._plan.steps:
+                await self._step(StepContext(self._plan, planned, self._nodes, self._blocks, self._emit))
+        except asyncio.CancelledError:
+            stopped = "The run was interrupted."
+        finally:
+            await self._nodes.close()
+        verdict, findings = conclude(self._record, stopped)
+        self._emit(RunFinished(verdict=verdict, findings=tuple(findings), duration_s=round(clock() - began, 3)))
+        self._run.save(self._record)
+        return self._record
+
+    def _emit(self, event: Event) -> None:
+        event.apply(self._record)
+        self._run.add_event(event)
+        if self._listener:
+            self._listener(event)
+
+    async def _step(self, context: StepContext) -> None:
+        clock, planned = asyncio.get_running_loop().time, context.planned
+        began, number = clock(), planned.step.number
+        self._emit(StepStarted(step=number))
+        if planned.skip:
+            context.report(Result(subject="all", metric=planned.check.name, status="skipped", reason=planned.skip))
+        else:
+            try:
+                await self._prepare(context)
+                await planned.check.run(context)
+            except OSError:
+                raise
+            except Exception as error:  # A defect in one check must not cost the others, nor pass.
+                context.report(_own_fault(context, "internal-error", _describe(error)))
+            if not context.results:
+                context.report(_own_fault(context, "nothing-measured", "it gave no result"))
+        context.block_on_results()
+        status = worst(result.status for result in context.results)
+        self._emit(StepFinished(step=number, status=status, duration_s=round(clock() - began, 3)))
+
+    async def _prepare(self, context: StepContext) -> None:
+        check, changed = context.planned.check, False
+        if check.desired(context.fabric, persist=context.persist):
+            if context.apply:
+                changed = await applying.make_changes(context, functools.partial(self._run.journal, "making"))
+            else:
+                await applying.list_changes(context)
+        # A change can bounce a link, which must not then count as a flap.
+        if changed or (not self._begun and (check.uses_rails or check.uses_gpus)):
+            self._begun = True
+            await asyncio.gather(*(other.begin(context) for other in context.checks))
+
+
+def _describe(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{error!r} in {place.name}, line {place.lineno}"
+
+
+def _own_fault(context: StepContext, cause: str, what: str) -> Result:
+    step = context.planned.step
+    problem = Problem(
+        status="error",
+        cause=cause,
+        parts=tuple(node.name for node in context.fabric.nodes),
+        summary=f"Step {step.number} ({step.check}) failed in railcheck itself: {what}.",
+        next="Report this, with the run's directory.",
+    )
+    return Result.of(step.check, problem).model_copy(update={"subject": "all"})

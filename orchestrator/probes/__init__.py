@@ -1,0 +1,1 @@
+"""Per tool: build the command, run it through a transport, parse the answer. Probes change nothing."""

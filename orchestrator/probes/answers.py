@@ -1,0 +1,116 @@
+"""A node's answer to one request, and the ways in which it can fail to be one."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+from orchestrator.probes.remedies import install_hint
+from orchestrator.record.results import Problem
+from orchestrator.transport.requests import Command, Output, Request
+from parsers.errors import NotThisTool
+
+T = TypeVar("T")
+
+
+class Obstacle(Exception):
+    """Something that ends a measurement before it has a value. It becomes the result."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.summary)
+        self.problem = problem
+
+
+async def attempt(work: Awaitable[T]) -> T | Obstacle:
+    """The work's value or its obstacle, so that one part's trouble does not end the work on the others."""
+    try:
+        return await work
+    except Obstacle as obstacle:
+        return obstacle
+
+
+def tool_missing(node: str, tool: str) -> Problem:
+    return Problem(
+        status="error",
+        cause="tool-missing",
+        parts=(node,),
+        summary=f"{node} has no {tool}.",
+        next=install_hint(tool),
+    )
+
+
+def last_words(text: str) -> str:
+    """The end of a tool's complaint, short enough for a summary."""
+    return " ".join(line.strip() for line in text.strip().splitlines()[-2:])[:200].rstrip(".")
+
+
+@dataclass(frozen=True)
+class Answer:
+    node: str
+    request: Request
+    output: Output
+    evidence: int
+
+    @property
+    def tool(self) -> str:
+        if isinstance(self.request, Command):
+            return PurePosixPath(self.request.argv[0]).name
+        return "file access"
+
+    @property
+    def everything(self) -> str:
+        return f"{self.output.stdout}\n{self.output.stderr}" if self.output.stderr else self.output.stdout
+
+    @property
+    def complaint(self) -> str:
+        return last_words(self.everything) or f"exit status {self.output.exit_status}"
+
+    def ran(self, tool: str | None = None) -> "Answer":
+        """This answer, provided that the program ran to its own end, whatever its exit status."""
+        tool = tool or self.tool
+        # A wrapper such as taskset or env reports a missing program by exit status alone.
+        if self.output.ending == "missing" or self.output.exit_status == 127:
+            raise Obstacle(tool_missing(self.node, tool))
+        if self.output.ending == "no-root":
+            raise self._obstacle(
+                "no-sudo",
+                f"sudo was refused on {self.node}: {last_words(self.output.stderr)}.",
+                "Give this user sudo there, and set RAILCHECK_SUDO_PASSWORD if it asks for a password.",
+            )
+        if self.output.ending == "stopped":
+            raise self.unreadable("it was stopped, having lost its heartbeat or its partner", tool)
+        if self.output.ending == "deadline":
+            raise self.hang(tool)
+        if self.output.truncated:
+            raise self.unreadable("it printed more than railcheck keeps", tool)
+        return self
+
+    def text(self) -> str:
+        """Standard output, provided that the request succeeded."""
+        if not self.ran().output.ok:
+            raise self.unreadable(self.complaint)
+        return self.output.stdout
+
+    def parsed(self, parse: Callable[[str], T], text: str | None = None, tool: str | None = None) -> T:
+        """Parse `text`, by default the standard output of a request that succeeded."""
+        try:
+            return parse(self.text() if text is None else text)
+        except NotThisTool as error:
+            raise self.unreadable(last_words(self.output.stderr) or str(error), tool) from error
+
+    def hang(self, tool: str) -> Obstacle:
+        return self._obstacle(
+            "tool-hangs",
+            f"{tool} did not finish on {self.node} and was stopped.",
+            "Run the command in the evidence by hand, and read `dmesg` on that node.",
+        )
+
+    def unreadable(self, why: str, tool: str | None = None) -> Obstacle:
+        return self._obstacle(
+            "tool-failed",
+            f"{tool or self.tool} gave no usable answer on {self.node}: {why.rstrip('.')}.",
+            "Read its output in the evidence, and run the same command by hand.",
+        )
+
+    def _obstacle(self, cause: str, summary: str, remedy: str) -> Obstacle:
+        return Obstacle(Problem(status="error", cause=cause, parts=(self.node,), summary=summary, next=remedy))

@@ -1,0 +1,34 @@
+"""A port's physical link and its cable module."""
+
+from orchestrator.probes import rdma
+from orchestrator.probes.nodes import Session
+from orchestrator.spec.fabric import Port
+from parsers import ethtool
+from parsers.errors import NotThisTool
+
+
+async def link(session: Session, port: Port) -> ethtool.Link:
+    answer = await session.run(port.node, "ethtool", await rdma.netdev(session, port))
+    found = answer.parsed(ethtool.parse_link)
+    if found.link_detected is None:
+        raise answer.unreadable("it does not say whether there is a link")
+    return found
+
+
+async def statistics(session: Session, port: Port) -> dict[str, int]:
+    """The driver's counters; none where the driver keeps none."""
+    answer = (await session.run(port.node, "ethtool", "-S", await rdma.netdev(session, port))).ran()
+    if "no stats available" in answer.everything:
+        return {}
+    return dict(answer.parsed(ethtool.parse_stats).counters)
+
+
+async def cable_facts(session: Session, port: Port) -> dict[str, str]:
+    """What the cable says of itself. Nothing is judged on this, so a port that will not tell gives nothing."""
+    answer = await session.run(port.node, "ethtool", "-m", await rdma.netdev(session, port), sudo=True)
+    try:
+        module = ethtool.parse_module(answer.output.stdout)
+    except NotThisTool:
+        return {}
+    facts = {"cable vendor": module.vendor, "cable part": module.part_number, "cable serial": module.serial}
+    return {name: value for name, value in facts.items() if value}

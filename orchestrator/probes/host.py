@@ -1,0 +1,100 @@
+"""Facts about a node as a whole."""
+
+import asyncio
+from dataclasses import dataclass
+
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.nodes import Session
+from orchestrator.record.results import Problem
+from orchestrator.transport.requests import Locate, Read, Resolve
+from parsers import files, procfs
+
+_KERNEL = "/proc/sys/kernel"
+
+
+async def read(session: Session, node: str, *patterns: str, sudo: bool = False) -> dict[str, str]:
+    """The content of each file that could be read, by path."""
+    return (await session.ask(node, Read(patterns, sudo=sudo))).parsed(files.parse)
+
+
+async def resolve(session: Session, node: str, *patterns: str) -> dict[str, str]:
+    return (await session.ask(node, Resolve(patterns))).parsed(files.parse)
+
+
+def unreadable(node: str, path: str) -> Obstacle:
+    return Obstacle(
+        Problem(
+            status="error",
+            cause="tool-failed",
+            parts=(node,),
+            summary=f"{path} could not be read on {node}.",
+            next="Check that this login sees the host's own /proc and /sys, not a container's.",
+        )
+    )
+
+
+def content(found: dict[str, str], node: str, path: str) -> str:
+    """One file out of what `read` found, where nothing can be judged without it."""
+    if not found.get(path):
+        raise unreadable(node, path)
+    return found[path]
+
+
+@dataclass(frozen=True)
+class Identity:
+    hostname: str
+    kernel: str
+    boot_id: str
+
+
+async def identity(session: Session, node: str) -> Identity:
+    paths = [f"{_KERNEL}/hostname", f"{_KERNEL}/osrelease", f"{_KERNEL}/random/boot_id"]
+    found = await read(session, node, *paths)
+    return Identity(*(content(found, node, path) for path in paths))
+
+
+Machine = tuple[str, str]
+
+
+async def machine(session: Session, node: str) -> Machine:
+    """What tells one machine from another: its boot and its network stack. Clones share a name and a machine id."""
+
+    async def learn() -> Machine:
+        link = "/proc/self/ns/net"
+        who, found = await asyncio.gather(identity(session, node), resolve(session, node, link))
+        return who.boot_id, found.get(link, "").rpartition("/")[2]
+
+    return await session.once(node, "machine", learn)
+
+
+async def is_root(session: Session, node: str) -> bool:
+    async def learn() -> bool:
+        return (await session.run(node, "id", "-u")).text().strip() == "0"
+
+    return await session.once(node, "root", learn)
+
+
+async def locate(session: Session, node: str, *tools: str) -> dict[str, str]:
+    """The path of each of these tools that the node has."""
+    found = (await session.ask(node, Locate(tuple(map(session.program, tools))))).parsed(files.parse)
+    return {tool: found[session.program(tool)] for tool in tools if session.program(tool) in found}
+
+
+async def memlock_bytes(session: Session, node: str) -> int | None:
+    """The locked-memory limit of a non-interactive login, which is what the benchmarks get. None is unlimited."""
+    path = "/proc/self/limits"
+    answer = await session.ask(node, Read((path,)))
+    return answer.parsed(procfs.parse_memlock, content(answer.parsed(files.parse), node, path))
+
+
+async def listening_ports(session: Session, node: str) -> frozenset[int]:
+    answer = await session.ask(node, Read(("/proc/net/tcp", "/proc/net/tcp6")))
+    tables = answer.parsed(files.parse).values()
+    return frozenset(port for table in tables for port in answer.parsed(procfs.parse_listening, table))
+
+
+async def connecting_ports(session: Session, node: str) -> frozenset[int]:
+    """The far ports of the connections that the node has asked for and had no answer to."""
+    answer = await session.ask(node, Read(("/proc/net/tcp",)))
+    tables = answer.parsed(files.parse).values()
+    return frozenset(port for table in tables for port in answer.parsed(procfs.parse_connecting, table))

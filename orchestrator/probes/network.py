@@ -1,0 +1,139 @@
+"""Interfaces, addresses and routes, through iproute2 and NetworkManager."""
+
+import asyncio
+from ipaddress import IPv4Address, IPv4Interface
+
+from orchestrator.probes import host, rdma
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.nodes import Session
+from orchestrator.record.results import Problem
+from orchestrator.spec.fabric import Port
+from parsers import iproute, nmcli
+from parsers.iproute import Address, Interface
+
+APPLY = "Run again with --apply."
+
+
+async def interfaces(session: Session, node: str) -> dict[str, Interface]:
+    answer = await session.run(node, "ip", "-j", "addr", "show")
+    return {entry.name: entry for entry in answer.parsed(iproute.parse_addresses)}
+
+
+async def interface(session: Session, port: Port) -> Interface:
+    name = await rdma.netdev(session, port)
+    found = await interfaces(session, port.node)
+    if name not in found:
+        raise host.unreadable(port.node, f"The interface {name}")
+    return found[name]
+
+
+def ipv4(entry: Interface) -> list[IPv4Interface]:
+    return [IPv4Interface(address.cidr) for address in entry.addresses if address.family == 4]
+
+
+def link_locals(entry: Interface) -> list[Address]:
+    return [address for address in entry.addresses if address.family == 6 and address.scope == "link"]
+
+
+def held_address(session: Session, port: Port, entry: Interface) -> IPv4Interface | None:
+    """The port's address in its rail's subnet. Noting that it had one lets a later loss be told from a lack."""
+    held = next((address for address in ipv4(entry) if address.ip in session.fabric.subnets[port.rail]), None)
+    if held:
+        session.nodes.memory[port.name, "address"] = held
+    return held
+
+
+def address_lacking(session: Session, port: Port) -> Problem:
+    if earlier := session.nodes.memory.get((port.name, "address")):
+        return Problem(
+            status="fail",
+            cause="address-wiped",
+            parts=(port.name,),
+            summary=f"{port} had the address {earlier} earlier in this run, and has lost it.",
+            next="NetworkManager usually does this. Run again with --apply, which takes the port from it, and add "
+            "--persist to keep the address over a reboot.",
+        )
+    return Problem(
+        status="fail",
+        cause="unconfigured",
+        parts=(port.name,),
+        summary=f"{port} has no address in {session.fabric.subnets[port.rail]}.",
+        next=APPLY,
+    )
+
+
+async def address(session: Session, port: Port) -> IPv4Address:
+    """The port's address on its rail, as of now."""
+    held = held_address(session, port, await interface(session, port))
+    if held is None:
+        raise Obstacle(address_lacking(session, port))
+    return held.ip
+
+
+async def route_netdev(session: Session, node: str, target: str, source: str) -> str | None:
+    """The interface that traffic would leave by, or None where there is no route."""
+    answer = (await session.run(node, "ip", "-j", "route", "get", target, "from", source)).ran()
+    if "unreachable" in answer.output.stderr or "No route" in answer.output.stderr:
+        return None
+    return answer.parsed(iproute.parse_route).netdev
+
+
+async def neighbours(session: Session, node: str, netdev: str) -> dict[str, str]:
+    """The MAC of each IPv6 neighbour on one interface, by address."""
+    answer = await session.run(node, "ip", "-j", "-6", "neigh", "show", "dev", netdev)
+    return {entry.address: entry.mac for entry in answer.parsed(iproute.parse_neighbours) if entry.mac}
+
+
+async def arp_settings(session: Session, node: str, netdev: str) -> dict[str, int]:
+    """The values in force, which are the larger of the interface's own and those for all interfaces."""
+    names = ("arp_ignore", "arp_announce")
+    paths = [f"/proc/sys/net/ipv4/conf/{scope}/{name}" for scope in ("all", netdev) for name in names]
+    found = await host.read(session, node, *paths)
+    return {
+        name: max((int(text) for path, text in found.items() if path.endswith(name) and text.isdecimal()), default=0)
+        for name in names
+    }
+
+
+async def makes_no_link_local(session: Session, node: str, netdev: str) -> bool:
+    """IPv6 is on, but the kernel was told not to give this interface an address, as NetworkManager leaves it."""
+    base = f"/proc/sys/net/ipv6/conf/{netdev}"
+    found = await host.read(session, node, f"{base}/disable_ipv6", f"{base}/addr_gen_mode")
+    return (found.get(f"{base}/disable_ipv6"), found.get(f"{base}/addr_gen_mode")) == ("0", "1")
+
+
+async def manager_state(session: Session, node: str, netdev: str) -> str:
+    """NetworkManager's state for an interface: `unmanaged` also where it is not installed or not running."""
+    answer = await session.run(node, "nmcli", "-t", "-f", "DEVICE,STATE", "device", "status")
+    not_running = 8
+    if answer.output.ending == "missing" or answer.output.exit_status == not_running:
+        return "unmanaged"
+    if "Could not create NMClient" in answer.output.stderr:
+        return "unmanaged"
+    return answer.parsed(nmcli.parse_devices).get(netdev, "unmanaged")
+
+
+async def carrying_ssh(session: Session, node: str) -> frozenset[str]:
+    """The interfaces that this login depends on, with those under them where it is a bond, bridge or VLAN."""
+
+    async def learn() -> frozenset[str]:
+        answer, found = await asyncio.gather(session.run(node, "printenv", "SSH_CONNECTION"), interfaces(session, node))
+        words = [word.partition("%")[0] for word in answer.text().split()]
+        if len(words) != 4:
+            raise answer.unreadable("SSH_CONNECTION does not say which interface carries this login")
+        client, server = words[0], words[2]
+        names = {name for name, entry in found.items() if any(a.cidr.startswith(f"{server}/") for a in entry.addresses)}
+        if not server.startswith("fe80") and (way_back := await route_netdev(session, node, client, server)):
+            names.add(way_back)
+        while (
+            under := {
+                name
+                for name, entry in found.items()
+                if entry.master in names or any(found[upper].parent == name for upper in names & found.keys())
+            }
+            - names
+        ):
+            names |= under
+        return frozenset(names)
+
+    return await session.once(node, "carrying-ssh", learn)

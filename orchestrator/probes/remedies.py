@@ -1,0 +1,31 @@
+"""Where each program that railcheck runs comes from."""
+
+BUILD_SCRIPT = (
+    "Save `railcheck build-script` as build-tools.sh, copy it to the node and run `sh build-tools.sh {}` there."
+)
+
+_PACKAGES = {
+    "ip": "iproute2",
+    "ethtool": "ethtool",
+    "ping": "iputils-ping",
+    "ibv_devinfo": "ibverbs-utils",
+    "ib_write_bw": "perftest",
+    "ib_write_lat": "perftest",
+    "mlnx_qos": "mlnx-tools",
+    "cma_roce_tos": "mlnx-tools",
+    "netplan": "netplan.io",
+    "taskset": "util-linux",
+    "lspci": "pciutils",
+    "nvidia-smi": "NVIDIA driver",
+    "rdma_topo": "rdma-core (DOCA-OFED)",
+    "mpirun": "Open MPI",
+}
+
+
+def install_hint(tool: str) -> str:
+    elsewhere = "If it is installed, give its directory under `tools: {search: [...]}` in the inventory."
+    if tool == "nvbandwidth":
+        return f"{BUILD_SCRIPT.format(tool)} {elsewhere}"
+    if tool.endswith("_perf"):
+        return f"{BUILD_SCRIPT.format('nccl-tests')} {elsewhere}"
+    return f"Install the {_PACKAGES.get(tool, tool)} package. {elsewhere}"

@@ -1,0 +1,1 @@
+"""What a run yields: results, findings, events and the run record."""

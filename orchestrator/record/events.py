@@ -1,0 +1,108 @@
+"""What happens during a run. Applying the events in order gives the record."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from orchestrator.record.changes import Change
+from orchestrator.record.results import Finding, Result, Status
+from orchestrator.record.run import Record, Verdict
+from orchestrator.spec.fabric import Frozen
+
+
+class _Event(Frozen):
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+    def apply(self, record: Record) -> None:
+        """Bring the record up to date with this event."""
+
+
+class RunStarted(_Event):
+    event: Literal["run-started"] = "run-started"
+    record: Record
+
+
+class StepStarted(_Event):
+    event: Literal["step-started"] = "step-started"
+    step: int
+
+
+class ResultTaken(_Event):
+    event: Literal["result"] = "result"
+    step: int
+    result: Result
+
+    def apply(self, record: Record) -> None:
+        record.step(self.step).results.append(self.result)
+
+
+class ChangeSeen(_Event):
+    event: Literal["change"] = "change"
+    change: Change
+    made: bool
+
+    def apply(self, record: Record) -> None:
+        (record.changes if self.made else record.pending_changes).append(self.change)
+
+
+class FactsSeen(_Event):
+    event: Literal["facts"] = "facts"
+    part: str
+    facts: dict[str, str]
+
+    def apply(self, record: Record) -> None:
+        record.facts.setdefault(self.part, {}).update(self.facts)
+
+
+class CountersSeen(_Event):
+    event: Literal["counters"] = "counters"
+    part: str
+    counters: dict[str, int]
+
+    def apply(self, record: Record) -> None:
+        record.counters[self.part] = self.counters
+
+
+class NcclProved(_Event):
+    event: Literal["nccl-env"] = "nccl-env"
+    env: dict[str, dict[str, str]]
+
+    def apply(self, record: Record) -> None:
+        record.nccl_env = self.env
+
+
+class StepFinished(_Event):
+    event: Literal["step-finished"] = "step-finished"
+    step: int
+    status: Status
+    duration_s: float
+
+    def apply(self, record: Record) -> None:
+        step = record.step(self.step)
+        step.status, step.duration_s = self.status, self.duration_s
+
+
+class RunFinished(_Event):
+    event: Literal["run-finished"] = "run-finished"
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    duration_s: float
+
+    def apply(self, record: Record) -> None:
+        record.verdict, record.findings = self.verdict, list(self.findings)
+        record.finished, record.duration_s = self.time, self.duration_s
+
+
+Event = Annotated[
+    RunStarted
+    | StepStarted
+    | ResultTaken
+    | ChangeSeen
+    | FactsSeen
+    | CountersSeen
+    | NcclProved
+    | StepFinished
+    | RunFinished,
+    Field(discriminator="event"),
+]

@@ -1,0 +1,146 @@
+"""Results, the problems that they show, and the evidence behind them."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field
+
+from orchestrator.spec.fabric import Frozen
+
+Status = Literal["pass", "warn", "fail", "error", "blocked", "skipped"]
+_WORST_FIRST: tuple[Status, ...] = ("fail", "error", "blocked", "warn", "pass", "skipped")
+
+
+def severity(status: Status) -> int:
+    """A sort key that puts the worst status first."""
+    return _WORST_FIRST.index(status)
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=severity)
+
+
+def node_of(part: str) -> str:
+    return part.partition(":")[0]
+
+
+def touch(part: str, other: str) -> bool:
+    """The same part, or a node and something in it."""
+    return part in (other, node_of(other)) or other == node_of(part)
+
+
+def amount(value: float, unit: str | None) -> str:
+    """A figure as people read it: four significant digits, and no exponent."""
+    number = f"{value:.0f}" if abs(value) >= 1000 else f"{round(value, 4):.4g}"
+    return f"{number}{'' if unit in (None, '%') else ' '}{unit or ''}"
+
+
+class Evidence(Frozen):
+    """One request to one node, and its raw answer."""
+
+    id: int
+    node: str
+    command: str
+    exit_status: int | None
+    ending: str
+    duration_s: float
+    stdout: str
+    stderr: str
+
+
+class Limit(Frozen):
+    """A bound in the result's unit, and how it was arrived at."""
+
+    min: float | None = None
+    max: float | None = None
+    basis: str
+    source: str = "the design"
+    provisional: bool = False
+    reference: float | None = None
+    """What perfect hardware could give, such as line rate."""
+
+    def miss(self, value: float) -> float:
+        """How far outside the limit a value lies, as a share of the limit. Zero when it is inside."""
+        if self.min is not None and value < self.min:
+            return 1 - value / self.min
+        if self.max is not None and value > self.max:
+            return value / self.max - 1 if self.max else 1.0
+        return 0.0
+
+    def describe(self, unit: str | None) -> str:
+        word, bound = ("at least", self.min) if self.min is not None else ("at most", self.max or 0)
+        figure = amount(bound, unit)
+        notes = [*([self.basis] if self.basis != figure else []), *(["provisional"] if self.provisional else [])]
+        return f"{word} {figure}" + (f" ({', '.join(notes)})" if notes else "")
+
+
+class Suspect(Frozen):
+    """One possible explanation, and the test that would confirm it."""
+
+    cause: str
+    parts: tuple[str, ...]
+    test: str
+
+
+class Problem(Frozen):
+    """What a check concludes from one result that did not pass. Diagnosis merges these into findings."""
+
+    status: Status
+    cause: str
+    parts: tuple[str, ...]
+    summary: str
+    next: str
+    suspects: tuple[Suspect, ...] = ()
+    undecided: bool = False
+    """The fault is in one of `parts`, or between them, and this result cannot say where."""
+    blocks: tuple[str, ...] | None = None
+    """The checks that this stands in the way of; None for all of them."""
+
+    def only_blocking(self, *checks: str) -> "Problem":
+        return self.model_copy(update={"blocks": checks})
+
+
+class Result(Frozen):
+    id: str = ""
+    """STEP.N, for `railcheck show RUN ID`."""
+    subject: str = ""
+    metric: str
+    status: Status
+    value: float | None = None
+    unit: str | None = None
+    limit: Limit | None = None
+    reason: str = ""
+    """What was seen, or why nothing was."""
+    parts: tuple[str, ...] = ()
+    """The parts under test."""
+    parameters: dict[str, str | int] = Field(default_factory=dict)
+    """The settings that the value depends on. Only a benchmark has any."""
+    attempts: tuple[float, ...] = ()
+    """Every value taken, where the measurement was repeated."""
+    curve: tuple[tuple[int, float], ...] = ()
+    """The value at each message size in bytes, where several were run."""
+    evidence: tuple[int, ...] = ()
+    problem: Problem | None = None
+
+    @classmethod
+    def of(cls, metric: str, problem: Problem) -> "Result":
+        return cls(metric=metric, status=problem.status, reason=problem.summary, problem=problem)
+
+    def showing(self, problem: Problem | None) -> "Result":
+        """This result with its figures kept and its status taken from the problem, if there is one."""
+        if problem is None:
+            return self
+        return self.model_copy(update={"status": problem.status, "reason": problem.summary, "problem": problem})
+
+
+class Finding(Frozen):
+    """One cause, the parts that it is in, and what to do next."""
+
+    cause: str
+    status: Status
+    parts: tuple[str, ...]
+    summary: str
+    next: str
+    suspects: tuple[Suspect, ...] = ()
+    results: tuple[str, ...] = ()
+    """The ids of the results that show it, the most telling first."""

@@ -1,0 +1,73 @@
+"""The run record: everything that a run found, in one document."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from orchestrator.record.changes import Change
+from orchestrator.record.results import Finding, Result, Status
+from orchestrator.spec.fabric import Frozen
+
+FORMAT = 1
+Verdict = Literal["pass", "fail", "incomplete"]
+Facts = dict[str, dict[str, str]]
+"""Configuration by part, then by name: versions, MTU, serial numbers."""
+
+
+class Simulation(Frozen):
+    """How the simulator was set up, so that the run can be repeated. Nothing that judges a run reads this."""
+
+    faults: tuple[str, ...] = ()
+    seed: int = 0
+
+
+class StepRecord(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    number: int
+    title: str
+    check: str
+    status: Status = "blocked"
+    """`blocked` until the step has run."""
+    duration_s: float = 0.0
+    results: list[Result] = []
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: Literal[1] = 1
+    run_id: str
+    verdict: Verdict = "incomplete"
+    simulated: bool
+    simulation: Simulation | None = None
+    fabric: str
+    platform: str
+    playbook: str
+    railcheck_version: str
+    narrowed: str | None = None
+    """The `--steps` that were asked for, where that left any out."""
+    apply: bool = False
+    started: datetime
+    finished: datetime | None = None
+    duration_s: float = 0.0
+    """On the fabric's clock, which is virtual in a simulated run."""
+    steps: list[StepRecord]
+    findings: list[Finding] = []
+    changes: list[Change] = []
+    """What `--apply` did."""
+    pending_changes: list[Change] = []
+    """What `--apply` would do, or refused to."""
+    facts: Facts = {}
+    counters: dict[str, dict[str, int]] = {}
+    """Each port's error counters at the end of the run."""
+    nccl_env: dict[str, dict[str, str]] = {}
+    """By node, the environment under which NCCL passed."""
+
+    def results(self) -> Iterator[tuple[StepRecord, Result]]:
+        return ((step, result) for step in self.steps for result in step.results)
+
+    def step(self, number: int) -> StepRecord:
+        return next(step for step in self.steps if step.number == number)

@@ -1,0 +1,86 @@
+"""Writing files so that a crash or a full disk leaves what was there whole, and reading them back."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class StoreError(Exception):
+    """Something stored cannot be found, read or added to. `code` is stable, for scripts."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@contextmanager
+def staged(directory: Path, text: str) -> Iterator[Path]:
+    """A hidden file that holds all of `text` on disk, for the caller to give its real name."""
+    path = directory / f".{secrets.token_hex(8)}.tmp"
+    try:
+        with path.open("x", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def replace(path: Path, text: str) -> None:
+    with staged(path.parent, text) as temporary:
+        temporary.replace(path)
+
+
+def append(path: Path, entry: BaseModel, *, durable: bool = False) -> None:
+    """Add one line of JSON. `durable` waits until it would survive a power cut."""
+    with path.open("a", encoding="utf-8", newline="") as file:
+        file.write(f"{entry.model_dump_json()}\n")
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def read_lines(path: Path, kind: TypeAdapter[T]) -> Iterator[T]:
+    """The entries of a file that was appended to. A last line that a crash cut short is not one."""
+    if not path.exists():
+        return
+    with path.open("rb") as file, _reading(path):
+        for line in file:
+            if line.endswith(b"\n"):
+                yield kind.validate_json(line)
+
+
+def read(path: Path, model: type[Model], newest_format: int) -> Model:
+    with _reading(path):
+        data = json.loads(path.read_bytes())
+        refuse_newer(path, data, newest_format)
+        return model.model_validate(data)
+
+
+def refuse_newer(path: Path, data: object, newest_format: int) -> None:
+    found = data.get("format") if isinstance(data, dict) else None
+    if isinstance(found, int) and found > newest_format:
+        message = f"{path} is in format {found}, and this railcheck reads up to format {newest_format}. Upgrade it."
+        raise StoreError("newer-format", message)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "its content"
+        raise StoreError("damaged-file", f"{path} is damaged at {where}: {first['msg']}.") from error
+    except ValueError as error:
+        raise StoreError("damaged-file", f"{path} is damaged: {error}.") from error

@@ -1,0 +1,120 @@
+"""One directory per run, added to as the run goes."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from orchestrator.diagnosis.findings import conclude
+from orchestrator.record.changes import Change
+from orchestrator.record.events import Event, RunStarted
+from orchestrator.record.results import Evidence
+from orchestrator.record.run import FORMAT, Record
+from orchestrator.spec.fabric import Fabric, Frozen
+from orchestrator.store import files
+from orchestrator.store.files import StoreError
+
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
+
+
+class JournalEntry(Frozen):
+    action: Literal["making", "undone"]
+    change: Change
+
+
+@dataclass(frozen=True)
+class Run:
+    directory: Path
+
+    @property
+    def id(self) -> str:
+        return self.directory.name
+
+    def add_event(self, event: Event) -> None:
+        files.append(self.directory / "events.jsonl", event)
+
+    def add_evidence(self, evidence: Evidence) -> None:
+        files.append(self.directory / "evidence.jsonl", evidence)
+
+    def journal(self, action: Literal["making", "undone"], change: Change) -> None:
+        files.append(self.directory / "changes.jsonl", JournalEntry(action=action, change=change), durable=True)
+
+    def save(self, record: Record) -> None:
+        files.replace(self.directory / "record.json", record.model_dump_json(indent=1) + "\n")
+
+    def fabric(self) -> Fabric:
+        """The design as it was for this run, whatever has since become of the inventory."""
+        return files.read(self.directory / "fabric.json", Fabric, FORMAT)
+
+    def record(self) -> Record:
+        """The record. For a run that crashed or is still going, that is what its events say so far."""
+        if (self.directory / "record.json").exists():
+            return files.read(self.directory / "record.json", Record, FORMAT)
+        events = list(files.read_lines(self.directory / "events.jsonl", TypeAdapter[Event](Event)))
+        if not events or not isinstance(events[0], RunStarted):
+            raise StoreError("damaged-file", f"{self.directory} holds no record and no events.")
+        record = events[0].record
+        for event in events:
+            event.apply(record)
+        if record.finished is None:
+            record.verdict, record.findings = conclude(
+                record, "The run has not finished: it is going on, or was killed."
+            )
+        return record
+
+    def evidence(self, ids: Collection[int] | None = None) -> list[Evidence]:
+        entries = files.read_lines(self.directory / "evidence.jsonl", TypeAdapter(Evidence))
+        return [entry for entry in entries if ids is None or entry.id in ids]
+
+    def changes_in_place(self) -> list[Change]:
+        """What this run set out to change and has not been undone, oldest first."""
+        changes: list[Change] = []
+        for entry in files.read_lines(self.directory / "changes.jsonl", TypeAdapter(JournalEntry)):
+            if entry.action == "making":
+                changes.append(entry.change)
+            elif entry.change in changes:
+                changes.remove(entry.change)
+        return changes
+
+
+@dataclass(frozen=True)
+class Runs:
+    directory: Path
+
+    def create(self, fabric: Fabric) -> Run:
+        self.directory.mkdir(parents=True, exist_ok=True)
+        while True:
+            # The suffix is the fraction of the second, so ids sort in the order in which the runs began.
+            now = datetime.now(UTC)
+            directory = self.directory / f"{now:%Y%m%d-%H%M%S}-{now.microsecond * 0x10000 // 10**6:04x}"
+            try:
+                directory.mkdir()
+            except FileExistsError:
+                continue
+            files.replace(directory / "fabric.json", fabric.model_dump_json(indent=1) + "\n")
+            return Run(directory)
+
+    def all(self) -> list[Run]:
+        """Oldest first."""
+        return [Run(path) for path in sorted(self.directory.glob("*")) if _RUN_ID.fullmatch(path.name)]
+
+    def find(self, name: str) -> Run:
+        runs = self.all()
+        found = runs[-1:] if name == "latest" else [run for run in runs if run.id == name]
+        if not found:
+            which = "no runs" if name == "latest" else f"no run {name!r}"
+            raise StoreError("no-such-run", f"{self.directory} has {which}. `railcheck runs` lists them.")
+        return found[0]
+
+    def to_revert(self, name: str) -> Run:
+        """`latest` is the latest run with changes still in place."""
+        if name != "latest":
+            return self.find(name)
+        run = next((run for run in reversed(self.all()) if run.changes_in_place()), None)
+        if run is None:
+            raise StoreError("no-such-run", f"No run in {self.directory} has changes still in place.")
+        return run

@@ -1,0 +1,1 @@
+"""Ways of showing a run. None of them judges anything."""

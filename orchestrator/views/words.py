@@ -1,0 +1,71 @@
+"""The wording that every view shares."""
+
+import re
+import shlex
+from collections import Counter
+
+from orchestrator.record.results import Result, amount, severity
+from orchestrator.record.run import Record, StepRecord
+
+# Control characters, and those that reorder or break lines. Tabs and newlines are dealt with apart.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """Text from a node or a file, unable to move a cursor or, unless `lines`, to start a line of its own."""
+    text = _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return text if lines else re.sub(r"[\t\n]", " ", text)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def caveats(record: Record) -> list[str]:
+    """What a reader must know before trusting the verdict."""
+    notes = []
+    if record.simulated:
+        faults = record.simulation.faults if record.simulation else ()
+        notes.append("SIMULATED: no hardware was measured." + (f" Faults: {', '.join(faults)}." if faults else ""))
+    if record.narrowed:
+        notes.append(f"NARROWED to steps {record.narrowed} and those that they need.")
+    return notes
+
+
+def figure(result: Result) -> str:
+    """A result's value against its limit, or else what was seen."""
+    if result.value is None:
+        return result.reason
+    tries = f", attempts {', '.join(amount(value, None) for value in result.attempts)}" if result.attempts else ""
+    limit = f"; limit {result.limit.describe(result.unit)}" if result.limit else ""
+    return f"{amount(result.value, result.unit)}{tries}{limit}"
+
+
+def headline(step: StepRecord) -> str:
+    """A step's results in a few words."""
+    if not step.results:
+        return "not run"
+    counts = Counter(result.status for result in sorted(step.results, key=lambda result: severity(result.status)))
+    if counts.keys() <= {"skipped", "blocked"}:
+        return step.results[0].reason
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    measured = [result for result in step.results if result.value is not None and result.unit not in (None, "%")]
+    if not measured:
+        return tally
+    # Parts and their sum do not make a range.
+    values = [result.value or 0 for result in [r for r in measured if r.metric == "total"] or measured]
+    low, high = amount(min(values), None), amount(max(values), None)
+    return f"{tally}: {low if low == high else f'{low} to {high}'} {measured[0].unit}"
+
+
+def nccl_exports(record: Record) -> list[str]:
+    """Shell lines that give a job the environment that was proved. What differs between nodes is listed by node."""
+    settings = [set(env.items()) for env in record.nccl_env.values()]
+    common = set.intersection(*settings) if settings else set()
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in sorted(common)]
+    for node, env in record.nccl_env.items():
+        if own := sorted(set(env.items()) - common):
+            exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in own)
+            lines.append(f'[ "$(hostname)" != {shlex.quote(record.facts[node]["hostname"])} ] || export {exports}')
+    return lines
