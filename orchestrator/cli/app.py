@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option, Typer
 
@@ -137,6 +137,32 @@ def show(
     from orchestrator.cli import looking
 
     return looking.show(runs_dir, name, item, as_json)
+
+
+@app.command()
+def report(
+    name: o.RunName,
+    kind: Annotated[Literal["html", "md", "csv", "junit"], Option("--format", help="The kind of report.")] = "html",
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Left out, it is printed.")] = None,
+    as_json: o.Json = False,
+    runs_dir: o.RunsDir = o.RUNS,
+) -> int:
+    """Write a run as a hand-over page, Markdown, CSV or JUnit."""
+    from orchestrator.cli import reporting
+
+    return reporting.report(runs_dir, name, kind, output, as_json)
+
+
+@app.command()
+def serve(
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 9874,
+    runs_dir: o.RunsDir = o.RUNS,
+) -> int:
+    """Serve the latest runs' metrics to Prometheus."""
+    from orchestrator.cli import serving
+
+    return serving.serve(runs_dir, host, port)
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from orchestrator.spec.fabric import Frozen
+from orchestrator.spec.fabric import Frozen, Waiver
 
 Status = Literal["pass", "warn", "fail", "error", "blocked", "skipped"]
 _WORST_FIRST: tuple[Status, ...] = ("fail", "error", "blocked", "warn", "pass", "skipped")
@@ -100,6 +100,21 @@ class Problem(Frozen):
         return self.model_copy(update={"blocks": checks})
 
 
+class Comparison(Frozen):
+    """A measurement beside what was expected of it."""
+
+    against: Literal["baseline", "fleet"]
+    expected: float
+    loss: float
+    """The share by which the value is worse than expected. Negative where it is better."""
+    tolerance: float
+    """The loss that noise can account for."""
+
+    @property
+    def regressed(self) -> bool:
+        return self.loss > self.tolerance
+
+
 class Result(Frozen):
     id: str = ""
     """STEP.N, for `railcheck show RUN ID`."""
@@ -120,7 +135,10 @@ class Result(Frozen):
     curve: tuple[tuple[int, float], ...] = ()
     """The value at each message size in bytes, where several were run."""
     evidence: tuple[int, ...] = ()
+    comparisons: tuple[Comparison, ...] = ()
     problem: Problem | None = None
+    waiver: Waiver | None = None
+    """The waiver that turned a failure into this warning."""
 
     @classmethod
     def of(cls, metric: str, problem: Problem) -> "Result":

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from orchestrator.record.changes import Change
 from orchestrator.record.results import Finding, Result, Status
-from orchestrator.spec.fabric import Frozen
+from orchestrator.spec.fabric import Frozen, Waiver
 
 FORMAT = 1
 Verdict = Literal["pass", "fail", "incomplete"]
@@ -21,6 +21,30 @@ class Simulation(Frozen):
 
     faults: tuple[str, ...] = ()
     seed: int = 0
+
+
+class ConfigChange(Frozen):
+    part: str
+    name: str
+    before: str
+    after: str
+
+    def __str__(self) -> str:
+        return f"{self.part} {self.name}: {self.before} -> {self.after}"
+
+
+class BaselineUse(Frozen):
+    """How a run as a whole stands to its baseline. Each result holds its own comparison."""
+
+    version: int
+    marks: tuple[str, ...] = ()
+    """Why the baseline had to be forced, if it was."""
+    compared: int = 0
+    missing: tuple[str, ...] = ()
+    """The parts that the baseline has measurements of, and this run has not."""
+    new: tuple[str, ...] = ()
+    """The parts that this run measured, and the baseline has not."""
+    config_changes: tuple[ConfigChange, ...] = ()
 
 
 class StepRecord(BaseModel):
@@ -56,6 +80,9 @@ class Record(BaseModel):
     """On the fabric's clock, which is virtual in a simulated run."""
     steps: list[StepRecord]
     findings: list[Finding] = []
+    baseline: BaselineUse | None = None
+    waivers: tuple[Waiver, ...] = ()
+    """All that the inventory has, expired ones too."""
     changes: list[Change] = []
     """What `--apply` did."""
     pending_changes: list[Change] = []

@@ -30,6 +30,11 @@ def caveats(record: Record) -> list[str]:
         notes.append("SIMULATED: no hardware was measured." + (f" Faults: {', '.join(faults)}." if faults else ""))
     if record.narrowed:
         notes.append(f"NARROWED to steps {record.narrowed} and those that they need.")
+    if record.baseline and record.baseline.marks:
+        notes.append(f"FORCED baseline {record.baseline.version}: {'; '.join(record.baseline.marks)}.")
+    for waiver in record.waivers:
+        state = "EXPIRED WAIVER" if waiver.expires < record.started.date() else "WAIVER"
+        notes.append(f"{state} of {waiver.check} on {waiver.part}, until {waiver.expires}: {waiver.reason}")
     return notes
 
 
