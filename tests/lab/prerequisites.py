@@ -14,6 +14,7 @@ PACKAGES = {
     "nsenter": "util-linux",
     "pgrep": "procps",
     "ping": "iputils-ping",
+    "promtool": "prometheus",
     "ps": "procps",
     "qemu-system-x86_64": "qemu-system-x86",
     "setpriv": "util-linux",
