@@ -48,14 +48,24 @@ async def planned_addresses(session: Session, subnet: IPv4Network) -> Mapping[Po
 
 
 async def _change(
-    session: Session, port: Port, setting: Setting, before: str | None, after: str, summary: str
+    session: Session,
+    port: Port,
+    setting: Setting,
+    before: str | None,
+    after: str,
+    summary: str,
+    *,
+    routes: bool = False,
 ) -> list[Change]:
-    """The one change that is needed, or none."""
+    """The one change that is needed, or none. `routes` is for one that gives the node a route to the rail's subnet."""
     if before == after:
         return []
     netdev = await rdma.netdev(session, port)
-    carries_ssh = netdev in await network.carrying_ssh(session, port.node)
-    refused = f"{netdev} carries this SSH login" if carries_ssh else None
+    subnet, refused = session.fabric.subnets[port.rail], None
+    if netdev in await network.carrying_ssh(session, port.node):
+        refused = f"{netdev} carries this SSH login"
+    elif routes and await network.diverts_ssh(session, port.node, subnet):
+        refused = f"the rail's subnet, {subnet}, overlaps the network of this SSH login"
     return [
         Change(port=port, netdev=netdev, setting=setting, before=before, after=after, summary=summary, refused=refused)
     ]
@@ -64,12 +74,13 @@ async def _change(
 async def link(session: Session, port: Port) -> list[Change]:
     entry = await network.interface(session, port)
     manager = await network.manager_state(session, port.node, entry.name)
+    addressed = bool(network.held_address(session, port, entry))
     # A connected port has a profile that holds, or is one that NetworkManager only watches.
-    settled = manager.startswith("connected") and network.held_address(session, port, entry)
-    release = f"take {entry.name} from NetworkManager"
+    settled = manager.startswith("connected") and addressed
+    release, bring_up = f"take {entry.name} from NetworkManager", f"bring {entry.name} up"
     return [
         *await _change(session, port, "managed", "no" if settled or manager == "unmanaged" else "yes", "no", release),
-        *await _change(session, port, "state", "up" if entry.up else "down", "up", f"bring {entry.name} up"),
+        *await _change(session, port, "state", "up" if entry.up else "down", "up", bring_up, routes=addressed),
     ]
 
 
@@ -90,14 +101,15 @@ async def addressing(session: Session, port: Port, *, persist: bool) -> list[Cha
     planned, entry = await asyncio.gather(planned_addresses(session, subnet), network.interface(session, port))
     held = network.held_address(session, port, entry)
     address = str(held or IPv4Interface((planned[port], subnet.prefixlen)))
+    add = f"add {address} to {entry.name}"
     changes = [
         *await _change(session, port, "mtu", str(entry.mtu), str(mtu), f"set the MTU of {entry.name} to {mtu}"),
-        *await _change(session, port, "address", address if held else None, address, f"add {address} to {entry.name}"),
+        *await _change(session, port, "address", address if held else None, address, add, routes=True),
     ]
     if persist:
         netplan = Netplan(entry.name)
         before, after = await netplan.read(session, port.node), _netplan_text(entry.name, address, mtu)
-        changes += await _change(session, port, "netplan", before, after, f"write {netplan.path}")
+        changes += await _change(session, port, "netplan", before, after, f"write {netplan.path}", routes=True)
     return changes
 
 

@@ -74,5 +74,5 @@ def _refusal(change: Change) -> Problem:
         cause="carries-ssh",
         parts=(change.port.name,),
         summary=f"railcheck did not {change.summary} on {change.port.node}: {change.refused}.",
-        next="Log in over the management network instead, or make the change by hand.",
+        next="Log in over a network that shares no port or subnet with the rails, or make the change by hand.",
     )

@@ -1,7 +1,7 @@
 """Interfaces, addresses and routes, through iproute2 and NetworkManager."""
 
 import asyncio
-from ipaddress import IPv4Address, IPv4Interface
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, ip_address
 
 from orchestrator.probes import host, rdma
 from orchestrator.probes.answers import Obstacle
@@ -70,6 +70,15 @@ async def address(session: Session, port: Port) -> IPv4Address:
     return held.ip
 
 
+async def gid_index(session: Session, port: Port, held: IPv4Address) -> int:
+    """The GID of an address that the port had a moment ago. If both have gone since, the address is the cause."""
+    try:
+        return await rdma.gid_index(session, port, held)
+    except Obstacle:
+        await address(session, port)
+        raise
+
+
 async def route_netdev(session: Session, node: str, target: str, source: str) -> str | None:
     """The interface that traffic would leave by, or None where there is no route."""
     answer = (await session.run(node, "ip", "-j", "route", "get", target, "from", source)).ran()
@@ -113,15 +122,33 @@ async def manager_state(session: Session, node: str, netdev: str) -> str:
     return answer.parsed(nmcli.parse_devices).get(netdev, "unmanaged")
 
 
+async def _login(session: Session, node: str) -> tuple[str, str]:
+    """The addresses of this login's client and server."""
+
+    async def learn() -> tuple[str, str]:
+        answer = await session.run(node, "printenv", "SSH_CONNECTION")
+        words = [word.partition("%")[0] for word in answer.text().split()]
+        if len(words) != 4:
+            raise answer.unreadable("SSH_CONNECTION does not say which interface carries this login")
+        return words[0], words[2]
+
+    return await session.once(node, "login", learn)
+
+
+async def diverts_ssh(session: Session, node: str, subnet: IPv4Network) -> bool:
+    """Whether a new route to this subnet could take the login's packets, or those for its gateway."""
+    (client, _), names, found = await asyncio.gather(
+        _login(session, node), carrying_ssh(session, node), interfaces(session, node)
+    )
+    own = [address.network for name in names & found.keys() for address in ipv4(found[name])]
+    return ip_address(client) in subnet or any(map(subnet.overlaps, own))
+
+
 async def carrying_ssh(session: Session, node: str) -> frozenset[str]:
     """The interfaces that this login depends on, with those under them where it is a bond, bridge or VLAN."""
 
     async def learn() -> frozenset[str]:
-        answer, found = await asyncio.gather(session.run(node, "printenv", "SSH_CONNECTION"), interfaces(session, node))
-        words = [word.partition("%")[0] for word in answer.text().split()]
-        if len(words) != 4:
-            raise answer.unreadable("SSH_CONNECTION does not say which interface carries this login")
-        client, server = words[0], words[2]
+        (client, server), found = await asyncio.gather(_login(session, node), interfaces(session, node))
         names = {name for name, entry in found.items() if any(a.cidr.startswith(f"{server}/") for a in entry.addresses)}
         if not server.startswith("fe80") and (way_back := await route_netdev(session, node, client, server)):
             names.add(way_back)

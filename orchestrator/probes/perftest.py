@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from orchestrator.probes import counters, host, network, pci, rdma
+from orchestrator.probes import counters, host, network, pci
 from orchestrator.probes.answers import Answer, Obstacle, attempt
 from orchestrator.probes.nodes import Servers, Session
 from orchestrator.spec.fabric import Port
@@ -124,7 +124,7 @@ async def _end(job: Job, port: Port, memory: tuple[str, ...]) -> _End:
     address, cpus, before = await asyncio.gather(
         network.address(session, port), pci.local_cpus(session, port), counters.read(session, port)
     )
-    gid_index = await rdma.gid_index(session, port, address)
+    gid_index = await network.gid_index(session, port, address)
     tos = session.fabric.roce.tos
     argv = (
         *(("taskset", "-c", cpus) if cpus else ()),
@@ -174,7 +174,13 @@ async def _collect(ready: _Ready, server: Answer, client: tuple[Answer | None, b
     job.session.cite(server)
     if isinstance(client, Obstacle):
         raise client
-    source, target = await asyncio.gather(*(counters.read(job.session, port) for port in (job.source, job.target)))
+    (source, _), (target, _) = await asyncio.gather(
+        # An address that went meanwhile explains whatever perftest said, and spoils any figure that it gave.
+        *(
+            asyncio.gather(counters.read(job.session, port), network.address(job.session, port))
+            for port in (job.source, job.target)
+        )
+    )
     return Run(
         job,
         ready.target.address,
