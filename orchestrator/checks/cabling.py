@@ -28,6 +28,16 @@ def judge(fabric: Fabric, port: Port, heard: Sequence[Port], strangers: Sequence
     return _direct(fabric, port, heard[0]) if fabric.direct else _switched(port, heard)
 
 
+def far_end(fabric: Fabric, port: Port, heard: Sequence[Port]) -> str | None:
+    """Where the cable leads, if that is certain: `NODE:railN`, or `switch of railN`."""
+    if fabric.direct:
+        return heard[0].name if len(heard) == 1 else None
+    if not heard or _one_segment([port, *heard]):
+        return None
+    rail, count = Counter(other.rail for other in (port, *heard)).most_common(1)[0]
+    return f"switch of rail{rail}" if 2 * count > len(heard) + 1 else None
+
+
 def _one_segment(ports: Sequence[Port]) -> bool:
     """Whether most of the nodes on a segment are there with several ports."""
     ports_per_node = Counter(port.node for port in ports)
@@ -112,6 +122,8 @@ class Cabling(Check):
             others = [end for end in context.fabric.cable(port) if end != port]
             if not heard and (reason := next(filter(None, map(context.blocker, others)), None)):
                 return [Result(metric=_METRIC, status="blocked", reason=reason)]
+            if far := far_end(context.fabric, port, heard):
+                context.note(port.name, {"far end": far})
             return [judge(context.fabric, port, heard, strangers)]
 
         await each(context, _METRIC, context.fabric.ports, test)
