@@ -90,8 +90,12 @@ class Kind(NamedTuple):
 
 def render(records: Sequence[Record]) -> str:
     """The latest finished run of each kind, in the text format."""
+    return exposition(families(samples(records)))
+
+
+def exposition(metrics: list[Metric]) -> str:
     registry = CollectorRegistry()
-    registry.register(_Fixed(families(samples(records))))
+    registry.register(_Fixed(metrics))
     return generate_latest(registry).decode()
 
 
@@ -223,7 +227,7 @@ def _measurement(labels: Labels, unit: str | None, taken: Sequence[tuple[float, 
     def scaled(value: float) -> float:
         return float(f"{value * factor:.12g}")
 
-    value, result = max(taken, key=lambda one: _badness(*one, quantity))
+    value, result = max(taken, key=lambda one: _badness(quantity, *one))
     yield quantity.name(), labels, scaled(value)
     if result.limit:
         for bound, figure in (("min", result.limit.min), ("max", result.limit.max)):
@@ -238,7 +242,7 @@ def _measurement(labels: Labels, unit: str | None, taken: Sequence[tuple[float, 
         yield "regression_tolerance_ratio", labels | {"against": against}, comparison.tolerance
 
 
-def _badness(value: float, result: Result, quantity: _Quantity) -> tuple[float, float]:
+def _badness(quantity: _Quantity, value: float, result: Result) -> tuple[float, float]:
     """Paths can have different limits, so how far a value is outside its own comes first."""
     limit = result.limit
     more_is_better = limit.min is not None if limit else quantity.more_is_better
