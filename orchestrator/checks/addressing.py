@@ -152,4 +152,6 @@ async def _route(session: Session, port: Port, held: IPv4Interface) -> Result:
     used, interfaces = await asyncio.gather(
         network.route_netdev(session, port.node, str(peer), str(held.ip)), network.interfaces(session, port.node)
     )
+    if used is None:
+        await network.address(session, port)  # An address that has just gone takes its route along.
     return judge_route(fabric, port, peer, await rdma.netdev(session, port), used, interfaces)

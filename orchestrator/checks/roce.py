@@ -70,7 +70,7 @@ class Roce(Check):
 
 async def _gid(session: Session, port: Port) -> Result:
     address = await network.address(session, port)
-    return passed("gid", f"RoCE v2 for {address} at index {await rdma.gid_index(session, port, address)}")
+    return passed("gid", f"RoCE v2 for {address} at index {await network.gid_index(session, port, address)}")
 
 
 async def _mtu(session: Session, port: Port) -> Result:
