@@ -1,0 +1,43 @@
+"""`report`."""
+
+import sys
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.cli.output import Refusal, answer
+from orchestrator.store import files
+from orchestrator.store.runs import Runs
+from orchestrator.views import terminal
+from orchestrator.views.reports import junit, markdown, page, table
+
+
+def report(
+    runs_dir: Path, name: str, kind: Literal["html", "md", "csv", "junit"], output: Path | None, as_json: bool
+) -> int:
+    if output:
+        _refuse_unwritable(output)
+    run = Runs(runs_dir).find(name)
+    record = run.record()
+    if kind == "html":
+        text = page.render(record, run.fabric(), run.evidence)
+    else:
+        text = {"md": markdown, "csv": table, "junit": junit}[kind].render(record)
+    about = {**record.model_dump(include={"run_id", "verdict", "simulated", "narrowed"}), "kind": kind}
+    if output:
+        files.replace(output.resolve(), text)
+        answer({**about, "path": str(output)}, [terminal.text(f"Wrote {output}.")], as_json=as_json)
+    elif as_json:
+        answer({**about, "text": text}, (), as_json=True)
+    else:
+        # The page and the XML say that they are UTF-8, whatever the terminal's encoding is.
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
+    return 0
+
+
+def _refuse_unwritable(output: Path) -> None:
+    """Writing is by renaming, which would put a file in the place of a device or a pipe."""
+    if output.exists() and not output.is_file():
+        raise Refusal("bad-usage", f"{output} is not a plain file. Name one, or leave out -o to print the report.")
+    if not output.resolve().parent.is_dir():
+        raise Refusal("bad-usage", f"{output} cannot be written: its directory does not exist.")

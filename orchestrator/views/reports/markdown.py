@@ -1,0 +1,92 @@
+"""A run as Markdown, short enough to paste in a ticket."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from orchestrator.record.results import Finding, amount
+from orchestrator.record.run import Record
+from orchestrator.views import words
+from orchestrator.views.reports import measurements
+from orchestrator.views.reports.outcomes import remarks, some, worst_first
+
+_MOST_ROWS = 40
+_MOST_PARTS = 16
+# An underscore inside a word is not emphasis. A bare address would become a link.
+_MARKUP = re.compile(r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
+
+
+def render(record: Record) -> str:
+    return "\n".join(_lines(record)) + "\n"
+
+
+def _text(text: str) -> str:
+    """Safe anywhere but at the start of a line."""
+    return _MARKUP.sub(r"\\\g<0>", words.printable(text)).replace("&", "&amp;").replace("<", "&lt;")
+
+
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    lines = [f"| {' | '.join(map(_text, row))} |" for row in rows]
+    return ["", f"## {title}", "", f"| {' | '.join(header)} |", "|---" * len(header) + "|", *lines] if lines else []
+
+
+def _left_out(items: Sequence[object]) -> list[str]:
+    more = len(items) - _MOST_ROWS
+    return ["", f"And {more} more, which `railcheck show` has."] if more > 0 else []
+
+
+def _lines(record: Record) -> Iterator[str]:
+    yield f"# {record.verdict.upper()}: {_text(record.playbook)} on {_text(record.fabric)}"
+    yield ""
+    when = f"{record.started:%Y-%m-%d %H:%M %Z}"
+    yield _text(f"Run {record.run_id}, {when}, platform {record.platform}, railcheck {record.railcheck_version}.")
+    for note in words.caveats(record):
+        yield from ("", f"> {_text(note)}")
+    if record.findings:
+        yield from ("", "## Findings")
+    for finding in record.findings[:_MOST_ROWS]:
+        yield from _finding(record, finding)
+    yield from _left_out(record.findings)
+    steps = ((str(s.number), s.status.upper(), s.title, words.headline(s)) for s in record.steps)
+    yield from _table("Steps", ("Step", "Status", "Title", "Results"), steps)
+    yield from _measurements(record)
+    yield from _baseline(record)
+
+
+def _finding(record: Record, finding: Finding) -> Iterator[str]:
+    yield from ("", f"### {finding.status.upper()} {_text(finding.cause)}", "")
+    if finding.parts:
+        yield f"- **Parts:** {_text(some(finding.parts, _MOST_PARTS))}"
+    yield f"- **Seen:** {_text(finding.summary)}"
+    for rank, suspect in enumerate(finding.suspects[:_MOST_PARTS], 1):
+        about = f"{suspect.cause} on {some(suspect.parts, _MOST_PARTS)}. To confirm: {suspect.test}."
+        yield f"- **Suspect {rank}:** {_text(about)}"
+    if finding.results:
+        yield f"- **Evidence:** {_text(f'railcheck show {record.run_id} {finding.results[0]}')}"
+    yield f"- **Next:** {_text(finding.next)}"
+
+
+def _measurements(record: Record) -> Iterator[str]:
+    series = (
+        (str(s.step.number), s.status.upper(), f"{s.step.check} {s.metric}", str(len(s.results)), s.range, s.bound)
+        for s in measurements.series(record)
+    )
+    yield from _table("Measurements", ("Step", "Worst", "Metric", "Count", "Measured", "Limit"), series)
+    poor = worst_first(r for _, r in record.results() if r.value is not None and r.status != "pass")
+    rows = (
+        (r.id, r.status.upper(), r.subject, r.metric, amount(r.value or 0, r.unit), "; ".join([r.reason, *remarks(r)]))
+        for r in poor[:_MOST_ROWS]
+    )
+    yield from _table("Measurements that did not pass", ("Result", "Status", "Subject", "Metric", "Value", "Why"), rows)
+    yield from _left_out(poor)
+
+
+def _baseline(record: Record) -> Iterator[str]:
+    if not (use := record.baseline):
+        return
+    yield from ("", f"## Baseline {use.version}", "", f"- Measurements compared: {use.compared}")
+    for label, parts in (("In the baseline, but not measured", use.missing), ("Not in the baseline", use.new)):
+        if parts:
+            yield f"- {label}: {_text(some(parts, _MOST_PARTS))}"
+    changes = ((c.part, c.name, c.before, c.after) for c in use.config_changes[:_MOST_ROWS])
+    yield from _table("Configuration changes", ("Part", "Setting", "Baseline", "Now"), changes)
+    yield from _left_out(use.config_changes)

@@ -1,0 +1,92 @@
+"""Results laid out by port: the cables as found, and the heat maps."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from orchestrator.record.results import Result, Status, worst
+from orchestrator.record.run import Record, StepRecord
+from orchestrator.spec.fabric import Fabric, Port
+from orchestrator.views.reports.outcomes import worst_first
+
+_CABLE_CHECKS = ("link", "cabling")
+SHADES = 5
+SHADE_STEP = 0.02
+"""Each shade is this much further below the best figure of its map."""
+
+
+@dataclass(frozen=True)
+class Plug:
+    """A port, and where its cable was seen to lead. Neither end is set where that was not learned."""
+
+    port: Port
+    status: Status
+    reason: str
+    far_port: Port | None
+    far_switch: int | None
+
+    @property
+    def crossed(self) -> bool:
+        return (self.far_port.rail if self.far_port else self.far_switch) not in (None, self.port.rail)
+
+
+@dataclass(frozen=True)
+class Cell:
+    result: Result
+    """The worst one."""
+    value: float | None = None
+    shade: int = 0
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    step: StepRecord | None
+    """None for the map of all steps."""
+    unit: str | None
+    cells: dict[str, Cell]
+
+
+def plugs(record: Record, fabric: Fabric) -> dict[str, Plug]:
+    seen = _by_port((r.subject, r) for step, r in record.results() if step.check in _CABLE_CHECKS)
+    ports = {port.name: port for port in fabric.ports}
+    switches = {f"switch of rail{port.rail}": port.rail for port in fabric.ports}
+
+    def plug(port: Port) -> Plug:
+        far = record.facts.get(port.name, {}).get("far end", "")
+        results = seen.get(port.name) or [Result(metric="", status="skipped", reason="not checked in this run")]
+        return Plug(port, worst(r.status for r in results), results[0].reason, ports.get(far), switches.get(far))
+
+    return {port.name: plug(port) for port in fabric.ports}
+
+
+def heat_maps(record: Record, fabric: Fabric) -> list[HeatMap]:
+    """One of every port's worst result, then one for each step that measured bandwidth from port to port."""
+    names = {port.name for port in fabric.ports}
+
+    def own(result: Result) -> bool:
+        """About one port or one path. A collective's status says nothing of any one port in it."""
+        return bool(result.parts) and result.subject == "->".join(result.parts) and names.issuperset(result.parts)
+
+    pairs = ((part, result) for _, result in record.results() if own(result) for part in result.parts)
+    maps = [HeatMap(None, None, {name: Cell(results[0]) for name, results in _by_port(pairs).items()})]
+    for step in record.steps:
+        sent = [result for result in step.results if own(result) and len(result.parts) == 2]
+        if any(result.unit == "Gb/s" and result.value is not None for result in sent):
+            maps.append(_bandwidth_map(step, sent))
+    return maps
+
+
+def _bandwidth_map(step: StepRecord, sent: list[Result]) -> HeatMap:
+    best = max(result.value or 0 for result in sent) or 1
+    cells = {}
+    for name, results in _by_port((result.parts[0], result) for result in sent).items():
+        low = min((result.value for result in results if result.value is not None), default=None)
+        cells[name] = Cell(results[0], low, min(int((1 - (low or 0) / best) / SHADE_STEP), SHADES - 1))
+    return HeatMap(step, "Gb/s", cells)
+
+
+def _by_port(pairs: Iterable[tuple[str, Result]]) -> dict[str, list[Result]]:
+    groups = defaultdict(list)
+    for name, result in pairs:
+        groups[name].append(result)
+    return {name: worst_first(results) for name, results in groups.items()}
