@@ -33,7 +33,7 @@ class TerminalPrompter:
 
         def work() -> None:
             answer = ""
-            with suppress(EOFError, OSError):
+            with suppress(EOFError, OSError, UnicodeError):
                 answer = ask()
             loop.call_soon_threadsafe(answers.put_nowait, answer)
 

@@ -127,9 +127,8 @@ class Logins:
                 return
             if trust.keys:
                 raise _changed(trust, key)
-            if not await self._questions.confirm(
-                f"{trust.name} is new, and its host key is {describe(key)}. Trust it?"
-            ):
+            host = hop.alias if hop.alias == trust.name else f"{hop.alias} at {trust.name}"
+            if not await self._questions.confirm(f"{host} is new, and its host key is {describe(key)}. Trust it?"):
                 raise LoginFailed(
                     "host-key-unknown",
                     f"The host key of {trust.name} is not known: {describe(key)}.",

@@ -21,9 +21,10 @@ class Progress:
         self._current = 0
         self._since = time.monotonic()
         self._spinner = Spinner("line")
-        self._live = Live(console=self._console, transient=True, redirect_stdout=False, get_renderable=self._render)
 
     def __enter__(self) -> "Progress":
+        # A new one each time: one that is started again first erases as many lines as it last drew.
+        self._live = Live(console=self._console, transient=True, redirect_stdout=False, get_renderable=self._render)
         if self._console.is_terminal:
             self._live.start()
         return self
