@@ -36,14 +36,16 @@ def too_big(fabric: Fabric, path: Path, largest_bytes: int | None) -> Problem:
     """Every full-size packet was lost, though both hosts have the design's MTU."""
     if largest_bytes is None:
         return no_path(fabric, path, "No ping gets")
+    remedy = f"Raise the MTU of the switch ports on this path to {fabric.mtu} or more."
+    if fabric.direct:
+        remedy = f"A plain cable cannot do that: look for a switch between them, and raise its MTU to {fabric.mtu}."
     return Problem(
         status="fail",
         cause="mtu-switch-blackhole",
         parts=parts_of(path),
         summary=f"The largest packet that gets from {path.source} to {path.target} is {largest_bytes} bytes, though "
         f"both have MTU {fabric.mtu}.",
-        next=f"Raise the MTU of the switch ports on this path to {fabric.mtu} or more. Set a port's speed first: on "
-        "some switches that resets its MTU.",
+        next=f"{remedy} Set a port's speed first: on some switches that resets its MTU.",
         undecided=True,
     )
 
@@ -83,6 +85,8 @@ class JumboPing(Check):
 
         async def loss() -> float:
             received = (await ping.send(session, path.source, target, fabric.mtu, self.count)).received or 0
+            if received < self.count:  # An address that has gone meanwhile is the cause, not the path.
+                await asyncio.gather(*(network.address(session, port) for port in ends))
             return 100 * (1 - received / self.count)
 
         losses = [await loss()]

@@ -50,6 +50,12 @@ def append(path: Path, entry: BaseModel, *, durable: bool = False) -> None:
             os.fsync(file.fileno())
 
 
+def drop_torn_line(path: Path) -> None:
+    """Remove a last line that a crash cut short, which the next entry would otherwise be joined to."""
+    with path.open("r+b") as file:
+        file.truncate(file.read().rfind(b"\n") + 1)
+
+
 def read_lines(path: Path, kind: TypeAdapter[T]) -> Iterator[T]:
     """The entries of a file that was appended to. A last line that a crash cut short is not one."""
     if not path.exists():

@@ -1,0 +1,72 @@
+from collections import Counter
+from ipaddress import IPv4Network
+
+import pytest
+
+from orchestrator.checks.catalog import CATALOG
+from orchestrator.cli import connecting
+from orchestrator.engine.draft import draft
+from orchestrator.engine.survey import SeenNode, SeenPort
+from orchestrator.spec.fabric import Ssh
+from orchestrator.spec.load import bare_fabric, load_fabric, load_platform
+from tests.conftest import STATIONS
+from tests.engine.changing import FRESH
+
+RAILS = "rails: [{device: mlx5_2, subnet: 10.1.0.0/24}, {device: mlx5_10, subnet: 10.2.0.0/24}]\n"
+GENERIC = f"platform: generic\nnodes: [station-a, station-b, station-c]\nspeed: 200 Gb/s\n{RAILS}"
+DIFFERING = f"platform: generic\nnodes: [station-a, {{name: station-b, devices: [rocep1s0, rocep2s0]}}]\n{RAILS}"
+
+
+@pytest.fixture
+def init(railcheck, monkeypatch):
+    """Runs `init` with a simulated fabric in the place of SSH."""
+
+    def run(fabric):
+        monkeypatch.setattr(connecting, "over_ssh", lambda *_, **__: fabric.transport)
+        return railcheck("init", *(node.name for node in fabric.fabric.nodes), "-o", "seen.yaml", "--json")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("inventory", "faults"),
+    [(STATIONS, ()), (STATIONS, FRESH), (GENERIC, ()), (DIFFERING, ()), (DIFFERING, ("unconfigured@station-b",))],
+    ids=["stations", "fresh-stations", "generic", "differing-devices", "one-fresh"],
+)
+def test_the_inventory_describes_the_fabric_that_was_seen_and_passes_on_it(rig, init, tmp_path, inventory, faults):
+    fabric = rig(*faults, inventory=inventory)
+    assert init(fabric).exit_status == 0
+    true, seen = fabric.fabric, load_fabric(tmp_path / "seen.yaml", CATALOG)
+    assert (seen.platform, seen.speed_gbps, seen.subnets) == (true.platform, true.speed_gbps, true.subnets)
+    assert [(port.name, port.device) for port in seen.ports] == [(port.name, port.device) for port in true.ports]
+    fabric.fabric = seen
+    assert fabric.run(steps="1-9", apply=bool(faults)).verdict == "pass"
+
+
+@pytest.mark.parametrize("fault", ["link-down@station-a:rail1", "wrong-link-speed@station-a:rail1"])
+def test_a_fault_is_not_written_down_as_the_design(rig, init, tmp_path, fault):
+    fabric = rig(fault, inventory=DIFFERING)
+    init(fabric)
+    fabric.fabric = load_fabric(tmp_path / "seen.yaml", CATALOG)
+    assert [finding.cause for finding in fabric.run(steps="1-3").findings] == [fault.partition("@")[0]]
+
+
+def test_nothing_is_written_if_a_node_cannot_be_seen(rig, init, tmp_path):
+    outcome = init(rig("node-unreachable@station-b"))
+    assert (outcome.exit_status, outcome.json["error"]["code"]) == (3, "node-unreachable")
+    assert not (tmp_path / "seen.yaml").exists()
+
+
+def test_an_existing_file_is_kept(rig, init, tmp_path):
+    (tmp_path / "seen.yaml").write_text("mine")
+    assert init(rig()).exit_status == 2
+    assert (tmp_path / "seen.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("hosts", "used"), [("n[1-2]", "192.168.0.0/16"), ("n[1-300]", "192.168.200.0/24")])
+def test_spare_subnets_hold_every_node_and_avoid_those_in_use(tmp_path, hosts, used):
+    ports, used = (SeenPort("mlx5_0", None, None), SeenPort("mlx5_1", None, None)), IPv4Network(used)
+    seen = [SeenNode(node, ports, Counter(), (used,)) for node in bare_fabric([hosts], Ssh()).nodes]
+    (tmp_path / "seen.yaml").write_text(draft(seen, "generic", load_platform("generic", CATALOG), {}))
+    subnets = load_fabric(tmp_path / "seen.yaml", CATALOG).subnets
+    assert [subnet.overlaps(used) or subnet.num_addresses < len(seen) + 2 for subnet in subnets] == [False, False]
