@@ -35,12 +35,12 @@ class Series:
 
 @dataclass(frozen=True)
 class Gap:
-    """What one step did not measure, for one reason."""
+    """What was not measured, for one reason."""
 
-    step: StepRecord
     status: Status
     reason: str
-    subjects: list[str]
+    subjects: tuple[str, ...]
+    steps: list[int]
 
 
 def series(record: Record) -> list[Series]:
@@ -57,7 +57,10 @@ def gaps(record: Record) -> list[Gap]:
         for result in outcomes(step):
             if result.status in ("error", "blocked", "skipped"):
                 groups[step.number, result.status, result.reason][result.subject] = None
-    return [Gap(record.step(key[0]), *key[1:], list(subjects)) for key, subjects in groups.items()]
+    steps: dict[tuple[Status, str, tuple[str, ...]], list[int]] = defaultdict(list)
+    for (number, status, reason), subjects in groups.items():
+        steps[status, reason, tuple(subjects)].append(number)
+    return [Gap(*key, numbers) for key, numbers in steps.items()]
 
 
 def against_baseline(record: Record) -> list[tuple[StepRecord, Result, Comparison]]:

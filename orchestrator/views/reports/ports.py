@@ -70,8 +70,8 @@ def heat_maps(record: Record, fabric: Fabric) -> list[HeatMap]:
     pairs = ((part, result) for _, result in record.results() if own(result) for part in result.parts)
     maps = [HeatMap(None, None, {name: Cell(results[0]) for name, results in _by_port(pairs).items()})]
     for step in record.steps:
-        sent = [result for result in step.results if own(result) and len(result.parts) == 2]
-        if any(result.unit == "Gb/s" and result.value is not None for result in sent):
+        sent = list(filter(own, step.results))
+        if any(len(result.parts) == 2 and result.unit == "Gb/s" for result in sent):
             maps.append(_bandwidth_map(step, sent))
     return maps
 
