@@ -14,7 +14,7 @@ _LAST_CELL = re.compile(r"(?:N/A|-1|\d(?:\.\d+)?e[-+]\d\d|0|\d+)?")
 _HOST_LIMIT = 255
 _VERSION = r"(?:^|NCCL INFO )NCCL version (\d{1,3}\.\d{1,3}\.\d{1,3})"
 _CHANNEL = re.compile(r"(?:Channel|Ring|CollNet) \d.{1,100}? via (NET|COLLNET|P2P|SHM|direct shared memory)(.*)")
-_IB_DEVICE = re.compile(r"\[\d{1,3}\]([\w.+-]{1,200}+):\d")
+_IB_DEVICE = re.compile(r"\[\d{1,3}\] ?([\w.+-]{1,200}+):\d")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 import asyncio
 import functools
-import statistics
 from collections.abc import Sequence
 from typing import Literal, get_args
 
@@ -8,61 +7,33 @@ from pydantic import Field
 
 from orchestrator.checks import gpu_readiness, limits, repeats
 from orchestrator.checks.base import Check, Context, Group, Requires, about, tested, unblocked
+from orchestrator.checks.nccl_limits import CHECK, SMALLEST_JUDGED_MIB, expected, large_size_busbw, network_limit
 from orchestrator.checks.nccl_validity import valid_table
-from orchestrator.probes import nccl, pci
+from orchestrator.probes import nccl
 from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.gpus import Gpu
 from orchestrator.probes.nccl import Member
 from orchestrator.probes.nodes import Session
-from orchestrator.record.results import Limit, Problem, Result, Suspect, amount
+from orchestrator.record.results import Limit, Problem, Result, Suspect
 from orchestrator.spec.fabric import Fabric, Node
 from orchestrator.spec.playbook import LimitShape
-from parsers.nccl_table import Row
 
 Collective = Literal["all_reduce", "all_gather", "broadcast", "sendrecv", "alltoall"]
 COLLECTIVES: tuple[Collective, ...] = get_args(Collective)
-_MIB = 2**20
 # nccl-tests holds three buffers of the largest size, and NCCL needs room of its own.
 _FREE_PER_BUFFER = 5
-SMALLEST_JUDGED_MIB = 256
-
-
-def ceiling_gbytes_s(fabric: Fabric, collective: str, nodes: int, gpus_per_node: int) -> float:
-    """The bus bandwidth at which a ring, or a direct exchange, fills the rails."""
-    node_rate = len(fabric.subnets) * fabric.speed_gbps / 8
-    ranks = nodes * gpus_per_node
-    if collective == "sendrecv":
-        # One GPU in each node sends across the network, on its own share of the rails.
-        return node_rate / gpus_per_node
-    if collective == "alltoall":
-        # Bus bandwidth counts all that a rank sends, and only the part for other nodes takes the network.
-        return node_rate / gpus_per_node * (ranks - 1) / (ranks - gpus_per_node)
-    return node_rate
-
-
-def network_limit(fabric: Fabric, collective: str, nodes: int, gpus_per_node: int) -> Limit | None:
-    ceiling = ceiling_gbytes_s(fabric, collective, nodes, gpus_per_node)
-    rails = f"{len(fabric.subnets)} x {amount(fabric.speed_gbps, 'Gb/s')}"
-    of = f"{amount(ceiling, 'GB/s')}, the most that {rails} give {nodes} x {gpus_per_node} GPUs"
-    return limits.derive(fabric, Nccl.name, collective, ceiling, of)
-
-
-def large_size_busbw(rows: Sequence[Row]) -> float | None:
-    """The mean of the two largest sizes, out of place. The average line blends in sizes that only show latency."""
-    # A size is rounded down to a whole number of elements per rank.
-    large = [row for row in rows if row.size_bytes > 0.99 * SMALLEST_JUDGED_MIB * _MIB]
-    largest = sorted(large, key=lambda row: row.size_bytes)[-2:]
-    return round(statistics.fmean(row.out_of_place.busbw_gbytes_s for row in largest), 3) if largest else None
 
 
 class Nccl(Check):
     """nccl-tests on every GPU, over exactly the planned rails; without rails, inside each node.
 
     A figure counts only with the right ranks on the right hosts, no wrong values, RDMA rather than sockets, GPUDirect
-    where the platform has it, and traffic on every rail. The ring algorithm is forced, and the largest sizes are
-    judged. Busy GPUs are reported and left alone.
+    where the platform has it, and traffic on every rail that the job's shape can fill. The ring algorithm is forced,
+    and the largest sizes are judged. A share is of the rails' ceiling, or of the GPUs' PCIe links where a run finds
+    those narrower. Busy GPUs are reported and left alone.
     """
 
-    name = "nccl"
+    name = CHECK
     limit_shape = LimitShape("min", "GB/s", metrics=COLLECTIVES)
     uses_rails = False
     uses_gpus = True
@@ -104,33 +75,42 @@ class Nccl(Check):
         group = _group("all", nodes)
         if len(nodes) == 1:
             context.report(about(group, Result(metric=metric, status="blocked", reason="no other node is ready")))
-        elif nodes and await self._job(context, group, nodes):
+        elif nodes and (members := await self._job(context, group, nodes)):
             for member in members:
                 context.note(member.node.name, {"hostname": member.full_hostname})
             context.proved({member.node.name: member.env for member in members})
 
-    async def _job(self, context: Context, group: Group, nodes: Sequence[Node]) -> bool:
-        """Run every collective, and say whether all passed."""
+    async def _job(self, context: Context, group: Group, nodes: Sequence[Node]) -> list[Member]:
+        """Run every collective. If all passed, return the members as they were last run."""
         results: list[Result] = []
+        last: list[Member] = []
         for collective in self.collectives:
             if broken := next((result for result in results if result.problem and result.value is None), None):
                 # Each launch would run into the same thing, and a hang costs minutes.
                 reason = f"{broken.metric} could not be measured"
                 context.report(about(group, Result(metric=collective, status="blocked", reason=reason)))
                 continue
-            test = functools.partial(self._test, context, nodes, collective)
+            test = functools.partial(self._test, context, nodes, collective, last)
             results += await repeats.measure(context, functools.partial(tested, context, collective, group, test))
-        return all(result.status in ("pass", "warn") for result in results)
+        return last if all(result.status in ("pass", "warn") for result in results) else []
 
     async def _test(
-        self, context: Context, nodes: Sequence[Node], collective: str, session: Session, group: Group
+        self,
+        context: Context,
+        nodes: Sequence[Node],
+        collective: str,
+        last: list[Member],
+        session: Session,
+        group: Group,
     ) -> list[Result]:
         fabric, networked = context.fabric, len(nodes) > 1
         members = await asyncio.gather(*(nccl.member(session, node, networked=networked) for node in nodes))
         size_mib = self._size_mib(members)
         options = ("-b", "1M", "-e", f"{size_mib}M", "-f", "2", "-n", str(self.iterations), "-w", "5", "-c", "1")
+        expect = await expected(session, members, collective)
         run = await nccl.run(session, members, collective, options, self.timeout_s)
-        table = valid_table(fabric, members, collective, run)
+        last[:] = run.members
+        table = valid_table(fabric, run, collective, every_rail=expect.every_rail)
         value = large_size_busbw(table.rows)
         if value is None:
             raise run.answer.unreadable(
@@ -146,24 +126,20 @@ class Nccl(Check):
             parameters={"size_bytes": table.rows[-1].size_bytes, "nodes": len(nodes), "ranks": len(table.devices)},
             curve=tuple((row.size_bytes, row.out_of_place.busbw_gbytes_s) for row in table.rows),
         )
-        if networked:
-            limit = network_limit(fabric, collective, len(nodes), fabric.gpus.count)
-        else:
-            limit = await _in_node_limit(session, collective, members[0])
-        names = [node.name for node in nodes]
         remedy = "If the bandwidth steps passed, the links are sound: try another NCCL release, and tune `nccl: {env}`."
+        below = "gpudirect-bw" if networked else "nvbandwidth"
         suspects = [
-            Suspect(cause="nccl-release-regression", parts=tuple(names), test="gpudirect-bw passes on every rail"),
-            Suspect(cause="below-limit", parts=group.parts, test="gpudirect-bw or nvbandwidth fails on one part"),
+            Suspect(cause="nccl-release-regression", parts=run.nodes, test=f"topology and {below} pass everywhere"),
+            Suspect(cause="below-limit", parts=group.parts, test=f"topology or {below} fails on one part"),
         ]
-        return [limits.judge(measured, limit, names, f"NCCL {collective} bus bandwidth is", remedy, suspects)]
+        what = f"NCCL {collective} bus bandwidth is"
+        return [limits.judge(measured, expect.limit, run.nodes, what, remedy, suspects)]
 
     def _size_mib(self, members: Sequence[Member]) -> int:
         """The largest power of two that every GPU has room for. A buffer that is too large can freeze a node."""
-        tightest = min((gpu for member in members for gpu in member.gpus), key=lambda gpu: gpu.free_mib or 2**30)
-        # A GPU that shares the host's memory reports none, and gets the smallest size that can be judged.
-        room = min(self.max_mib, tightest.free_mib // _FREE_PER_BUFFER if tightest.free_mib else SMALLEST_JUDGED_MIB)
-        if room < SMALLEST_JUDGED_MIB or tightest.free_mib == 0:
+        tightest = min((gpu for member in members for gpu in member.gpus), key=_free_mib)
+        room = min(self.max_mib, _free_mib(tightest) // _FREE_PER_BUFFER)
+        if room < SMALLEST_JUDGED_MIB:
             summary = f"{tightest} has only {tightest.free_mib} MiB free, and was left alone."
             remedy = "Run again when its memory is free."
             raise Obstacle(
@@ -190,9 +166,6 @@ async def _ready(context: Context, metric: str, node: Node) -> Member | None:
         return None
 
 
-async def _in_node_limit(session: Session, collective: str, member: Member) -> Limit | None:
-    """Half of the slowest GPU's PCIe rate: across sockets, or through host memory, each byte crosses it twice."""
-    links = await asyncio.gather(*(pci.best_link(session, gpu.node, gpu.address) for gpu in member.gpus))
-    slowest = pci.slowest(links)
-    rate = slowest.rate_gbps / 16 if slowest else None
-    return limits.derive(session.fabric, Nccl.name, collective, rate, f"{rate or 0:.0f} GB/s, half of PCIe {slowest}")
+def _free_mib(gpu: Gpu) -> int:
+    """A GPU that shares the host's memory reports none, and gets the smallest size that can be judged."""
+    return SMALLEST_JUDGED_MIB * _FREE_PER_BUFFER if gpu.free_mib is None else gpu.free_mib

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
-from orchestrator.checks import limits, nccl, nvbandwidth
+from orchestrator.checks import limits, nccl, nccl_limits, nvbandwidth
 from orchestrator.probes import rdma
 from orchestrator.record.results import Limit, Result, Status
 from orchestrator.spec.fabric import Fabric
@@ -76,7 +76,7 @@ def _latency(fabric: Fabric, log: perftest.LatencyLog) -> Result:
 
 def _nccl(fabric: Fabric, subject: str, run: nccl_tests.Run, collective: str | None) -> Result:
     hosts = {device.host for device in run.devices}
-    value = nccl.large_size_busbw(run.rows)
+    value = nccl_limits.large_size_busbw(run.rows)
     if collective not in nccl.COLLECTIVES:
         why = f"{collective} has no limit" if collective else "it does not name its collective; give --collective"
     elif not run.ranks or len(hosts) < 2:
@@ -84,9 +84,9 @@ def _nccl(fabric: Fabric, subject: str, run: nccl_tests.Run, collective: str | N
     elif not fabric.subnets:
         why = "the limit follows from the rails, and this design has none; give an inventory with -i"
     elif value is None:
-        why = f"it has no size of {nccl.SMALLEST_JUDGED_MIB} MiB or more"
+        why = f"it has no size of {nccl_limits.SMALLEST_JUDGED_MIB} MiB or more"
     elif collective != "all_reduce" or len(hosts) > 2 or run.ranks == len(hosts) or _ring_rate(fabric, run, value):
-        limit = nccl.network_limit(fabric, collective, len(hosts), run.ranks // len(hosts))
+        limit = nccl_limits.network_limit(fabric, collective, len(hosts), run.ranks // len(hosts))
         return _held(subject, collective, value, "GB/s", limit)
     else:
         why = "it shows more than the rails carry, as a tree on two nodes does; run it with NCCL_ALGO=Ring"
@@ -94,7 +94,7 @@ def _nccl(fabric: Fabric, subject: str, run: nccl_tests.Run, collective: str | N
 
 
 def _ring_rate(fabric: Fabric, run: nccl_tests.Run, value: float) -> bool:
-    return value <= nccl.ceiling_gbytes_s(fabric, "all_reduce", 2, len(run.devices) // 2)
+    return value <= nccl_limits.ceiling_gbytes_s(fabric, "all_reduce", 2, len(run.devices) // 2)
 
 
 def _nvbandwidth(fabric: Fabric, log: NvbandwidthLog) -> Iterator[Result]:

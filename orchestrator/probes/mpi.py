@@ -6,19 +6,21 @@ and railcheck runs that command there over its own connection, under the same wa
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
-from typing import cast
 
-from orchestrator.probes import host
-from orchestrator.probes.answers import Answer, Obstacle, tool_missing
+from orchestrator.probes import host, open_mpi
+from orchestrator.probes.answers import Answer, Obstacle, attempt, tool_missing
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem
 from orchestrator.transport.requests import Command
 
 _MARK = "@@"
-_DAEMON_GRACE_S = 5
+_GRACE_S = 5
+"""How long mpirun and a daemon each get to notice that the other has ended."""
+_NOT_FOUND = 127
+_EXPANDED = re.compile(r'[$`"\\\n]')
 
 
 @dataclass(frozen=True)
@@ -29,79 +31,61 @@ class Ranks:
     address: IPv4Address
     count: int
     argv: tuple[str, ...]
+    env: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class OpenMpi:
-    path: str
-    version: str
-
-    @property
-    def launcher(self) -> str:
-        """The name in its settings for starting daemons by remote shell."""
-        return "plm_rsh" if int(self.version.partition(".")[0]) < 5 else "plm_ssh"
-
-
-async def installed(session: Session, node: str) -> OpenMpi:
-    async def learn() -> OpenMpi:
-        found, answer = await asyncio.gather(
-            host.locate(session, node, "mpirun"), session.run(node, "mpirun", "--version")
-        )
-        if "mpirun" not in found:
-            raise Obstacle(tool_missing(node, "mpirun"))
-        if version := re.search(r"\((?:Open MPI|OpenRTE)\) (\d{1,2}\.\S+)", answer.text()):
-            return OpenMpi(found["mpirun"], version[1])
-        raise Obstacle(
-            Problem(
-                status="error",
-                cause="tool-missing",
-                parts=(node,),
-                summary=f"{found['mpirun']} on {node} is not Open MPI's.",
-                next="Install Open MPI, or give its mpirun under `tools: {paths: ...}` in the inventory.",
-            )
-        )
-
-    return await session.once(node, "mpirun", learn)
-
-
-def command_line(mpi: OpenMpi, members: Sequence[Ranks], subnet: IPv4Network, *, as_root: bool) -> tuple[str, ...]:
-    settings = {
-        f"{mpi.launcher}_agent": f"echo {_MARK}",
-        f"{mpi.launcher}_no_tree_spawn": "1",
-        # MPI only introduces the ranks to each other. Left to choose, it picks docker0 and hangs.
-        "pml": "ob1",
-        "btl": "tcp,self",
-        "btl_tcp_if_include": str(subnet),
-        "oob_tcp_if_include": str(subnet),
-    }
-    # One section per node, since device names and GPU ids differ between them.
-    sections = [(":", "-np", str(m.count), "-H", f"{m.address}:{m.count}", *m.argv) for m in members]
-    return (
-        mpi.path,
-        *(("--allow-run-as-root",) if as_root else ()),
-        *("--bind-to", "none", "--leave-session-attached"),
-        *(word for setting in settings.items() for word in ("--mca", *setting)),
-        *[word for section in sections for word in section][1:],
-    )
+async def rank_command(session: Session, node: str, argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
+    """The words that start a program with its environment, inside the site's container if there is one."""
+    prefix = session.fabric.tools.prefix
+    outermost = prefix[0] if prefix else argv[0]
+    found = await host.locate(session, node, outermost)
+    if outermost not in found:
+        raise Obstacle(tool_missing(node, outermost))
+    # By its full path, since mpirun puts its own directory first in PATH.
+    program = session.program(argv[0]) if prefix else found[outermost]
+    return (*prefix, "env", *map("=".join, env.items()), program, *argv[1:])
 
 
 async def launch(session: Session, members: Sequence[Ranks], subnet: IPv4Network, deadline_s: float) -> Answer:
     """Run the job from its first node, and return what mpirun printed."""
-    first, env = members[0].node, session.fabric.tools.env
-    mpi, as_root = await asyncio.gather(installed(session, first), host.is_root(session, first))
+    mpi, as_root, commands = await asyncio.gather(
+        open_mpi.common(session, [member.node for member in members]),
+        host.is_root(session, members[0].node),
+        asyncio.gather(*(rank_command(session, m.node, m.argv, m.env) for m in members)),
+    )
+    # One section per node, since device names and GPU ids differ between them.
+    sections = [
+        word
+        for m, command in zip(members, commands, strict=True)
+        for word in (":", "-np", str(m.count), "-H", f"{m.address}:{m.count}", *command)
+    ]
+    argv = (mpi.path, *mpi.options(f"echo {_MARK}", subnet, as_root=as_root), *sections[1:])
+    # mpirun copies its *_MCA_* variables into the daemons' shell text, within double quotes and nothing more.
+    env = {k: v for k, v in session.fabric.tools.env.items() if not ("_MCA_" in k and _EXPANDED.search(v))}
+    answer = await _relayed(session, members, Command(argv, deadline_s, env))
+    if answer.output.exit_status == _NOT_FOUND:
+        await _find_unstartable(session, members)
+    return answer
+
+
+async def _relayed(session: Session, members: Sequence[Ranks], mpirun: Command) -> Answer:
     waiting = {str(member.address): member.node for member in members[1:]}
     daemons: list[asyncio.Task[None]] = []
-    failure: asyncio.Future[Obstacle] = asyncio.get_running_loop().create_future()
+    obstacles: list[Obstacle] = []
 
     async def daemon(node: str, text: str) -> None:
-        try:
-            [answer] = await session.nodes.run(node, [Command(("sh", "-c", text), deadline_s + _DAEMON_GRACE_S, env)])
-            if session.cite(answer).output.exit_status in (126, 127):
-                raise answer.unreadable(answer.complaint, "Open MPI's daemon")
-        except Obstacle as obstacle:
-            # mpirun would wait for this daemon until its deadline, and say nothing.
-            if not failure.done():
-                failure.set_result(obstacle)
+        command = Command(("sh", "-c", text), mpirun.deadline_s + 2 * _GRACE_S, mpirun.env)
+        ended = await attempt(session.nodes.run(node, [command]))
+        if not isinstance(ended, Obstacle):
+            if session.cite(ended[0]).output.ok:
+                return
+            # A daemon also fails when a rank does, and then mpirun has more to say.
+            if ended[0].output.exit_status != _NOT_FOUND and (await asyncio.wait([job], timeout=_GRACE_S))[0]:
+                return
+            ended = _daemon_failed(ended[0], members[0].node)
+        # mpirun would wait for this daemon until its deadline, and say nothing.
+        obstacles.append(ended)
+        job.cancel()
 
     def relay(line: str) -> None:
         # Each planned node is started once, before any rank can print, so a rank's output cannot start anything.
@@ -109,17 +93,49 @@ async def launch(session: Session, members: Sequence[Ranks], subnet: IPv4Network
         if mark == _MARK and address in waiting:
             daemons.append(asyncio.create_task(daemon(waiting.pop(address), text)))
 
-    command = Command(command_line(mpi, members, subnet, as_root=as_root), deadline_s, env)
-    job = asyncio.create_task(session.nodes.run(first, [command], on_line=relay))
+    job = asyncio.create_task(session.nodes.run(members[0].node, [mpirun], on_line=relay))
     try:
-        await asyncio.wait(cast(list[asyncio.Future[object]], [job, failure]), return_when=asyncio.FIRST_COMPLETED)
-        if not job.done():
-            raise failure.result()
+        await asyncio.wait([job])
+        if job.cancelled():
+            raise obstacles[0]
         answer = session.cite(job.result()[0])
         if daemons:
-            await asyncio.wait(daemons, timeout=_DAEMON_GRACE_S)
+            await asyncio.wait(daemons, timeout=_GRACE_S)
+        if obstacles and not answer.output.ok:
+            raise obstacles[0]
         return answer
     finally:
         for task in (job, *daemons):
             task.cancel()
         await asyncio.gather(job, *daemons, return_exceptions=True)
+
+
+def _daemon_failed(answer: Answer, launcher: str) -> Obstacle:
+    missing = answer.output.exit_status == _NOT_FOUND
+    return Obstacle(
+        Problem(
+            status="error",
+            cause="tool-missing" if missing else "tool-failed",
+            parts=(answer.node,) if missing else (answer.node, launcher),
+            summary=f"Open MPI's daemon failed on {answer.node}: {open_mpi.complaint(answer)}.",
+            next=f"Install Open MPI there in the same directory as on {launcher}."
+            if missing
+            else f"It connects to {launcher} by TCP on rail 0, at any port: let a firewall pass that rail's subnet.",
+            undecided=not missing,
+        )
+    )
+
+
+async def _find_unstartable(session: Session, members: Sequence[Ranks]) -> None:
+    """mpirun does not say where a library, or a program inside a container, was missing. Each node is asked."""
+
+    async def ask(member: Ranks) -> Answer:
+        argv = await rank_command(session, member.node, (member.argv[0], "--help"), member.env)
+        return await session.ask(member.node, Command(argv), together=True)
+
+    answers = await asyncio.gather(*map(ask, members))
+    if failed := [answer for answer in answers if answer.output.exit_status == _NOT_FOUND]:
+        tool = members[0].argv[0]
+        summary = f"{tool} cannot start on {failed[0].node}: {failed[0].complaint}."
+        update = {"parts": tuple(answer.node for answer in failed), "summary": summary}
+        raise Obstacle(tool_missing(failed[0].node, tool).model_copy(update=update))

@@ -44,7 +44,10 @@ def figure(result: Result) -> str:
         return result.reason
     tries = f", attempts {', '.join(amount(value, None) for value in result.attempts)}" if result.attempts else ""
     limit = f"; limit {result.limit.describe(result.unit)}" if result.limit else ""
-    return f"{amount(result.value, result.unit)}{tries}{limit}"
+    others = "".join(
+        f"; {c.against} {amount(c.expected, None)} ({result.value / c.expected - 1:+.1%})" for c in result.comparisons
+    )
+    return f"{amount(result.value, result.unit)}{tries}{limit}{others}{'; waived' if result.waiver else ''}"
 
 
 def headline(step: StepRecord) -> str:
@@ -69,8 +72,17 @@ def nccl_exports(record: Record) -> list[str]:
     settings = [set(env.items()) for env in record.nccl_env.values()]
     common = set.intersection(*settings) if settings else set()
     lines = [f"export {name}={shlex.quote(value)}" for name, value in sorted(common)]
-    for node, env in record.nccl_env.items():
+    if ("NCCL_ALGO", "Ring") in common:
+        lines.insert(
+            0, "# Ring was forced so that the figures show the network. A job may be faster without NCCL_ALGO."
+        )
+    hostnames = [record.facts[node]["hostname"] for node in record.nccl_env]
+    for hostname, (node, env) in zip(hostnames, record.nccl_env.items(), strict=True):
         if own := sorted(set(env.items()) - common):
             exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in own)
-            lines.append(f'[ "$(hostname)" != {shlex.quote(record.facts[node]["hostname"])} ] || export {exports}')
+            # A shell cannot tell apart nodes that share a hostname.
+            where = (
+                f"# On {node}:" if hostnames.count(hostname) > 1 else f'[ "$(hostname)" != {shlex.quote(hostname)} ] ||'
+            )
+            lines.append(f"{where} export {exports}")
     return lines

@@ -73,7 +73,7 @@ def test_mpirun_outside_the_path_names_its_own_daemon(bench):
 @pytest.mark.parametrize(
     ("settings", "ending", "sign"),
     [
-        ({"relay": False}, "deadline", "@@ 192.168.100.2  orted "),
+        ({"relay": False}, "deadline", "export LD_LIBRARY_PATH ;   /usr/bin/orted "),
         ({"mca": ATTACHED}, "deadline", "cannot find a corresponding process"),
         ({"mca": f"{ATTACHED} --mca btl_tcp_if_exclude docker0"}, "deadline", "cannot find a corresponding process"),
         ({"mca": f"{ATTACHED} --mca btl_tcp_if_exclude lo,docker0"}, "exited", "test concluded"),

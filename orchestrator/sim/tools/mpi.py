@@ -1,7 +1,6 @@
 """Open MPI 4's mpirun and its daemon. The nodes have no keys for each other, so only a relay can start a daemon."""
 
 import asyncio
-import shlex
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import PurePosixPath
@@ -77,8 +76,10 @@ def _ask_for_daemons(process: Process, request: Request, launch: _Launch, job_id
     if agent[:1] != ["echo"]:
         failure = boxed("ORTE was unable to reliably start one or more daemons.")
         process.fail(f"{process.host.user}@{remote[0]}: Permission denied (publickey).", *failure, status=255)
-    path = PurePosixPath(process.host.software.programs["mpirun"]).with_name("orted")
-    daemon = "orted" if process.find("orted") else shlex.quote(str(path))
+    # Called by its full path, as railcheck does, mpirun has its daemons found in the same directory.
+    directory = PurePosixPath(process.host.software.programs["mpirun"]).parent
+    libraries = f"LD_LIBRARY_PATH={directory.parent}/lib:${{LD_LIBRARY_PATH:-}} ; export LD_LIBRARY_PATH"
+    daemon = f"        PATH={directory}:$PATH ; export PATH ; {libraries} ;   {directory}/orted"
     if "--leave-session-attached" not in request.switches:
         daemon += " --daemonize"
     uri = f"{job_id}.0;tcp://{','.join(map(str, launch.addresses))}:48211"
@@ -105,6 +106,7 @@ async def _run(process: Process, request: Request, launch: _Launch, job_id: str,
     except Exit as end:
         if end.status:
             cause = "mpirun detected that one or more processes exited with non-zero status, thus causing"
+            process.warn(*boxed("Primary job  terminated normally, but 1 process returned", "a non-zero exit code."))
             process.warn(*boxed(cause, "the job to be terminated.", f"  Exit code:    {end.status}"))
         raise
 

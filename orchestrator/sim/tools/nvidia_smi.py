@@ -1,4 +1,4 @@
-"""nvidia-smi's CSV queries."""
+"""nvidia-smi's CSV queries, and the GPUs' part of its topology matrix."""
 
 from orchestrator.sim.model import Gpu
 from orchestrator.sim.process import Process
@@ -48,7 +48,27 @@ def _app_fields(process: Process, index: int, gpu: Gpu) -> dict[str, object]:
     }
 
 
+def _topology(process: Process) -> None:
+    gpus = sorted(process.host.gpus, key=bus_id)
+
+    def path(one: Gpu, other: Gpu) -> str:
+        if one is other:
+            return " X "
+        return "NV18" if process.host.hardware.nvlink_gbytes_s and one.compute and other.compute else "SYS"
+
+    names = [f"GPU{index}" for index in range(len(gpus))]
+    process.say("\t".join(["", *names, "CPU Affinity", "NUMA Affinity", "GPU NUMA ID"]))
+    for name, gpu in zip(names, gpus, strict=True):
+        process.say(
+            "\t".join([name, *(path(gpu, other) for other in gpus), f"0-{process.host.cores - 1}", "0", "", "N/A"])
+        )
+    process.say("", "Legend:", "", "  X    = Self")
+
+
 async def nvidia_smi(process: Process, args: list[str]) -> None:
+    if args == ["topo", "-m"]:
+        _topology(process)
+        return
     flags = {name: value.split(",") for name, _, value in (word.partition("=") for word in args)}
     style = flags.pop("--format", [])
     if list(flags) not in (["--query-gpu"], ["--query-compute-apps"]):

@@ -50,10 +50,12 @@ async def env(process: Process, args: list[str]) -> None:
 
 
 async def sh(process: Process, args: list[str]) -> None:
-    """One simple command, which is all that mpirun's relay needs."""
+    """One simple command after some search paths, which is all that mpirun's relay needs."""
     if len(args) != 2 or args[0] != "-c":
         process.not_modelled(args)
-    lexer = shlex.shlex(args[1], posix=True, punctuation_chars=True)
+    lexer = shlex.shlex(
+        re.sub(r"^(?:\s*(\w*PATH)=\S* ; export \1 ;)+", "", args[1]), posix=True, punctuation_chars=True
+    )
     lexer.whitespace_split = True
     try:
         argv = list(lexer)

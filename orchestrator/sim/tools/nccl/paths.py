@@ -159,7 +159,9 @@ def _flow(sender: Member, receiver: Member, rail: int, devices: dict[Member, lis
     target = back.addresses[0].ip
     # Unlike perftest, NCCL does not settle on the smaller of two MTUs.
     fits = out.rdma_mtu == back.rdma_mtu and out.rdma_mtu + ROCE_HEADERS_BYTES <= min(out.path_mtu, back.path_mtu)
-    if not fits or rank.console.world.network.arp(out, target) is not back:
+    # Before 2.21 NCCL takes slot 0 unless told, and that GID is link-local RoCE v1.
+    lost = any(end.version < 22100 and "NCCL_IB_GID_INDEX" not in end.env for end in (rank, peer))
+    if lost or not fits or rank.console.world.network.arp(out, target) is not back:
         out.counts["retries_exceeded"] += 1
         completion = f"peer {target}<50321> with status=12 opcode=0 len=0 vendor err 129 (Send) hca {out.device}"
         rank.fail("transport/net_ib.cc:2458", f"NET/IB: Got completion from {completion}", REMOTE_ERROR)

@@ -1,0 +1,120 @@
+"""Why an nccl-tests run did not end with one whole table of right values."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from orchestrator.probes import open_mpi
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.nccl import Run
+from orchestrator.probes.remedies import BUILD_SCRIPT
+from orchestrator.record.results import Problem, Status, Suspect
+from parsers import nccl_tests
+
+# What Open MPI and NCCL say when they try an interface that does not lead to the other node.
+_WRONG_INTERFACE = re.compile(
+    r"accepted a TCP connection|received unexpected process identifier|Bootstrap ?: Using \S{0,30}docker"
+)
+_HANG_SUSPECTS = {
+    "mpirun-wrong-interface": "a two-line MPI program hangs too",
+    "firewall-blocks-control": "write-bw fails to connect, or `sudo nft list ruleset` shows a port range",
+    "version-skew": "only some nodes load a network plugin, by the NET/Plugin lines in the evidence",
+    "tool-hangs": "the command in the evidence hangs on one node alone, or `dmesg` shows an Xid error",
+}
+# By a sign in NCCL's warning.
+_FAILURE_SUSPECTS = {
+    r"ibv_reg_mr.*Cannot allocate memory": {"memlock-low": "`ulimit -l` is not unlimited where the ranks run"},
+    r"dmabuf_mr failed": {"data-direct-acs": "topology fails", "gdr-missing": "topology passes and gpudirect-bw fails"},
+    r"Got completion|ibv_modify_qp": {
+        "mtu-host-mismatch": "addressing or jumbo-ping fails",
+        "gid-wrong-type": "roce fails, or something sets NCCL_IB_GID_INDEX",
+        "no-path": "write-bw fails too, or the two addresses in the warning are on different rails",
+    },
+}
+
+
+def obstacle(
+    status: Status,
+    cause: str,
+    parts: Sequence[str],
+    summary: str,
+    remedy: str,
+    suspects: Mapping[str, str] | None = None,
+) -> Obstacle:
+    """`suspects` gives the test for each cause that looks alike. With them, any of the parts may be the one."""
+    return Obstacle(
+        Problem(
+            status=status,
+            cause=cause,
+            parts=tuple(parts),
+            summary=summary,
+            next=remedy,
+            suspects=tuple(Suspect(cause=c, parts=tuple(parts), test=test) for c, test in (suspects or {}).items()),
+            undecided=suspects is not None and len(parts) > 1,
+        )
+    )
+
+
+def whole_table(run: Run, tool: str) -> nccl_tests.Run:
+    """The run's one table, or the obstacle that best explains why there is none."""
+    tables = run.log.runs if run.log else ()
+    _same_version(run)
+    _one_job(run, tool, tables)
+    _right_values(run, tool, tables)
+    if len(tables) == 1 and not tables[0].error and run.answer.output.ok:
+        return tables[0]
+    if len(run.members) > 1 and _WRONG_INTERFACE.search(run.answer.everything):
+        summary = f"The ranks of {tool} tried to meet on an interface that does not join the nodes."
+        remedy = "Look for an interface named in OMPI_MCA_ or NCCL_SOCKET_ variables, on the nodes or in the inventory."
+        raise obstacle("fail", "mpirun-wrong-interface", run.nodes, summary, remedy, {})
+    if len(run.members) > 1 and run.answer.output.ending == "deadline":
+        summary, remedy = f"{tool} did not finish and was stopped.", "Read how far it got in the evidence."
+        raise obstacle("error", "tool-hangs", run.nodes, summary, remedy, _HANG_SUSPECTS)
+    run.answer.ran(tool)
+    raise _failure(run, tool)
+
+
+def _same_version(run: Run) -> None:
+    versions = {name: host.nccl_version for name, host in run.said.items() if host.nccl_version}
+    if versions and (odd := open_mpi.minority(versions)):
+        shown = ", ".join(f"{name} has {versions[name]}" for name in odd[:4])
+        usual = next((f", not {version}" for name, version in versions.items() if name not in odd), "")
+        summary = f"The nodes run different NCCL versions: {shown}{usual}."
+        raise obstacle("fail", "version-skew", odd, summary, "Install the same NCCL on every node.")
+
+
+def _one_job(run: Run, tool: str, tables: Sequence[nccl_tests.Run]) -> None:
+    alone = {device.host for table in tables if table.ranks == 1 for device in table.devices}
+    if len(run.members) > 1 and alone:
+        names = [member.node.name for member in run.members if member.hostname in alone] or run.nodes
+        summary = f"{tool} ran as separate copies, each believing that it is the only rank."
+        remedy = (
+            "It was built without MPI or against another MPI than mpirun's, or its container does not pass on the "
+            f"PMIX_ variables and /tmp. {BUILD_SCRIPT.format('nccl-tests')}"
+        )
+        raise obstacle("fail", "mpi-singletons", names, summary, remedy)
+
+
+def _right_values(run: Run, tool: str, tables: Sequence[nccl_tests.Run]) -> None:
+    sides = [side for table in tables for row in table.rows for side in (row.out_of_place, row.in_place)]
+    if any(table.out_of_bounds for table in tables) or any(side.wrong for side in sides):
+        remedy = (
+            "Do not use these nodes for jobs. Run `dcgmi diag -r 3` on each, and read `dmesg` for Xid and ECC errors."
+        )
+        raise obstacle("fail", "nccl-wrong-values", run.nodes, f"{tool} computed wrong values.", remedy, {})
+
+
+def _failure(run: Run, tool: str) -> Obstacle:
+    """NCCL's warning says more than the error code that nccl-tests prints."""
+    warned = {name: host.warnings[0] for name, host in run.said.items() if host.warnings}
+    why = (run.log and run.log.error) or open_mpi.complaint(run.answer)
+    parts, suspects = run.nodes, {}
+    for sign, tests in _FAILURE_SUSPECTS.items():
+        if seen := {name: w for name, host in run.said.items() for w in host.warnings if re.search(sign, w)}:
+            # Memory is registered within one node. A lost packet may be the other end's doing.
+            warned, suspects, parts = seen, tests, run.nodes if "no-path" in tests else tuple(seen)
+            break
+    summary = f"{tool} gave no usable answer: {why.rstrip('.')}."
+    if warned and not run.answer.output.ok:
+        name, warning = next(iter(warned.items()))
+        summary += f" NCCL on {name} warned: {warning[:200].rstrip('.')}."
+    return obstacle("error", "tool-failed", parts, summary, "Read its output in the evidence.", suspects)
