@@ -14,12 +14,6 @@ LISTENING = "ss -Hltn sport = 18515 | grep -q ."
 JUMBO_PING = "ping -n -M do -s 8972 -c 2 -i 0.2 -W 2"
 
 
-@pytest.fixture
-def configured(lab):
-    lab.configure()
-    return lab
-
-
 def login_argv(lab, node, command):
     return ["ssh", "-n", "-F", lab.ssh_config, "-oBatchMode=yes", "-oConnectTimeout=10", node, command]
 
