@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import shlex
 from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv4Interface
 
@@ -58,28 +59,34 @@ def judge_address(fabric: Fabric, port: Port, held: IPv4Interface, holders: list
 
 
 def judge_route(
-    fabric: Fabric, port: Port, peer: IPv4Address, own: str, used: str | None, interfaces: Mapping[str, Interface]
+    fabric: Fabric,
+    port: Port,
+    peer: IPv4Address,
+    used: str | None,
+    netdevs: Mapping[Port, str],
+    interfaces: Mapping[str, Interface],
 ) -> Result:
-    """`own` is this port's interface, and `used` the one by which traffic for `peer` would leave."""
-    subnet = fabric.subnets[port.rail]
-    rivals = [
-        f"{name} ({address})"
+    """`netdevs` names the interface of each of the node's ports. Traffic for `peer` would leave by `used`."""
+    subnet, own = fabric.subnets[port.rail], netdevs[port]
+    rivals = {
+        name: address
         for name, entry in interfaces.items()
         for address in network.ipv4(entry)
         if name != own and entry.up and address.ip in subnet
-    ]
+    }
     if used == own and (fabric.shared_subnet or not rivals):
         return passed("route", f"{peer} by {own}")
     route = f"traffic for {peer} " + (f"leaves by {used}" if used else "has no route")
     if rivals and not fabric.shared_subnet:
         cause = "same-subnet-arp-flux"
-        summary = f"On {port.node}, {', '.join(rivals)} is in rail{port.rail}'s subnet as well as {own}, and {route}."
-        remedy = "Remove that address with `ip addr del`, so that each rail has a subnet to itself."
+        name, stray = next(iter(rivals.items()))
+        summary = f"On {port.node}, {name} has {stray}, in the subnet of {own} (rail{port.rail}), and {route}."
+        remedy = f"Run `sudo ip addr del {stray} dev {shlex.quote(name)}` there, so that the rail has its own subnet."
     else:
         cause = "same-subnet-arp-flux" if rivals else "wrong-route"
         summary = f"On {port.node}, {route}; it should leave by {own}."
         remedy = f"Read `ip route show table all` and `ip rule` there, and route this port's traffic by {own}."
-    others = [other.name for other in fabric.node(port.node).ports if other != port] if fabric.shared_subnet else []
+    others = [other.name for other, name in netdevs.items() if name in rivals]
     problem = Problem(status="fail", cause=cause, parts=(port.name, *others), summary=summary, next=remedy)
     return Result.of("route", problem)
 
@@ -154,4 +161,7 @@ async def _route(session: Session, port: Port, held: IPv4Interface) -> Result:
     )
     if used is None:
         await network.address(session, port)  # An address that has just gone takes its route along.
-    return judge_route(fabric, port, peer, await rdma.netdev(session, port), used, interfaces)
+    ports = fabric.node(port.node).ports
+    names = await asyncio.gather(*(attempt(rdma.netdev(session, other)) for other in ports))
+    netdevs = {other: name for other, name in zip(ports, names, strict=True) if isinstance(name, str)}
+    return judge_route(fabric, port, peer, used, netdevs, interfaces)

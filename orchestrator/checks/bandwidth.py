@@ -54,8 +54,20 @@ class Bandwidth(Check):
         return schedule.count(fabric, side_by_side=self.side_by_side()) * (self.seconds + _SET_UP_S[self.buffer()])
 
     async def run(self, context: Context) -> None:
-        for paths in schedule.rounds(context, "bandwidth", side_by_side=self.side_by_side()):
-            await repeats.measure(context, functools.partial(self.take, context, paths))
+        rounds = schedule.rounds(context, "bandwidth", side_by_side=self.side_by_side())
+        slow = await self._slow_paths(context, rounds)
+        # One path by itself would not be under the load in which it was slow.
+        if not self.side_by_side():
+            await self._slow_paths(context, schedule.cross_checks(slow, [path for paths in rounds for path in paths]))
+
+    async def _slow_paths(self, context: Context, rounds: Sequence[schedule.Round]) -> list[Path]:
+        """Measure and report these rounds, and give the paths that missed the limit."""
+        slow = []
+        for paths in rounds:
+            results = await repeats.measure(context, functools.partial(self.take, context, paths))
+            names = {result.subject for result in results if result.status == "fail" and result.value is not None}
+            slow += [path for path in paths if path.name in names]
+        return slow
 
     async def take(self, context: Context, paths: Sequence[Path]) -> list[Result]:
         sessions = [context.nodes.session() for _ in paths]
@@ -81,7 +93,12 @@ class Bandwidth(Check):
             status="pass",
             value=row.average_gbps,
             unit="Gb/s",
-            parameters={"memory": memory, "size_bytes": self.size_bytes, "queue_pairs": self.queue_pairs},
+            parameters={
+                "memory": memory,
+                "size_bytes": self.size_bytes,
+                "queue_pairs": self.queue_pairs,
+                "seconds": self.seconds,
+            },
         )
         what = "GPUDirect bandwidth" if memory == "gpu" else "Write bandwidth"
         what += " under full load" if self.side_by_side() else ""

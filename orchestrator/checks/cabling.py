@@ -58,14 +58,14 @@ def _unknown(port: Port, why: str, remedy: str) -> Result:
 def _direct(fabric: Fabric, port: Port, far: Port) -> Result:
     first, second = sorted((port, far), key=fabric.ports.index)
     meant = next(end for end in fabric.cable(first) if end != first)
-    remedy = f"Swap the two plugs at {second.node}, then run again."
+    remedy = f"Swap the two plugs at {second.node}, so that like ports are joined, then run again."
     if first.node == second.node:
         remedy = f"Run that cable to {meant} instead, then run again."
     problem = Problem(
         status="fail",
         cause="rails-crossed",
         parts=tuple(end.name for end in fabric.ports if end.rail in (port.rail, far.rail)),
-        summary=f"{first} is cabled to {second}, not to {meant}.",
+        summary=f"{first} is cabled to {second}" + (", on the same node." if first.node == second.node else "."),
         next=remedy,
     )
     return Result.of(_METRIC, problem)
@@ -82,11 +82,11 @@ def _switched(port: Port, heard: Sequence[Port]) -> Result:
     problem = Problem(
         status="fail",
         cause="rails-crossed",
-        parts=(port.name, example.name if tied else f"{port.node}:rail{rival}"),
+        parts=(port.name, example.name) if tied else (port.name,),
         summary=f"{port}, of rail{port.rail}, is on the same switch as {example}, of rail{rival}.",
         next="Trace both cables: as many ports say one rail as the other."
         if tied
-        else f"Move its cable to the switch of rail{port.rail}; it has probably changed places with its neighbour.",
+        else f"Move the cable of {port} to the switch of rail{port.rail}.",
     )
     return Result.of(_METRIC, problem)
 
@@ -98,6 +98,9 @@ class Cabling(Check):
     """
 
     name = "cabling"
+
+    def absent(self, fabric: Fabric) -> str | None:
+        return super().absent(fabric) or ("a single node has no far end to find" if len(fabric.nodes) == 1 else None)
 
     def requires(self, fabric: Fabric) -> Requires:
         return Requires(tools=("ip", "ping"))

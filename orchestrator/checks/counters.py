@@ -65,6 +65,13 @@ FAMILIES = (
         "Check that PFC and ECN agree along the path, and that RoCE traffic is in the lossless class.",
     ),
 )
+# The InfiniBand error counters are narrow, and stop at their largest value until they are cleared.
+_STOPS_AT = {
+    "link_downed": 0xFF,
+    "link_error_recovery": 0xFF,
+    "local_link_integrity_errors": 0xF,
+    **dict.fromkeys(("symbol_error", "port_rcv_errors", "port_xmit_discards"), 0xFFFF),
+}
 _ESSENTIAL = ("flaps", "corruption")
 _NO_GROWTH = Limit(max=0, basis="no growth during the run")
 
@@ -79,12 +86,15 @@ class Snapshot:
 
 def judge(fabric: Fabric, port: Port, before: Snapshot, after: Snapshot) -> list[Result]:
     shared = before.counters.keys() & after.counters.keys()
-    growth = {name: after.counters[name] - before.counters[name] for name in shared}
+    stuck = {name for name in shared if before.counters[name] == after.counters[name] == _STOPS_AT.get(name)}
+    growth = {name: after.counters[name] - before.counters[name] for name in shared - stuck}
     watched = [(family, {name: growth[name] for name in family.names if name in growth}) for family in FAMILIES]
     if before.boot_id != after.boot_id:
         return [_unmeasured("counters", (port.node,), "counters-reset", f"{port.node} restarted during the run.")]
     if any(delta < 0 for _, deltas in watched for delta in deltas.values()):
         return [_unmeasured("counters", (port.name,), "counters-reset", f"The counters of {port} were cleared.")]
+    if gone := [name for family in FAMILIES for name in family.names if name in before.counters.keys() - shared]:
+        return [_unmeasured("counters", (port.name,), "tool-failed", f"{port} no longer shows its counter {gone[0]}.")]
     return [
         _judge_family(fabric, port, family, deltas, after.time_s - before.time_s)
         for family, deltas in watched
@@ -94,7 +104,8 @@ def judge(fabric: Fabric, port: Port, before: Snapshot, after: Snapshot) -> list
 
 def _judge_family(fabric: Fabric, port: Port, family: Family, deltas: dict[str, int], window_s: float) -> Result:
     if not deltas:
-        return _unmeasured(family.metric, (port.name,), "tool-failed", f"{port} has no counter of {family.metric}.")
+        summary = f"{port} has no counter of {family.metric}, or only one that is stuck at its largest value."
+        return _unmeasured(family.metric, (port.name,), "tool-failed", summary)
     result = passed(family.metric, f"in {window_s:.0f} s").model_copy(
         update={"value": float(max(deltas.values())), "limit": _NO_GROWTH}
     )

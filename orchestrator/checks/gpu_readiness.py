@@ -42,7 +42,7 @@ def choose(fabric: Fabric, node: str, flags: frozenset[str], driver: gpus.Driver
                 status="fail",
                 cause="gdr-missing",
                 parts=(node,),
-                summary=f"The GPU driver on {node} offers no GPUDirect ({' or '.join(allowed)}).",
+                summary=f"The GPU driver on {node} cannot give a NIC its memory by {' or '.join(allowed)}.",
                 next=". Or: ".join(fix for fix, helps in fixes.items() if helps) + ".",
             )
         )

@@ -82,8 +82,5 @@ def judge_path(fabric: Fabric, path: Path, measured: Result, limit: Limit | None
 def swap_test(fabric: Fabric) -> str:
     """How to find the bad part of a path, when measuring it cannot."""
     if fabric.direct:
-        return (
-            "Two nodes cannot tell a cable from its ports. Exchange this cable with another and run again: if the "
-            "fault moves it is the cable, and if it stays it is a NIC or its host."
-        )
+        return "Swap this cable for another and run again: if the fault stays, it is in a NIC or its host."
     return "Give the port another cable, then another switch port. If the fault stays, it is the NIC or its host."

@@ -34,10 +34,12 @@ def judge(fabric: Fabric, near: State, far: State | None) -> Result:
     """`far` is the other end of a direct cable, where that could be read."""
     port = near.port
     if not near.switched_on:
-        return Result.of("speed", _problem("unconfigured", [port], f"{port} is switched off.", network.APPLY))
+        return Result.of("speed", _problem("unconfigured", [port], f"{port} has not been brought up.", network.APPLY))
     if not near.carrier:
         if fabric.direct and not (far and far.switched_on):
-            return Result(metric="speed", status="blocked", reason="its far end is switched off or cannot be reached")
+            return Result(
+                metric="speed", status="blocked", reason="it has no link, and its far end is not up or cannot be read"
+            )
         return Result.of("speed", _down(fabric, [near, *([far] if far else [])]))
     if near.rdma_state != "ACTIVE":
         summary = f"{port} has a link, but its RDMA port is {near.rdma_state}."
@@ -64,7 +66,7 @@ def _down(fabric: Fabric, states: Sequence[State]) -> Problem:
         summary = f"The link {_cable(ends)} is down: the module in {' and '.join(hot)} has overheated."
         remedy = "Let it cool and check the airflow over that cage. If it comes back, change the cable."
         return _problem("module-overheat", ends, summary, remedy)
-    said = "".join(f" {port} says: {reasons[port]}." for port in ends if port in reasons)
+    said = "".join(f' On {port.node}, ethtool says "{reasons[port]}".' for port in ends if port in reasons)
     remedy = (
         "Reseat the cable at both ends. If it stays down, try it on another rail and see whether the fault follows."
     )

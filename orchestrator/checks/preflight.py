@@ -7,7 +7,7 @@ from orchestrator.checks.base import Check, Context, Requires, each, guarded, pa
 from orchestrator.probes import host, perftest
 from orchestrator.probes.answers import Obstacle, attempt, tool_missing
 from orchestrator.probes.nodes import Session
-from orchestrator.record.results import Problem, Result
+from orchestrator.record.results import Problem, Result, amount
 from orchestrator.spec.fabric import Node
 
 # Provisional: NCCL is known to fail at 8 MiB, and its makers ask for no limit at all.
@@ -33,8 +33,8 @@ def judge_memlock(node: str, limit_bytes: int | None, users: Sequence[str]) -> R
         status="fail",
         cause="memlock-low",
         parts=(node,),
-        summary=f"A login to {node} may lock only {limit_bytes // 1024} KiB of memory; RDMA jobs need at least "
-        f"{_MEMLOCK_MIB} MiB.",
+        summary=f"A login to {node} may lock only {amount(limit_bytes / 2**20, 'MiB')} of memory; RDMA jobs need "
+        f"at least {_MEMLOCK_MIB} MiB.",
         next="Put the line `* - memlock unlimited` in /etc/security/limits.d/rdma.conf there.",
         blocks=tuple(users),
     )

@@ -1,5 +1,6 @@
 """Which paths are tested, and which of them at the same time."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.checks.base import Context, Path, about, unblocked
@@ -45,6 +46,23 @@ def _rail_rounds(context: Context, metric: str, ports: Sequence[Port]) -> list[R
         reason = "every other port on its rail is blocked"
         context.report(about(free_ports[0], Result(metric=metric, status="blocked", reason=reason)))
     return ring(free_ports)
+
+
+def cross_checks(failed: Sequence[Path], tested: Sequence[Path]) -> list[Round]:
+    """Rounds that give each end of a failed path another partner, where no other failed path shows which is at fault.
+
+    A port that is slow in one direction fails on just one path of a ring.
+    """
+    mentions = Counter(port for path in failed for port in (path.source, path.target))
+    planned: list[Round] = []
+    for rail in sorted({path.source.rail for path in failed}):
+        sound = [path.source for path in tested if path.source.rail == rail and path.source not in mentions]
+        alone = [p for p in failed if p.source.rail == rail and mentions[p.source] == mentions[p.target] == 1]
+        for start in range(0, len(alone) if sound else 0, len(sound) or 1):
+            pairs = list(zip(alone[start:], sound, strict=False))
+            planned.append([Path(path.source, partner) for path, partner in pairs])
+            planned.append([Path(partner, path.target) for path, partner in pairs])
+    return planned
 
 
 def _alone(port: Port) -> Problem:

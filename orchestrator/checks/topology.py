@@ -1,6 +1,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from orchestrator.checks import limits
 from orchestrator.checks.base import Check, Context, Group, Requires, each, guarded, passed, tested
 from orchestrator.probes import gpus, pci
 from orchestrator.probes.answers import Obstacle
@@ -21,19 +22,35 @@ _NETWORK_CHECKS = ("gpudirect-bw", "all-rails", "nccl")
 def judge_nic(fabric: Fabric, port: Port, place: pci.Place) -> Result:
     """A link that trained low fails if the rail no longer fits through it. One that is narrow by design passes."""
     low = [hop for hop in place.hops if hop.trained.rate_gbps < hop.possible.rate_gbps]
-    if not low:
+    starved = [hop for hop in low if hop.trained.rate_gbps < _needed_gbps(fabric, place, hop)]
+    doubtful = [hop for hop in low if not _host_uplink(fabric, place, hop)]
+    if not (starved or doubtful):
         return _trained(port.name, str(port), place)
-    hop = min(low, key=lambda hop: hop.trained.rate_gbps)
-    # The NIC's own link is the one known to carry the rail. With Data Direct, those above it may not.
-    fatal = hop is place.hops[0] and hop.trained.rate_gbps < fabric.speed_gbps
-    problem = _downtrained(port.name, str(port), hop)
-    return Result.of("pcie", problem.model_copy(update={"status": "fail"}) if fatal else problem)
+    hop = min(starved or doubtful, key=lambda hop: hop.trained.rate_gbps)
+    problem = _downtrained(port.name, str(port), hop.address, hop.trained, hop.possible)
+    return Result.of("pcie", problem.model_copy(update={"status": "fail"}) if starved else problem)
 
 
-def judge_gpu(gpu: Gpu, place: pci.Place) -> Result:
+def _needed_gbps(fabric: Fabric, place: pci.Place, hop: pci.Hop) -> float:
+    """The NIC's own link carries the whole rail. Those above it carry at least the traffic of host memory."""
+    if hop is place.hops[0]:
+        return fabric.speed_gbps
+    floor = limits.of_line_rate(fabric, "write-bw", "rail")
+    return floor.min if floor and floor.min else 0
+
+
+def _host_uplink(fabric: Fabric, place: pci.Place, hop: pci.Hop) -> bool:
+    """With Data Direct, GPU traffic stays inside the NIC's own switch, and a board may wire its uplink narrow."""
+    return "data-direct" in fabric.gpus.gpudirect and len(place.hops) > 1 and hop is place.hops[-1]
+
+
+def judge_gpu(fabric: Fabric, gpu: Gpu, place: pci.Place) -> Result:
     """Only width counts, since an idle GPU lowers its speed."""
-    low = [hop for hop in place.hops if hop.trained.width < hop.possible.width]
-    return Result.of("pcie", _downtrained(gpu.name, str(gpu), low[0])) if low else _trained(gpu.name, str(gpu), place)
+    for hop in place.hops:
+        if hop.trained.width < hop.possible.width and not _host_uplink(fabric, place, hop):
+            widths = f"x{hop.trained.width}", f"x{hop.possible.width}"
+            return Result.of("pcie", _downtrained(gpu.name, str(gpu), hop.address, *widths))
+    return _trained(gpu.name, str(gpu), place)
 
 
 def _trained(part: str, called: str, place: pci.Place) -> Result:
@@ -46,8 +63,9 @@ def _trained(part: str, called: str, place: pci.Place) -> Result:
     )
 
 
-def _downtrained(part: str, called: str, hop: pci.Hop) -> Problem:
-    summary = f"{called} is behind a PCIe link ({hop.address}) at {hop.trained}, whose ends can do {hop.possible}."
+def _downtrained(part: str, called: str, address: str, trained: pci.Link | str, possible: pci.Link | str) -> Problem:
+    link = f"The PCIe link of {called}" if address in called else f"The PCIe link at {address}, on the way to {called},"
+    summary = f"{link} trained at {trained}, though both of its ends can do {possible}."
     return Problem(status="warn", cause="pcie-downtrain", parts=(part,), summary=summary, next=_RESEAT)
 
 
@@ -59,7 +77,8 @@ def judge_pairing(port: Port, nic: pci.Place, gpu: Gpu, place: pci.Place) -> Res
         status="warn",
         cause="wrong-numa",
         parts=(port.name,),
-        summary=f"{port} is on NUMA node {nic.numa_node}, and the nearest GPU, {gpu.address}, on {place.numa_node}.",
+        summary=f"{port} is on NUMA node {nic.numa_node}, and the nearest GPU, {gpu.address}, "
+        f"is on node {place.numa_node}.",
         next="Move the NIC to a slot on the GPU's socket.",
     )
     return Result.of("gpu", problem)
@@ -73,8 +92,8 @@ def judge_data_direct(node: str, check: DataDirect) -> Result:
         causes.reverse()
     why = check.failed[-1] if check.failed else "it has no DMA function"
     tests = {
-        "data-direct-acs": "gpudirect-bw, run without `needs`, cannot register GPU memory (error 524)",
-        "acs-redirect": "gpudirect-bw, run without `needs`, works but is slow",
+        "data-direct-acs": "a playbook of gpudirect-bw alone cannot register GPU memory (error 524)",
+        "acs-redirect": "a playbook of gpudirect-bw alone works, but is slow",
     }
     problem = Problem(
         status="fail",
@@ -92,9 +111,8 @@ def bridges_between(pairs: Sequence[tuple[pci.Place, pci.Place]]) -> list[str]:
     """The bridges that peer-to-peer traffic climbs, for the pairs that share a PCIe switch."""
     bridges: set[str] = set()
     for one, other in pairs:
-        shared = one.shared_with(other)
-        # The first two are the host bridge and the root port. Pairs that meet there go through the CPU in any case.
-        if shared > 2:
+        if one.shares_switch(other):
+            shared = one.shared_with(other)
             bridges.update(one.route[shared:-1], other.route[shared:-1])
     return sorted(bridges)
 
@@ -141,7 +159,7 @@ class Topology(Check):
                 place = await pci.of_address(session, gpu.node, gpu.address)
                 width = {"pcie width": str(place.hops[0].trained.width)} if place.hops else {}
                 context.note(gpu.name, {"model": gpu.model, "uuid": gpu.uuid, **width})
-                return [judge_gpu(gpu, place)]
+                return [judge_gpu(context.fabric, gpu, place)]
 
             return await tested(context, "pcie", Group(gpu.name, (gpu.name,)), test)
 

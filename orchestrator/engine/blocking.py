@@ -25,7 +25,9 @@ class Blocks:
             block = Block(step, problem.blocks, f"step {step} found {problem.cause} on {', '.join(problem.parts[:4])}")
         else:
             block = Block(step, None, result.reason)
-        for part in problem.parts if problem else result.parts:
+        # A tool that failed is put down to its node, but stands in the way only of the parts that it was testing.
+        own = problem and not (problem.cause in ("tool-failed", "tool-hangs") and result.parts)
+        for part in problem.parts if problem and own else result.parts:
             # Every GPU benchmark takes a node's GPUs together.
             self._by_part[node_of(part) if ":gpu" in part else part].append(block)
 

@@ -74,7 +74,7 @@ class Answer:
         if self.output.ending == "no-root":
             raise self._obstacle(
                 "no-sudo",
-                f"sudo was refused on {self.node}: {last_words(self.output.stderr)}.",
+                f"sudo was refused on {self.node}: {last_words(self.output.stderr).removeprefix('sudo: ')}.",
                 "Give this user sudo there, and set RAILCHECK_SUDO_PASSWORD if it asks for a password.",
             )
         if self.output.ending == "stopped":

@@ -54,6 +54,10 @@ class Place:
         """How much of their routes two devices have in common. In a tree, routes that part never meet again."""
         return sum(mine == theirs for mine, theirs in zip(self.route, other.route, strict=False))
 
+    def shares_switch(self, other: "Place") -> bool:
+        """The first two of a route are the host bridge and the root port. Devices that part there meet in the CPU."""
+        return self.shared_with(other) > 2
+
 
 async def local_cpus(session: Session, port: Port) -> str | None:
     """The CPUs on the NIC's NUMA node, where it has one."""

@@ -105,7 +105,15 @@ async def run(jobs: Sequence[Job]) -> list[Run | Obstacle]:
         for group, outcomes in zip(by_target.values(), finished, strict=True)
         for ready, outcome in zip(group, outcomes, strict=True)
     }
-    return [ready if isinstance(ready, Obstacle) else runs[id(ready)] for ready in prepared]
+    results = [ready if isinstance(ready, Obstacle) else runs[id(ready)] for ready in prepared]
+    # While a server that hangs is waited for, the others can run out of time before their clients start.
+    late = [
+        n for n, r in enumerate(results) if isinstance(r, Run) and r.client and r.server.output.ending == "deadline"
+    ]
+    if 0 < len(late) < len(jobs):
+        for index, again in zip(late, await run([jobs[index] for index in late]), strict=True):
+            results[index] = again
+    return results
 
 
 async def _prepare(job: Job) -> _Ready:

@@ -23,7 +23,9 @@ _PACKAGES = {
 
 
 def install_hint(tool: str) -> str:
-    elsewhere = "If it is installed, give its directory under `tools: {search: [...]}` in the inventory."
+    elsewhere = (
+        "For a program that is already installed, give its directory under `tools: {search: [...]}` in the inventory."
+    )
     if tool == "nvbandwidth":
         return f"{BUILD_SCRIPT.format(tool)} {elsewhere}"
     if tool.endswith("_perf"):
