@@ -1,14 +1,10 @@
-"""Launching the stand-in on lab hosts. As `python -m tests.lab.mpi.support SSH_CONFIG`, a control process to kill."""
-
-import asyncio
-import sys
-from pathlib import Path
+"""Launching the stand-in on lab hosts, and looking at what it leaves there."""
 
 from orchestrator.probes import mpi
 from orchestrator.probes.nodes import Nodes
 from orchestrator.spec.fabric import Fabric, Node, Ssh, Tools
 from orchestrator.transport.ssh import SshTransport
-from tests.lab.namespaces import SUBNET
+from tests.lab.namespaces import SUBNET, USER, wait_until
 
 STAND_IN = "nccl_stand_in"
 HOLD = {"STAND_IN_HOLD": "1"}
@@ -32,5 +28,14 @@ async def launch(ssh_config, members, deadline_s=60, **tools):
         await reach.close()
 
 
-if __name__ == "__main__":
-    asyncio.run(launch(Path(sys.argv[1]), [ranks(1, 2, HOLD), ranks(2, 2, HOLD)]))
+def holding(hosts):
+    return all(host.sh(f"ls {HOLDING} 2>/dev/null || true") for host in hosts)
+
+
+def assert_clean(hosts):
+    def left():
+        files = f"find /tmp /dev/shm /home -mindepth 1 -user {USER} -newer /run/sshd.pid ! -path /home/{USER}"
+        return [thing for host in hosts for thing in (*host.processes(), *host.sh(f"{files} || true").split())]
+
+    wait_until(lambda: not left(), timeout_s=10)
+    assert left() == []

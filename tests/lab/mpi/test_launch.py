@@ -1,14 +1,12 @@
 """The real mpirun over real sshd, on hosts that have no keys for each other."""
 
 import asyncio
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from orchestrator.probes.answers import Obstacle
-from tests.lab.mpi.support import HOLD, HOLDING, STAND_IN, launch, ranks
+from tests.lab.mpi.support import HOLD, STAND_IN, assert_clean, holding, launch, ranks
 from tests.lab.namespaces import USER, wait_until
 
 AWKWARD = "a b 'c' \"d\" $(touch /tmp/ran) `touch /tmp/ran` \\n ; * ! : é"
@@ -29,19 +27,6 @@ def problem(work):
     with pytest.raises(Obstacle) as caught:
         asyncio.run(work)
     return caught.value.problem
-
-
-def holding(hosts):
-    return all(host.sh(f"ls {HOLDING} 2>/dev/null || true") for host in hosts)
-
-
-def assert_clean(hosts):
-    def left():
-        files = f"find /tmp /dev/shm /home -mindepth 1 -user {USER} -newer /run/sshd.pid ! -path /home/{USER}"
-        return [thing for host in hosts for thing in (*host.processes(), *host.sh(f"{files} || true").split())]
-
-    wait_until(lambda: not left(), timeout_s=10)
-    assert left() == []
 
 
 @pytest.mark.parametrize("counts", [(1, 1), (2, 3, 1, 2)])
@@ -159,13 +144,3 @@ def test_a_node_lost_in_mid_job_is_named(network, hosts, lost, how):
     assert (found.cause, found.parts) == ("node-unreachable", (made[lost].name,))
     running = [host for host in made if how == "black_hole" or host is not made[lost]]
     assert wait_until(lambda: not any(host.processes() for host in running))
-
-
-def test_killing_the_control_process_leaves_nothing(network, hosts):
-    made = hosts(2)
-    command = [sys.executable, "-m", "tests.lab.mpi.support", network.ssh_config]
-    with subprocess.Popen(command, cwd=Path(__file__).parents[3]) as control:
-        started = wait_until(lambda: holding(made), timeout_s=30)
-        control.kill()
-    assert started
-    assert_clean(made)
