@@ -251,8 +251,8 @@ def test_a_regression_is_shown_with_its_baseline_and_what_changed():
         ["392.0", "360.0", "388.0", "-0.01", "3"],
     ]
     for text in (page_of(record).text, markdown_of(record).text):
-        assert all(words in text for words in ("4.0% worse than the baseline's 392 Gb/s", "28.39", "90% of 400 Gb/s"))
-    assert "the vendor's table" in page_of(record).text
+        assert all(words in text for words in ("baseline 392", "28.39", "90% of 400 Gb/s"))
+    assert all(words in page_of(record).text for words in ("▼ 4.0% worse", "1.0% better", "the vendor's table"))
 
 
 def test_a_passing_pair_carries_its_serials_curves_and_raw_output(rig):

@@ -36,6 +36,11 @@ class Exhibit:
         return len(self.cited) - len(self.commands) - len(self.elsewhere)
 
     @property
+    def firsts(self) -> set[int]:
+        """The commands that do not repeat an earlier one on the same node."""
+        return set({(entry.node, entry.command): entry.id for entry in reversed(self.commands)}.values())
+
+    @property
     def passed(self) -> bool:
         return all(result.status in ("pass", "skipped") for result in self.results)
 

@@ -8,7 +8,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from orchestrator.record.results import Result
 from orchestrator.record.run import Record, StepRecord
-from orchestrator.views.reports.outcomes import outcomes, remarks
+from orchestrator.views.reports.outcomes import account, outcomes
 from orchestrator.views.words import caveats, figure, printable
 
 # CI shows a skipped case as green, so what could not be measured is an error.
@@ -68,9 +68,7 @@ def _classname(record: Record, last: str) -> str:
 
 
 def _details(record: Record, result: Result) -> list[str]:
-    lines = [f"{result.status.upper()}: {figure(result)}", *remarks(result)]
-    if result.value is not None and result.reason:
-        lines.append(result.reason)
+    lines = [result.status.upper(), *account(result)]
     if result.problem:
         lines += [f"Cause: {result.problem.cause}", f"Next: {result.problem.next}"]
     if result.evidence:

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from orchestrator.record.results import Finding, amount
+from orchestrator.record.results import Finding
 from orchestrator.record.run import Record
 from orchestrator.views import words
 from orchestrator.views.reports import measurements
-from orchestrator.views.reports.outcomes import remarks, some, worst_first
+from orchestrator.views.reports.outcomes import account, some, worst_first
 
 _MOST_ROWS = 40
 _MOST_PARTS = 16
 # An underscore inside a word is not emphasis. A bare address would become a link.
-_MARKUP = re.compile(r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
+_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 
 def render(record: Record) -> str:
@@ -70,13 +70,10 @@ def _measurements(record: Record) -> Iterator[str]:
         (str(s.step.number), s.status.upper(), f"{s.step.check} {s.metric}", str(len(s.results)), s.range, s.bound)
         for s in measurements.series(record)
     )
-    yield from _table("Measurements", ("Step", "Worst", "Metric", "Count", "Measured", "Limit"), series)
+    yield from _table("Measurements", ("Step", "Worst value", "Metric", "Count", "Measured", "Limit"), series)
     poor = worst_first(r for _, r in record.results() if r.value is not None and r.status != "pass")
-    rows = (
-        (r.id, r.status.upper(), r.subject, r.metric, amount(r.value or 0, r.unit), "; ".join([r.reason, *remarks(r)]))
-        for r in poor[:_MOST_ROWS]
-    )
-    yield from _table("Measurements that did not pass", ("Result", "Status", "Subject", "Metric", "Value", "Why"), rows)
+    rows = ((r.id, r.status.upper(), r.subject, r.metric, ". ".join(account(r))) for r in poor[:_MOST_ROWS])
+    yield from _table("Measurements that did not pass", ("Result", "Status", "Subject", "Metric", "Seen"), rows)
     yield from _left_out(poor)
 
 

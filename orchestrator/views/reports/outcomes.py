@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from orchestrator.record.results import Comparison, Result, amount, severity
+from orchestrator.record.results import Comparison, Result, severity
 from orchestrator.record.run import StepRecord
+from orchestrator.views.words import figure
 
 
 def outcomes(step: StepRecord) -> list[Result]:
@@ -24,18 +25,14 @@ def compared(result: Result, against: Literal["baseline", "fleet"]) -> Compariso
 
 
 def difference(comparison: Comparison) -> str:
-    return f"{abs(comparison.loss):.1%} {'worse' if comparison.loss > 0 else 'better'}"
+    share = f"{abs(comparison.loss):.1%}"
+    return "none" if share == "0.0%" else f"{share} {'worse' if comparison.loss > 0 else 'better'}"
 
 
-def remarks(result: Result) -> list[str]:
-    """How a result stands to its baseline and its peers, and its waiver."""
-    notes = [
-        f"{difference(c)} than the {c.against}'s {amount(c.expected, result.unit)} (tolerance {c.tolerance:.1%})"
-        for c in result.comparisons
-    ]
-    if result.waiver:
-        notes.append(f"waived until {result.waiver.expires}: {result.waiver.reason}")
-    return notes
+def account(result: Result) -> list[str]:
+    """A result's figure, its reason and its waiver, as far as it has them."""
+    waiver = f"Waived until {result.waiver.expires}: {result.waiver.reason}" if result.waiver else ""
+    return [line for line in dict.fromkeys([figure(result), result.reason, waiver]) if line]
 
 
 def some(names: Sequence[str], most: int) -> str:
