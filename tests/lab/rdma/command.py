@@ -1,6 +1,7 @@
 """The installed `railcheck` command, pointed at the lab and seen only from outside."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -18,6 +19,9 @@ class Railcheck:
         self.directory = directory
         self.inventory = directory / "fabric.yaml"
         self.inventory.write_text(lab.inventory() + SOFT_ROCE_LIMITS)
+        # Every lab's guests have the same names, so two labs at once must not share locks.
+        self.env = os.environ | {"RAILCHECK_LOCK_DIR": str(directory / "locks"), "TERM": "xterm"}
+        self.env.pop("RAILCHECK_SSH_PASSWORD", None)
 
     def only_rail0(self):
         """For tests in which a second rail would only double the time."""
@@ -34,7 +38,7 @@ class Railcheck:
     def started(self, *args):
         argv = [PROGRAM, *args, "--json"]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        with subprocess.Popen(argv, cwd=self.directory, text=True, **pipes) as process:
+        with subprocess.Popen(argv, cwd=self.directory, env=self.env, text=True, **pipes) as process:
             try:
                 yield process
             finally:

@@ -29,8 +29,7 @@ def test_new_keys_are_confirmed_and_ctrl_c_at_the_password_gives_the_terminal_ba
     railcheck.inventory.write_text(railcheck.inventory.read_text().replace(str(lab.ssh_config), str(stranger)))
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    env = {name: value for name, value in os.environ.items() if name != "RAILCHECK_SSH_PASSWORD"} | {"TERM": "xterm"}
-    process = subprocess.Popen(["setsid", "--ctty", PROGRAM, "run"], cwd=tmp_path, env=env, **streams)
+    process = subprocess.Popen(["setsid", "--ctty", PROGRAM, "run"], cwd=tmp_path, env=railcheck.env, **streams)
     try:
         for _ in lab.nodes:
             assert "SHA256:" in read_until(ours, "[y/N] ")
