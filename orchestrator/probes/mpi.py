@@ -21,6 +21,8 @@ _GRACE_S = 5
 """How long mpirun and a daemon each get to notice that the other has ended."""
 _NOT_FOUND = 127
 _EXPANDED = re.compile(r'[$`"\\\n]')
+# An mpirun that waits for a lost daemon has to be killed, and would leave its session directory behind.
+_TIDILY = """t=$(mktemp -d) || exit; trap 'rm -rf "$t"' EXIT; trap exit TERM; TMPDIR=$t "$@" & wait $!"""
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,20 @@ async def launch(session: Session, members: Sequence[Ranks], subnet: IPv4Network
     sections = [
         word
         for m, command in zip(members, commands, strict=True)
-        for word in (":", "-np", str(m.count), "-H", f"{m.address}:{m.count}", *command)
+        for word in (
+            ":",
+            "-np",
+            str(m.count),
+            "-H",
+            f"{m.address}:{m.count}",
+            *open_mpi.WITHOUT_SITE_SETTINGS,
+            *command,
+        )
     ]
     argv = (mpi.path, *mpi.options(f"echo {_MARK}", subnet, as_root=as_root), *sections[1:])
     # mpirun copies its *_MCA_* variables into the daemons' shell text, within double quotes and nothing more.
     env = {k: v for k, v in session.fabric.tools.env.items() if not ("_MCA_" in k and _EXPANDED.search(v))}
-    answer = await _relayed(session, members, Command(argv, deadline_s, env))
+    answer = await _relayed(session, members, Command(("sh", "-c", _TIDILY, "sh", *argv), deadline_s, env))
     if answer.output.exit_status == _NOT_FOUND:
         await _find_unstartable(session, members)
     return answer

@@ -14,6 +14,8 @@ from orchestrator.record.results import Problem
 from orchestrator.transport.requests import Command
 
 _FIRST_BOX = re.compile(r"^-{60,}\n(.{1,400}?)(?:\n\n|\n-{60})", re.MULTILINE | re.DOTALL)
+# Sites often set btl_tcp_if_exclude, in a file or a profile, and it is refused beside btl_tcp_if_include.
+WITHOUT_SITE_SETTINGS = ("env", "-u", "OMPI_MCA_btl_tcp_if_exclude", "OMPI_MCA_mca_base_param_files=none")
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class OpenMpi:
             # The daemon's command is then written for sh, and not for the user's login shell.
             f"{shell}_assume_same_shell": "0",
             "oob_tcp_if_include": str(subnet),
-            # With its usual pauses, a stopped mpirun is killed before it has removed its session directory.
+            # With the usual pauses between signals, a stopped daemon is killed before it has tidied up.
             "odls_base_sigkill_timeout": "0",
         }
         library = {
@@ -41,8 +43,6 @@ class OpenMpi:
             "btl": "tcp,self",
             "btl_tcp_if_include": str(subnet),
             "coll": "^hcoll,ucc",
-            # A site's file often has btl_tcp_if_exclude, which is refused beside the list above.
-            "mca_base_param_files": "none",
         }
         return [
             *(("--allow-run-as-root",) if as_root else ()),
@@ -94,10 +94,27 @@ async def common(session: Session, nodes: Sequence[str]) -> OpenMpi:
                 next="Install the same Open MPI on every node, and build nccl-tests with it.",
             )
         )
+    if found[0].series[0] >= 5:
+        await _distinct_hostnames(session, nodes)
     return found[0]
+
+
+async def _distinct_hostnames(session: Session, nodes: Sequence[str]) -> None:
+    names = [identity.hostname for identity in await asyncio.gather(*(host.identity(session, n) for n in nodes))]
+    counts = Counter(names)
+    if namesakes := tuple(node for node, name in zip(nodes, names, strict=True) if counts[name] > 1):
+        raise Obstacle(
+            Problem(
+                status="error",
+                cause="tool-failed",
+                parts=namesakes,
+                summary=f"{', '.join(namesakes[:4])} share a hostname, so Open MPI 5 would take them for one node.",
+                next="Give each its own name with `sudo hostnamectl set-hostname NAME`.",
+            )
+        )
 
 
 def complaint(answer: Answer) -> str:
     """Open MPI gives its reason in its first box of dashes, and the consequences after it."""
-    box = _FIRST_BOX.search(answer.output.stderr)
+    box = _FIRST_BOX.search(answer.everything)
     return " ".join(box[1].split())[:200].rstrip(".") if box else answer.complaint

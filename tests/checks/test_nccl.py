@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import replace
+from ipaddress import IPv4Network
 from pathlib import Path
 
 import pytest
 
 from orchestrator.checks.nccl import COLLECTIVES
 from orchestrator.checks.nccl_limits import ceiling_gbytes_s
+from orchestrator.probes.open_mpi import OpenMpi
 from orchestrator.transport.requests import Command
 from orchestrator.views.words import nccl_exports
 
@@ -44,7 +46,7 @@ def with_nvlink(fabric, *names):
     return fabric
 
 
-def rewritten(fabric, edit, of="all_reduce_perf"):
+def rewritten(fabric, edit, of="all_reduce_perf", on=None):
     """Pass what the job printed, on both streams, through `edit`."""
     run = fabric.transport.run
 
@@ -52,7 +54,7 @@ def rewritten(fabric, edit, of="all_reduce_perf"):
         outputs = await run(node, requests, **options)
         return [
             replace(output, stdout=edit(output.stdout), stderr=edit(output.stderr))
-            if isinstance(request, Command) and of in str(request)
+            if isinstance(request, Command) and of in str(request) and on in (None, node)
             else output
             for request, output in zip(requests, outputs, strict=True)
         ]
@@ -99,6 +101,12 @@ def test_healthy_shapes_pass(rig, gpus, rails, nvlink):
     record = (with_nvlink(fabric) if nvlink else fabric).run(EVERYTHING)
     assert (record.verdict, record.findings) == ("pass", [])
     assert {result.parameters["ranks"] for result in results(record).values()} == {2 * gpus}
+
+
+def test_sendrecv_on_several_gpus_may_leave_rails_idle(rig):
+    fabric = with_nvlink(rig(inventory=generic(8, 8, "[a, b]")))
+    assert fabric.run(only("sendrecv")).verdict == "pass"
+    assert sum(port.counts["tx_rdma_bytes"] > 2**30 for port in hosts(fabric)["a"].ports) == 1
 
 
 def test_a_node_that_lost_nvlink_does_not_lower_the_limit(rig):
@@ -256,8 +264,25 @@ def test_the_printed_environment_is_the_one_that_was_tested(rig):
     fabric.transport.run = noting
     record = fabric.run(only("all_reduce"))
     [argv] = commands
-    tested = {word for word in argv if "=" in word and not word.startswith("NCCL_DEBUG")}
+    tested = {word for word in argv if re.match(r"[A-Z_]+=", word) and not word.startswith("NCCL_DEBUG")}
     assert tested == {f"{name}={value}" for env in record.nccl_env.values() for name, value in env.items()}
     assert {"NCCL_ALGO=Ring", "NCCL_PROTO=Simple", "SITE=x", "NCCL_IB_HCA==mlx5_0:1,mlx5_1:1"} <= tested
     assert argv.count("box") == 2
     assert nccl_exports(record)[0].startswith("# Ring was forced")
+
+
+def test_open_mpi_5_gets_its_own_settings():
+    options = " ".join(OpenMpi("mpirun", (5, 0)).options("echo", IPv4Network("192.0.2.0/24"), as_root=False))
+    assert "--prtemca plm_ssh_agent echo" in options
+    assert "plm_rsh" not in options
+
+
+def test_open_mpi_5_refuses_nodes_that_share_a_hostname(rig):
+    fabric = rewritten(rig(inventory=generic()), lambda text: text.replace("4.1.6", "5.0.8"), "--version")
+    hosts(fabric)["c"].name = "b"
+    assert findings(fabric.run(only("all_reduce"))) == [("error", "tool-failed", {"b", "c"})]
+
+
+def test_another_series_of_open_mpi_is_named(rig):
+    fabric = rewritten(rig(inventory=generic()), lambda text: text.replace("4.1.6", "5.0.8"), "--version", on="c")
+    assert findings(fabric.run(only("all_reduce"))) == [("fail", "version-skew", {"c"})]

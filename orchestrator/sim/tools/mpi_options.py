@@ -95,6 +95,8 @@ def start(mpirun: Process, parent: Process, slot: Slot) -> Start:
             mpirun.fail(*boxed(*lines, f"Executable: {word}"), status=132)
         if program in COLLECTIVES:
             return Start(parent.host, env, program, args)
+        if program == "env" and args[:1] == ["-u"] and args[1:]:
+            env, args = {name: value for name, value in env.items() if name != args[1]}, args[2:]
         settings, argv = split_settings(args) if program == "env" else ({}, args[2:])
         if program not in ("env", "taskset") or not argv:
             mpirun.not_modelled(slot.argv)

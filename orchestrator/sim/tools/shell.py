@@ -50,7 +50,10 @@ async def env(process: Process, args: list[str]) -> None:
 
 
 async def sh(process: Process, args: list[str]) -> None:
-    """One simple command after some search paths, which is all that mpirun's relay needs."""
+    """What launching needs: one simple command after some search paths, or a script that only wraps its arguments."""
+    if len(args) > 3 and args[0] == "-c" and args[1].endswith('"$@" & wait $!'):
+        await process.exec(args[3:], "sh: 1: {}: not found")
+        return
     if len(args) != 2 or args[0] != "-c":
         process.not_modelled(args)
     lexer = shlex.shlex(

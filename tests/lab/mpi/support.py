@@ -38,4 +38,4 @@ def assert_clean(hosts):
         return [thing for host in hosts for thing in (*host.processes(), *host.sh(f"{files} || true").split())]
 
     wait_until(lambda: not left(), timeout_s=10)
-    assert left() == []
+    assert not (things := left()), things

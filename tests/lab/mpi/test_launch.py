@@ -73,7 +73,7 @@ def test_nodes_that_share_a_hostname(network, hosts):
 def test_a_site_that_excludes_interfaces(network, hosts):
     for host in hosts(2):
         host.write(f"/home/{USER}/.openmpi/mca-params.conf", "btl_tcp_if_exclude = lo,docker0\n")
-    assert len(reports(run(network, [ranks(1), ranks(2)]))) == 2
+    assert len(reports(run(network, [ranks(1), ranks(2)], env={"OMPI_MCA_btl_tcp_if_exclude": "lo"}))) == 2
 
 
 def move_open_mpi(host, directory):
@@ -142,5 +142,4 @@ def test_a_node_lost_in_mid_job_is_named(network, hosts, lost, how):
 
     found = problem(lose())
     assert (found.cause, found.parts) == ("node-unreachable", (made[lost].name,))
-    running = [host for host in made if how == "black_hole" or host is not made[lost]]
-    assert wait_until(lambda: not any(host.processes() for host in running))
+    assert_clean([host for host in made if how == "black_hole" or host is not made[lost]])

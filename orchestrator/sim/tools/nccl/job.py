@@ -63,6 +63,9 @@ async def run(console: Process, starts: list[Start]) -> None:
         if collective.root == 0:
             # A broadcast runs down a chain: nothing goes back to the root's node.
             paths = Paths(paths.flows[:-1], paths.sockets[:-1])
+        elif program == "sendrecv_perf":
+            # One pair of GPUs crosses between two nodes, on one GPU's share of the rails.
+            paths = Paths([hop[: max(1, len(hop) // len(members[0].ranks))] for hop in paths.flows], paths.sockets)
         flows = [flow for hop in paths.flows for flow in hop]
         all_bytes = 2 * (sweep.iterations + sweep.warm_ups + sweep.check) * sum(sweep.sizes_bytes)
         with world.traffic.carrying(flows):

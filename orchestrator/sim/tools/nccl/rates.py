@@ -83,8 +83,6 @@ def pace(program: str, members: list[Member], paths: Paths) -> Pace:
             wire_share = 1  # a tree sends each node's sum across just once
         elif program == "alltoall_perf":
             wire_share = local * (ranks - local) / ranks
-        elif program == "sendrecv_perf" and paths.flows:
-            node_gbytes_s /= min(local, len(paths.flows[0]))  # one pair crosses, on its own GPU's NICs
         bus_gbytes_s = min(bus_gbytes_s, node_gbytes_s * bus_factor / wire_share)
     share = collective.efficiency * min(member.host.software.nccl_share for member in members)
     return Pace(bus_gbytes_s * share / bus_factor, 10 + 6 * math.log2(ranks), wire_share)
