@@ -21,6 +21,7 @@ _SET_UP_S = 25
 _SERVER_GRACE_S = 5
 # An ACK timeout of about a second, near what NCCL uses. With perftest's own 67 ms, a host that stalls looks like loss.
 _QP_TIMEOUT = "18"
+_BIND = "--bind_source_ip"
 
 
 @dataclass(frozen=True)
@@ -134,12 +135,15 @@ async def _end(job: Job, port: Port, memory: tuple[str, ...]) -> _End:
     )
     gid_index = await network.gid_index(session, port, address)
     tos = session.fabric.roce.tos
+    # On a shared subnet routing goes by source address, and a connection without one would take the first rail.
+    bound = session.fabric.shared_subnet and _BIND in await flags(session, port.node, job.tool)
     argv = (
         *(("taskset", "-c", cpus) if cpus else ()),
         *(session.fabric.tools.prefix if memory else ()),
         *(session.program(job.tool), "-d", port.device, "-i", str(port.number), "-x", str(gid_index)),
         *("-F", "-u", _QP_TIMEOUT),
         *(() if tos is None else (f"--tclass={tos}",)),
+        *((f"{_BIND}={address}",) if bound else ()),
         *job.options,
         *memory,
     )

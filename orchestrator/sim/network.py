@@ -125,11 +125,11 @@ class Network:
         back = route(hearer.host, asker, asked)
         return self.arp(back.interface, asker) if back else None
 
-    def connect(self, host: Host, target: IPv4Address) -> Host | None:
+    def connect(self, host: Host, target: IPv4Address, source: IPv4Address | None = None) -> Host | None:
         """The node that a TCP connection reaches."""
         if host.holder(target):
             return host
-        out = route(host, target)
+        out = route(host, target, source)
         hearer = self.arp(out.interface, target) if out else None
         if out and hearer and not hearer.host.firewalled and self.answer_arrives(hearer, target, out.source):
             return hearer.host

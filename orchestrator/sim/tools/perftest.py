@@ -87,7 +87,8 @@ async def _serve(server: _End) -> None:
 async def _call(client: _End, name: str) -> None:
     process, tcp_port = client.process, client.options.tcp_port
     address = process.world.resolve(name)
-    host = process.world.network.connect(process.host, address) if address else None
+    source = process.world.resolve(client.options.source) if client.options.source else None
+    host = process.world.network.connect(process.host, address, source) if address else None
     # The server takes one connection and stops listening, and the client tries only once.
     server = host.listeners.pop(tcp_port, None) if host else None
     if not isinstance(server, _End):

@@ -29,6 +29,7 @@ _SHORT = "d:i:x:p:s:q:n:D:m:T:u:FhV"
 _LONG = (
     *(name[2:] + "=" * (f"{short[1]}:" in _SHORT) for name, short in _LONG_NAMES.items()),
     *("report_gbits", "tclass=", "use_cuda=", "use_cuda_bus_id=", "use_cuda_dmabuf", "use_data_direct"),
+    "bind_source_ip=",
 )
 _HELP = (
     ("-d, --ib-dev=<dev>", "Use IB device <dev> (default first device found)"),
@@ -44,6 +45,7 @@ _HELP = (
     ("-u, --qp-timeout=<timeout>", "QP timeout, 4 usec * 2^(timeout), default 14"),
     ("-V, --version", "Display version number"),
     ("-x, --gid-index=<index>", "Test uses GID with GID index"),
+    ("    --bind_source_ip", "Source IP of the interface used for connection establishment"),
     ("    --report_gbits", "Report Max/Average BW of test in Gbit/sec (instead of MiB/sec)"),
     ("    --tclass=<value>", "Set the Traffic Class in GRH (if GRH is in use)"),
 )
@@ -59,6 +61,7 @@ _CUDA_HELP = (
 class Options:
     latency: bool
     server: str | None
+    source: str | None
     device: str | None
     device_port: int
     gid_index: int | None
@@ -139,6 +142,7 @@ def read_options(process: Process, args: list[str]) -> Options:
     options = Options(
         latency=latency,
         server=words[0] if words else None,
+        source=flags.get("--bind_source_ip"),
         device=flags.get("-d"),
         device_port=number("-i", "IB Port", 1, 1, 255),
         gid_index=number("-x", "Gid index", 0, 0, 64) if "-x" in flags else None,
