@@ -8,7 +8,8 @@ from orchestrator.checks import limits, nccl, nccl_limits, nvbandwidth
 from orchestrator.probes import rdma
 from orchestrator.record.results import Limit, Result, Status
 from orchestrator.spec.fabric import Fabric
-from parsers import nccl_tests, perftest
+from parsers import nccl_debug, nccl_tests, perftest
+from parsers.errors import NotThisTool
 from parsers.nvbandwidth import Log as NvbandwidthLog
 
 JUDGED = ("perftest-bw", "perftest-lat", "nccl-tests", "nvbandwidth")
@@ -17,9 +18,11 @@ _BANDWIDTH_FROM_BYTES = 16384
 _LATENCY_UP_TO_BYTES = 64
 
 
-def judge(fabric: Fabric, log: object, collective: str | None) -> list[Result]:
+def judge(fabric: Fabric, text: str, log: object, collective: str | None) -> list[Result]:
+    """`log` is what the tool's parser made of `text`."""
     if isinstance(log, nccl_tests.Log):
-        return [_nccl(fabric, f"run {n}", run, run.collective or collective) for n, run in enumerate(log.runs, 1)]
+        runs = [_nccl(fabric, f"run {n}", run, run.collective or collective) for n, run in enumerate(log.runs, 1)]
+        return [*_sockets(text), *runs]
     if isinstance(log, NvbandwidthLog):
         return list(_nvbandwidth(fabric, log)) or [
             _not("error", "log", "copy", "it holds none of the tests with a limit")
@@ -72,6 +75,16 @@ def _latency(fabric: Fabric, log: perftest.LatencyLog) -> Result:
     if log.verb == "read":
         return _not("error", "log", "latency", "a read takes a whole round trip, and the limit is for one way")
     return _held(f"{row.size_bytes} bytes", "latency", row.average_us, "us", limits.derive(fabric, "write-lat", ""))
+
+
+def _sockets(text: str) -> list[Result]:
+    """A log that was taken with NCCL_DEBUG=INFO also says which network each host used."""
+    try:
+        hosts = nccl_debug.parse(text).hosts
+    except NotThisTool:
+        return []
+    on_tcp = [name for name, host in hosts.items() if "Socket" in host.networks]
+    return [_not("fail", name, "network", "NCCL used TCP sockets, not RDMA") for name in on_tcp]
 
 
 def _nccl(fabric: Fabric, subject: str, run: nccl_tests.Run, collective: str | None) -> Result:

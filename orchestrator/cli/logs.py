@@ -54,7 +54,7 @@ def parse(
         hint = " It holds NUL bytes: if it is UTF-16, save it as UTF-8." if "\0" in text else ""
         raise Refusal("not-this-tool", f"{file}: {error}.{hint}") from error
     document = {"tool": tool, **dataclasses.asdict(log)}
-    results = saved_logs.judge(fabric, log, collective) if fabric and not log.error else []
+    results = saved_logs.judge(fabric, text, log, collective) if fabric and not log.error else []
     status = worst([*(result.status for result in results), "error" if log.error else "pass"])
     verdict: Verdict = "fail" if status == "fail" else "pass" if status == "pass" else "incomplete"
     judged = {"verdict": verdict, "results": results} if fabric else {}

@@ -55,7 +55,10 @@ def _entries(entries: Sequence[Mapping[str, Any]], indent: int) -> Lines:
             yield Text()
         return
     columns = list(dict.fromkeys(name for entry in entries for name, value in entry.items() if value is not None))
-    yield from _table([columns, *([_word(entry.get(name)) for name in columns] for entry in entries)], indent)
+    # A nested field's name takes two lines, which keeps NCCL's table narrow enough to read.
+    groups, names = ([name.rpartition(".")[index] for name in columns] for index in (0, 2))
+    rows = ([_word(entry.get(name)) for name in columns] for entry in entries)
+    yield from _table([*([groups] if any(groups) else []), names, *rows], indent)
 
 
 def _table(rows: Sequence[Sequence[str]], indent: int) -> Lines:
