@@ -127,6 +127,9 @@ class Cabling(Check):
                 return [Result(metric=_METRIC, status="blocked", reason=reason)]
             if far := far_end(context.fabric, port, heard):
                 context.note(port.name, {"far end": far})
+            for far in others if not heard else ():
+                if isinstance(seen := await attempt(network.interface(session, far)), Obstacle):
+                    return [Result(metric=_METRIC, status="blocked", reason=seen.problem.summary)]
             return [judge(context.fabric, port, heard, strangers)]
 
         await each(context, _METRIC, context.fabric.ports, test)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -38,7 +38,24 @@ def signs_of(step: StepRecord) -> list[Sign]:
         if (rail := _rail(result)) is not None and result.status not in ("blocked", "skipped"):
             on_rails[rail].append(result)
     throughout = {rail: _shown_by_all(results) for rail, results in on_rails.items()}
-    return [Sign(r, step.check, r.problem, _shared(r, r.problem.cause, throughout)) for r in step.results if r.problem]
+    sound = {(r.metric, *end) for r in step.results if r.status == "pass" and _is_path(r) for end in enumerate(r.parts)}
+    return [
+        Sign(r, step.check, _narrowed(r, r.problem, sound), _shared(r, r.problem.cause, throughout))
+        for r in step.results
+        if r.problem
+    ]
+
+
+def _is_path(result: Result) -> bool:
+    return result.subject == "->".join(result.parts) and len(result.parts) == 2
+
+
+def _narrowed(result: Result, problem: Problem, sound: Collection[tuple[str, int, str]]) -> Problem:
+    """Where one end of a failed path passed in the same role with another partner, the other end is at fault."""
+    if not (problem.undecided and _is_path(result) and problem.parts == result.parts):
+        return problem
+    left = tuple(part for role, part in enumerate(result.parts) if (result.metric, role, part) not in sound)
+    return problem.model_copy(update={"parts": left, "undecided": False}) if len(left) == 1 else problem
 
 
 def _rail(result: Result) -> int | None:

@@ -1,0 +1,31 @@
+"""Designs to judge against, and a short form of what a judgement says."""
+
+from orchestrator.checks.catalog import CATALOG
+from orchestrator.spec.fabric import Node, Port
+from orchestrator.spec.load import load_platform
+
+_STATION = load_platform("dgx-station-gb300", CATALOG)
+
+
+def design(names, platform="generic", **settings):
+    """Nodes named by single letters, on two rails."""
+    nodes = tuple(
+        Node(name=n, host=n, ports=tuple(Port(node=n, rail=r, device=f"mlx5_{r}") for r in (0, 1))) for n in names
+    )
+    base = load_platform(platform, CATALOG)
+    return type(base)(**dict(base) | {"nodes": nodes, "subnets": _STATION.subnets} | settings)
+
+
+STATIONS, PAIR, FOUR = design("ab", "dgx-station-gb300"), design("ab"), design("abcd")
+
+
+def port(name, fabric=FOUR):
+    """`b1` is rail 1 of node b."""
+    return fabric.node(name[0]).ports[int(name[1])]
+
+
+def said(result):
+    """Such as `pass`, or `fail link-down a0 b0`."""
+    if not result.problem:
+        return result.status
+    return " ".join([result.status, result.problem.cause, *(p.replace(":rail", "") for p in result.problem.parts)])
