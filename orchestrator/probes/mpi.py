@@ -48,7 +48,7 @@ async def rank_command(session: Session, node: str, argv: Sequence[str], env: Ma
     return (*prefix, "env", *map("=".join, env.items()), program, *argv[1:])
 
 
-async def launch(session: Session, members: Sequence[Ranks], subnet: IPv4Network, deadline_s: float) -> Answer:
+async def launch(session: Session, members: Sequence[Ranks], subnet: IPv4Network | str, deadline_s: float) -> Answer:
     """Run the job from its first node, and return what mpirun printed."""
     mpi, as_root, commands = await asyncio.gather(
         open_mpi.common(session, [member.node for member in members]),

@@ -110,6 +110,13 @@ async def joined_by_nvlink(session: Session, member: Member) -> bool:
     return await session.once(node, "nvlink", learn)
 
 
+async def _first_rail(session: Session, members: Sequence[Member]) -> str:
+    """How to name rail 0 to MPI. A subnet that other rails share would take them in too."""
+    if not session.fabric.shared_subnet:
+        return str(session.fabric.subnets[0])
+    return ",".join(dict.fromkeys([await rdma.netdev(session, member.node.ports[0]) for member in members]))
+
+
 async def run(
     session: Session, members: Sequence[Member], collective: str, options: Sequence[str], deadline_s: float
 ) -> Run:
@@ -123,7 +130,7 @@ async def run(
         mpi.Ranks(m.node.name, m.address, len(m.gpus), (*argv, "1"), m.env | _LOGGING) for m in members if m.address
     ]
     before = await asyncio.gather(*(counters.read(session, port) for port in ports))
-    answer = await mpi.launch(session, ranks, session.fabric.subnets[0], deadline_s)
+    answer = await mpi.launch(session, ranks, await _first_rail(session, members), deadline_s)
     after = await asyncio.gather(*(counters.read(session, port) for port in ports))
     moved = {port.name: _both_ways(*pair) for port, *pair in zip(ports, before, after, strict=True)}
     done = _read(members, answer, moved)

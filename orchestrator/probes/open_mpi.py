@@ -24,8 +24,8 @@ class OpenMpi:
     series: tuple[int, int]
     """Major and minor version. Daemons of different series do not understand each other."""
 
-    def options(self, agent: str, subnet: IPv4Network, *, as_root: bool) -> list[str]:
-        """`agent` takes the place of ssh."""
+    def options(self, agent: str, subnet: IPv4Network | str, *, as_root: bool) -> list[str]:
+        """`agent` takes the place of ssh. `subnet` may also be interface names, with commas between."""
         # From version 5 on, PRRTE starts the daemons, and has its own flag and names.
         flag, shell = ("--mca", "plm_rsh") if self.series[0] < 5 else ("--prtemca", "plm_ssh")
         launcher = {
