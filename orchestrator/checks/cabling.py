@@ -127,8 +127,8 @@ class Cabling(Check):
                 return [Result(metric=_METRIC, status="blocked", reason=reason)]
             if far := far_end(context.fabric, port, heard):
                 context.note(port.name, {"far end": far})
-            for far in others if not heard else ():
-                if isinstance(seen := await attempt(network.interface(session, far)), Obstacle):
+            for end in others if not heard else ():
+                if isinstance(seen := await attempt(network.interface(session, end)), Obstacle):
                     return [Result(metric=_METRIC, status="blocked", reason=seen.problem.summary)]
             return [judge(context.fabric, port, heard, strangers)]
 

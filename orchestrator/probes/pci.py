@@ -98,6 +98,8 @@ async def _place(session: Session, node: str, link: str) -> Place:
     found = await host.read(
         session, node, numa_file, *(f"{_BUS}/{a}/{name}" for a in addresses for name in _LINK_FILES)
     )
+    if not found:
+        raise host.unreadable(node, f"{_BUS}/{addresses[-1]}")
     hops = []
     # A link joins a device to the port above it. That port's parent is the same switch, with no link between them.
     for index in range(len(addresses) - 1, -1, -2):
