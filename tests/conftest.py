@@ -1,19 +1,10 @@
-import asyncio
 import json
 from dataclasses import dataclass
 
 import pytest
 
-from orchestrator import sim
-from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import main
-from orchestrator.engine.plan import make_plan
-from orchestrator.engine.runner import Runner
-from orchestrator.record.run import Simulation
-from orchestrator.spec.load import load_fabric, load_playbook
-from orchestrator.store.runs import Runs
-
-STATIONS = "platform: dgx-station-gb300\nnodes: [station-a, station-b]\n"
+from tests.rig import STATIONS, Rig
 
 
 @dataclass
@@ -39,37 +30,13 @@ def railcheck(tmp_path, monkeypatch, capsys):
     return run
 
 
-class Rig:
-    """A simulated fabric that keeps its state from one run to the next."""
-
-    def __init__(self, directory, inventory, faults, **simulator):
-        self.directory = directory
-        (directory / "fabric.yaml").write_text(inventory)
-        self.fabric = load_fabric(directory / "fabric.yaml", CATALOG)
-        self.runs = Runs(directory / "runs")
-        self.simulation = Simulation(faults=faults, seed=simulator.get("seed", 0))
-        self.transport = sim.Simulator(self.fabric, [sim.parse_fault(f, self.fabric) for f in faults], **simulator)
-
-    def wait(self, work):
-        with asyncio.Runner(loop_factory=sim.virtual_loop) as runner:
-            return runner.run(work)
-
-    def runner(self, playbook="acceptance", steps=None, listener=None, **options):
-        """`playbook` is a shipped name, or a list of steps as YAML mappings without their numbers."""
-        if not isinstance(playbook, str):
-            lines = [f"  - {{number: {number}, {step}}}\n" for number, step in enumerate(playbook, 1)]
-            playbook = str(self.directory / "playbook.yaml")
-            (self.directory / "playbook.yaml").write_text("steps:\n" + "".join(lines))
-        plan = make_plan(self.fabric, load_playbook(playbook, CATALOG), steps, **options)
-        return Runner(plan, self.transport, self.runs.create(self.fabric), listener, self.simulation)
-
-    def run(self, *args, **options):
-        record = self.wait(self.runner(*args, **options).run())
-        assert [finding.summary for finding in record.findings if finding.cause == "internal-error"] == []
-        return record
-
-
 @pytest.fixture
 def rig(tmp_path):
     """rig("link-down@station-a:rail0").run() gives the record of a simulated run."""
     return lambda *faults, inventory=STATIONS, **simulator: Rig(tmp_path, inventory, faults, **simulator)
+
+
+@pytest.fixture(autouse=True)
+def own_locks(tmp_path_factory, monkeypatch):
+    """Tests that run at once use the same node names for different hosts."""
+    monkeypatch.setenv("RAILCHECK_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))

@@ -2,6 +2,7 @@ from orchestrator.checks.base import Check, Context, each, passed
 from orchestrator.probes import host
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Result
+from orchestrator.record.run import BOOT
 from orchestrator.spec.fabric import Node
 
 
@@ -14,9 +15,7 @@ class Access(Check):
     async def run(self, context: Context) -> None:
         async def test(session: Session, node: Node) -> list[Result]:
             identity = await host.identity(session, node.name)
-            context.note(
-                node.name, {"hostname": identity.hostname, "kernel": identity.kernel, "boot": identity.boot_id}
-            )
+            context.note(node.name, {"hostname": identity.hostname, "kernel": identity.kernel, BOOT: identity.boot_id})
             return [passed("login", f"{identity.hostname}, Linux {identity.kernel}")]
 
         await each(context, "login", context.fabric.nodes, test)

@@ -34,6 +34,7 @@ class Group:
     parts: tuple[str, ...]
 
 
+Take = Callable[[], Awaitable[Sequence[Result]]]
 Subject = Node | Port | Path | Group
 S = TypeVar("S", Node, Port, Path, Group)
 
@@ -88,7 +89,8 @@ class Context(Protocol):
     def blocker(self, subject: Subject) -> str | None:
         """Why this subject cannot be tested in this step, if something that the step needs did not pass on it."""
 
-    def report(self, *results: Result) -> None: ...
+    def report(self, *results: Result, take: Take | None = None) -> None:
+        """`take` measures them all again. Every benchmark has one, for when it looks worse than its baseline."""
 
     def note(self, part: str, facts: dict[str, str]) -> None:
         """Keep some configuration in the record."""

@@ -1,14 +1,12 @@
 """Measuring again before a doubtful figure is believed."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
-from orchestrator.checks.base import Context
+from orchestrator.checks.base import Context, Take
 from orchestrator.record.results import Problem, Result, amount
 
 MARGINAL = 0.10
 """A miss by less than this share of the limit may be noise."""
-
-Take = Callable[[], Awaitable[Sequence[Result]]]
 
 
 def _key(result: Result) -> tuple[str, str]:
@@ -47,5 +45,5 @@ async def measure(context: Context, take: Take) -> Sequence[Result]:
     if any(map(marginal, results)):
         again = {_key(result): result for result in await take()}
         results = [second_attempt(r, again.get(_key(r))) if marginal(r) else r for r in results]
-    context.report(*results)
+    context.report(*results, take=take)
     return results

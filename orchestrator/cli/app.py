@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option, Typer
 
 from orchestrator.cli import options as o
+from orchestrator.cli.baseline_app import app as baseline_app
 
 app = Typer(
     help="Can I accept this GPU fabric, and if not, which part do I touch?\n\n"
@@ -18,6 +19,9 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+
+
+app.add_typer(baseline_app, name="baseline")
 
 
 def _version(asked: bool) -> None:
@@ -83,9 +87,13 @@ def run(
     sim: Annotated[bool, Option("--sim", help="Run on a simulated fabric; no node is contacted.")] = False,
     fault: o.Faults = None,
     seed: o.Seed = None,
+    baseline: Annotated[str | None, Option(metavar="latest|N", help="Also look for regressions from it.")] = None,
     accept_new_host_keys: o.NewHostKeys = False,
     as_json: o.Json = False,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
+    prom: Annotated[Path | None, Option(metavar="FILE", help="Also write a Prometheus textfile.")] = None,
     runs_dir: o.RunsDir = o.RUNS,
+    baselines_dir: o.BaselinesDir = o.BASELINES,
 ) -> int:
     """Take the fabric through a playbook, and give a verdict."""
     from orchestrator.cli import running
@@ -101,6 +109,10 @@ def run(
         accept_new_host_keys=accept_new_host_keys,
         as_json=as_json,
         runs_dir=runs_dir,
+        baseline=baseline,
+        baselines_dir=baselines_dir,
+        junit=junit,
+        prom=prom,
     )
     return running.run(inventory, request)
 
@@ -154,6 +166,35 @@ def report(
 
 
 @app.command()
+def history(
+    part: Annotated[str | None, Argument(help="A node, NODE:railN or NODE:gpuN. Left out, every part.")] = None,
+    fabric: o.FabricName = None,
+    sim: o.Simulated = False,
+    csv: Annotated[str | None, Option(metavar="FILE", help="Write every point as CSV; - prints it.")] = None,
+    as_json: o.Json = False,
+    runs_dir: o.RunsDir = o.RUNS,
+) -> int:
+    """Show each measurement's trend over the stored runs, and warn of slow decay."""
+    from orchestrator.cli import trends
+
+    return trends.history(runs_dir, part, fabric, sim, csv, as_json)
+
+
+@app.command()
+def prune(
+    older_than: Annotated[int, Option(min=0, max=36500, metavar="DAYS", help="Remove runs older than this.")],
+    keep: Annotated[int, Option(min=0, help="But keep this many of the latest.")] = 10,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False,
+    as_json: o.Json = False,
+    runs_dir: o.RunsDir = o.RUNS,
+) -> int:
+    """Remove old runs. Baselines are never removed, nor is a run with changes still in place."""
+    from orchestrator.cli import looking
+
+    return looking.prune(runs_dir, older_than, keep, dry_run, as_json)
+
+
+@app.command()
 def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 9874,
@@ -188,15 +229,6 @@ def parse(
     from orchestrator.cli import logs
 
     return logs.parse(tool, file, platform, inventory, collective, as_json)
-
-
-@app.command()
-def build_script() -> int:
-    """Print the script that builds perftest, nccl-tests and nvbandwidth on a node."""
-    from importlib.resources import files
-
-    sys.stdout.write(files("playbooks").joinpath("build-tools.sh").read_text(encoding="utf-8"))
-    return 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

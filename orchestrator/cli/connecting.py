@@ -28,11 +28,12 @@ def simulated(fabric: Fabric, simulation: Simulation) -> Transport:
 
 
 def over_ssh(
-    fabric: Fabric, accept_new_host_keys: bool, pause: Callable[[], AbstractContextManager[None]] = nullcontext
+    fabric: Fabric, accept_new_host_keys: bool, pause: Callable[[], AbstractContextManager[None]] | None = nullcontext
 ) -> Transport:
+    """`pause` clears the terminal for a prompt; None means that nothing is ever asked."""
     from orchestrator.transport.ssh import SshTransport
 
-    prompter = TerminalPrompter(pause) if sys.stdin and sys.stdin.isatty() else None
+    prompter = TerminalPrompter(pause) if pause and sys.stdin and sys.stdin.isatty() else None
     return SshTransport(fabric, accept_new_host_keys=accept_new_host_keys, prompter=prompter)
 
 

@@ -1,6 +1,7 @@
-"""`runs`, `show` and `faults`."""
+"""`runs`, `show`, `prune` and `faults`."""
 
 import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from orchestrator.cli import output
@@ -37,7 +38,7 @@ def show(runs_dir: Path, name: str, item: str | None, as_json: bool) -> int:
     record = run.record()
     about = {"run_id": record.run_id, "simulated": record.simulated, "narrowed": record.narrowed}
     if item is None:
-        output.answer(record, terminal.summary(record, pending=True), as_json=as_json)
+        output.answer(record, terminal.summary(record, full=True), as_json=as_json)
     elif step := next((step for step in record.steps if str(step.number) == item), None):
         output.answer({**about, "step": step}, terminal.step_detail(record, step), as_json=as_json)
     elif result := next((result for _, result in record.results() if result.id == item), None):
@@ -47,6 +48,15 @@ def show(runs_dir: Path, name: str, item: str | None, as_json: bool) -> int:
     else:
         message = f"Run {run.id} has no step or result {item!r}. `railcheck show {run.id} STEP` lists a step's results."
         raise Refusal("no-such-result", message)
+    return 0
+
+
+def prune(runs_dir: Path, older_than_days: int, keep: int, dry_run: bool, as_json: bool) -> int:
+    old = Runs(runs_dir).prunable(datetime.now(UTC) - timedelta(days=older_than_days), keep)
+    for run in () if dry_run else old:
+        run.remove()
+    lines = [*(run.id for run in old), f"{'Would remove' if dry_run else 'Removed'} {len(old)} runs."]
+    output.answer({"runs": [run.id for run in old], "removed": not dry_run}, map(terminal.text, lines), as_json=as_json)
     return 0
 
 

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 INVENTORY = Path("fabric.yaml")
 RUNS = Path("runs")
+BASELINES = Path("baselines")
 
 Inventory = Annotated[Path, Option("--inventory", "-i", metavar="FILE", help="The inventory.")]
 Playbook = Annotated[
@@ -20,6 +21,9 @@ Faults = Annotated[
 Seed = Annotated[int | None, Option(help="Seed of the simulator's noise.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 RunsDir = Annotated[Path, Option(metavar="DIR", help="Where runs are kept.")]
+BaselinesDir = Annotated[Path, Option(metavar="DIR", help="Where baselines are kept.")]
+FabricName = Annotated[str | None, Option("--fabric", metavar="NAME", help="Which fabric, where several are stored.")]
+Simulated = Annotated[bool, Option("--sim", help="The simulated fabric of that name, where there is a real one too.")]
 RunName = Annotated[str, Argument(metavar="RUN", help="A run id, or `latest`.")]
 NewHostKeys = Annotated[
     bool, Option("--accept-new-host-keys", help="Trust host keys not seen before. A changed key is still refused.")

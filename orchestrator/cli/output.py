@@ -1,9 +1,11 @@
 """How commands answer: text or one JSON document, and errors with a stable code."""
 
 import dataclasses
+import os
 import sys
 import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 from pydantic_core import to_json
 from rich.console import RenderableType
@@ -27,6 +29,12 @@ class Refusal(Exception):
         self.exit_status = exit_status
 
 
+def require_writable(path: Path) -> None:
+    """Checked before the work, so that a typing mistake does not cost a run."""
+    if path.is_dir() or not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
+        raise Refusal("bad-usage", f"{path} cannot be written. Give a file in a directory that exists.")
+
+
 def answer(document: object, lines: Iterable[RenderableType], *, as_json: bool) -> None:
     if as_json:
         print(to_json(document, indent=1, ensure_ascii=True, inf_nan_mode="null").decode())
@@ -42,7 +50,8 @@ def fail(error: Exception, *, as_json: bool) -> int:
         case Refusal():
             code, status = error.code, error.exit_status
         case StoreError():
-            code = error.code
+            # A fabric that is in use could not be measured; the command itself was fine.
+            code, status = error.code, EXIT["incomplete"] if error.code == "nodes-locked" else BAD_INPUT
         case SpecError():
             code, detail = "bad-input", {"problems": [dataclasses.asdict(problem) for problem in error.problems]}
         case TyperException():

@@ -1,6 +1,7 @@
 """`plan`, `run` and `demo`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +10,13 @@ from orchestrator.cli import connecting, options, output
 from orchestrator.cli.output import Refusal
 from orchestrator.engine.plan import Plan, make_plan, outline
 from orchestrator.engine.runner import Runner
-from orchestrator.record.run import Simulation
+from orchestrator.record.run import Record, Simulation
+from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.load import example, load_fabric, load_playbook
 from orchestrator.spec.problems import SpecError
-from orchestrator.store.runs import Runs
+from orchestrator.store import files, locks
+from orchestrator.store.baselines import Series
+from orchestrator.store.runs import Run, Runs
 from orchestrator.views import terminal
 from orchestrator.views.progress import Progress
 
@@ -29,6 +33,10 @@ class Request:
     accept_new_host_keys: bool = False
     as_json: bool = False
     runs_dir: Path = options.RUNS
+    baseline: str | None = None
+    baselines_dir: Path = options.BASELINES
+    junit: Path | None = None
+    prom: Path | None = None
 
 
 def _plan(inventory: Path, request: Request) -> Plan:
@@ -56,24 +64,50 @@ def demo(request: Request) -> int:
 
 
 def run(inventory: Path, request: Request) -> int:
+    planned, progress = _plan(inventory, request), Progress()
+    _refuse_contradictions(planned, request)
+    fabric = planned.fabric
+    baseline = None
+    if request.baseline is not None:
+        baseline = Series(request.baselines_dir, fabric.name, request.sim).load(request.baseline)
+    simulation = Simulation(faults=tuple(request.faults), seed=request.seed or 0) if request.sim else None
+    if simulation:
+        transport = connecting.simulated(fabric, simulation)
+    else:
+        pause = None if planned.playbook.unattended else progress.paused
+        transport = connecting.over_ssh(fabric, request.accept_new_host_keys, pause)
+    with nullcontext() if simulation else locks.holding(fabric), progress:
+        runner = Runner(planned, transport, _create(request.runs_dir, fabric), progress, simulation, baseline)
+        record, signalled = connecting.finish(runner.run(), virtual_time=request.sim)
+    _write_files(record, request)
+    output.answer(record, terminal.summary(record), as_json=request.as_json)
+    return signalled or output.EXIT[record.verdict]
+
+
+def _refuse_contradictions(planned: Plan, request: Request) -> None:
     if not request.sim and (request.faults or request.seed is not None):
         raise Refusal("bad-usage", "--fault and --seed are for the simulator. Add --sim.")
     if request.persist and not request.apply:
-        raise Refusal(
-            "bad-usage", "--persist changes the nodes. Add --apply, or see it with `railcheck plan --persist`."
-        )
-    planned, progress = _plan(inventory, request), Progress()
-    simulation = Simulation(faults=tuple(request.faults), seed=request.seed or 0) if request.sim else None
-    if simulation:
-        transport = connecting.simulated(planned.fabric, simulation)
-    else:
-        transport = connecting.over_ssh(planned.fabric, request.accept_new_host_keys, progress.paused)
+        raise Refusal("bad-usage", "--persist changes nodes. Add --apply, or see it with `railcheck plan --persist`.")
+    if request.apply and planned.playbook.unattended:
+        raise Refusal("bad-usage", f"The playbook {planned.playbook.name} is unattended, and never changes a node.")
+    for path in filter(None, (request.junit, request.prom)):
+        output.require_writable(path)
+
+
+def _create(runs_dir: Path, fabric: Fabric) -> Run:
     try:
-        stored = Runs(request.runs_dir).create(planned.fabric)
+        return Runs(runs_dir).create(fabric)
     except OSError as error:
         raise Refusal("io-error", f"The run cannot be kept: {error}. Choose another place with --runs-dir.") from error
-    with progress:
-        runner = Runner(planned, transport, stored, progress, simulation)
-        record, signalled = connecting.finish(runner.run(), virtual_time=request.sim)
-    output.answer(record, terminal.summary(record), as_json=request.as_json)
-    return signalled or output.EXIT[record.verdict]
+
+
+def _write_files(record: Record, request: Request) -> None:
+    if request.junit:
+        from orchestrator.views.reports import junit
+
+        files.replace(request.junit, junit.render(record))
+    if request.prom:
+        from orchestrator.views import metrics
+
+        files.replace(request.prom, metrics.render([record]))

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 
-from orchestrator.checks.base import Check, Subject, parts_of
+from orchestrator.checks.base import Check, Subject, Take, parts_of
 from orchestrator.engine.blocking import Blocks
 from orchestrator.engine.plan import Plan, PlannedStep
+from orchestrator.engine.waivers import waive
 from orchestrator.probes.nodes import Nodes
-from orchestrator.record.events import CountersSeen, Event, FactsSeen, NcclProved, ResultTaken
+from orchestrator.record.events import CountersSeen, Event, FactsSeen, NcclProved, ResultRevised, ResultTaken
+from orchestrator.record.measurements import is_path
 from orchestrator.record.results import Result
 from orchestrator.spec.fabric import Fabric
 
@@ -19,7 +22,10 @@ class StepContext:
     nodes: Nodes
     blocks: Blocks
     emit: Callable[[Event], None]
+    today: date
     results: list[Result] = field(default_factory=list)
+    takes: dict[str, Take] = field(default_factory=dict)
+    """By result id, how to measure it again."""
 
     @property
     def fabric(self) -> Fabric:
@@ -42,11 +48,23 @@ class StepContext:
         steps = self.planned.needs | {self.planned.step.number}
         return self.blocks.reason(parts_of(subject), steps, self.planned.check.name)
 
-    def report(self, *results: Result) -> None:
+    def report(self, *results: Result, take: Take | None = None) -> None:
         number = self.planned.step.number
         for result in results:
-            self.results.append(result.model_copy(update={"id": f"{number}.{len(self.results) + 1}"}))
+            hop = {"hop": "cable" if self.fabric.direct else "switch"} if result.parameters and is_path(result) else {}
+            filled = {"id": f"{number}.{len(self.results) + 1}", "parameters": result.parameters | hop}
+            self.results.append(self._waived(result.model_copy(update=filled)))
             self.emit(ResultTaken(step=number, result=self.results[-1]))
+            if take:
+                self.takes[self.results[-1].id] = take
+
+    def revise(self, result: Result) -> None:
+        if result != self.results[result.position]:
+            self.results[result.position] = self._waived(result)
+            self.emit(ResultRevised(step=self.planned.step.number, result=self.results[result.position]))
+
+    def _waived(self, result: Result) -> Result:
+        return waive(result, self.planned.check.name, self.fabric.waivers, self.today)
 
     def block_on_results(self) -> None:
         """From now on, what did not pass in this step stands in the way of whatever needs it."""

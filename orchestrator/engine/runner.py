@@ -7,15 +7,16 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-from orchestrator.diagnosis.findings import conclude
+from orchestrator.diagnosis.verdict import Stop, conclude
 from orchestrator.engine import applying
 from orchestrator.engine.blocking import Blocks
 from orchestrator.engine.context import StepContext
 from orchestrator.engine.plan import Plan
 from orchestrator.probes.nodes import Nodes
-from orchestrator.record.events import Event, RunFinished, RunStarted, StepFinished, StepStarted
+from orchestrator.record.events import BaselineCompared, Event, RunFinished, RunStarted, StepFinished, StepStarted
 from orchestrator.record.results import Problem, Result, worst
 from orchestrator.record.run import Record, Simulation, StepRecord
+from orchestrator.store.baseline import Baseline
 from orchestrator.store.runs import Run
 from orchestrator.transport.base import Transport
 
@@ -28,7 +29,14 @@ class Runner:
         run: Run,
         listener: Callable[[Event], None] | None = None,
         simulation: Simulation | None = None,
+        baseline: Baseline | None = None,
     ) -> None:
+        self._regression = None
+        if baseline:
+            # It brings in pandas, which a run without a baseline should not wait for.
+            from orchestrator.engine.regression import Regression
+
+            self._regression = Regression(baseline)
         self._plan, self._run, self._listener = plan, run, listener
         self._nodes = Nodes(plan.fabric, transport, run.add_evidence)
         self._blocks = Blocks()
@@ -43,6 +51,7 @@ class Runner:
             railcheck_version=version("railcheck"),
             narrowed=plan.narrowed,
             apply=plan.apply,
+            waivers=plan.fabric.waivers,
             started=datetime.now(UTC),
             steps=[StepRecord(number=p.step.number, title=p.step.title, check=p.step.check) for p in plan.steps],
         )
@@ -50,15 +59,21 @@ class Runner:
     async def run(self) -> Record:
         """Run to the end. Cancelling it cleans up the nodes, and still gives and saves the record."""
         clock = asyncio.get_running_loop().time
-        began, stopped = clock(), None
+        began, today = clock(), self._record.started.date()
+        stopped: Stop | None = None
         self._emit(RunStarted(record=self._record.model_copy(deep=True)))
         try:
-            for planned in self._plan.steps:
-                await self._step(StepContext(self._plan, planned, self._nodes, self._blocks, self._emit))
+            async with asyncio.timeout(self._plan.playbook.time_limit_s):
+                for planned in self._plan.steps:
+                    await self._step(StepContext(self._plan, planned, self._nodes, self._blocks, self._emit, today))
+        except TimeoutError:
+            stopped = "time-limit"
         except asyncio.CancelledError:
-            stopped = "The run was interrupted."
+            stopped = "interrupted"
         finally:
             await self._nodes.close()
+        if self._regression:
+            self._emit(BaselineCompared(baseline=self._regression.summary(self._record)))
         verdict, findings = conclude(self._record, stopped)
         self._emit(RunFinished(verdict=verdict, findings=tuple(findings), duration_s=round(clock() - began, 3)))
         self._run.save(self._record)
@@ -80,6 +95,8 @@ class Runner:
             try:
                 await self._prepare(context)
                 await planned.check.run(context)
+                if self._regression:
+                    await self._regression.review(context)
             except OSError:
                 raise
             except Exception as error:  # A defect in one check must not cost the others, nor pass.

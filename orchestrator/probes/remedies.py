@@ -1,8 +1,6 @@
 """Where each program that railcheck runs comes from."""
 
-BUILD_SCRIPT = (
-    "Save `railcheck build-script` as build-tools.sh, copy it to the node and run `sh build-tools.sh {}` there."
-)
+BUILD_SCRIPT = "Build {} from its own source on that node, and put its programs in ~/.railcheck/bin."
 
 _PACKAGES = {
     "ip": "iproute2",

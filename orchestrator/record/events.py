@@ -7,7 +7,7 @@ from pydantic import Field
 
 from orchestrator.record.changes import Change
 from orchestrator.record.results import Finding, Result, Status
-from orchestrator.record.run import Record, Verdict
+from orchestrator.record.run import BaselineUse, Record, Verdict
 from orchestrator.spec.fabric import Frozen
 
 
@@ -35,6 +35,25 @@ class ResultTaken(_Event):
 
     def apply(self, record: Record) -> None:
         record.step(self.step).results.append(self.result)
+
+
+class ResultRevised(_Event):
+    """Takes the place of the result with the same id, once that has been held against the baseline."""
+
+    event: Literal["result-revised"] = "result-revised"
+    step: int
+    result: Result
+
+    def apply(self, record: Record) -> None:
+        record.step(self.step).results[self.result.position] = self.result
+
+
+class BaselineCompared(_Event):
+    event: Literal["baseline"] = "baseline"
+    baseline: BaselineUse
+
+    def apply(self, record: Record) -> None:
+        record.baseline = self.baseline
 
 
 class ChangeSeen(_Event):
@@ -98,6 +117,8 @@ Event = Annotated[
     RunStarted
     | StepStarted
     | ResultTaken
+    | ResultRevised
+    | BaselineCompared
     | ChangeSeen
     | FactsSeen
     | CountersSeen

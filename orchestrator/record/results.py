@@ -140,6 +140,11 @@ class Result(Frozen):
     waiver: Waiver | None = None
     """The waiver that turned a failure into this warning."""
 
+    @property
+    def position(self) -> int:
+        """Its index among its step's results."""
+        return int(self.id.partition(".")[2]) - 1
+
     @classmethod
     def of(cls, metric: str, problem: Problem) -> "Result":
         return cls(metric=metric, status=problem.status, reason=problem.summary, problem=problem)
@@ -162,3 +167,5 @@ class Finding(Frozen):
     suspects: tuple[Suspect, ...] = ()
     results: tuple[str, ...] = ()
     """The ids of the results that show it, the most telling first."""
+    config_changes: tuple[str, ...] = ()
+    """What has changed on its nodes since the baseline."""

@@ -14,6 +14,8 @@ FORMAT = 1
 Verdict = Literal["pass", "fail", "incomplete"]
 Facts = dict[str, dict[str, str]]
 """Configuration by part, then by name: versions, MTU, serial numbers."""
+BOOT = "boot"
+"""The fact that changes when a node restarts."""
 
 
 class Simulation(Frozen):
@@ -30,7 +32,7 @@ class ConfigChange(Frozen):
     after: str
 
     def __str__(self) -> str:
-        return f"{self.part} {self.name}: {self.before} -> {self.after}"
+        return f"{self.part} " + ("restarted" if self.name == BOOT else f"{self.name}: {self.before} -> {self.after}")
 
 
 class BaselineUse(Frozen):
@@ -40,6 +42,8 @@ class BaselineUse(Frozen):
     marks: tuple[str, ...] = ()
     """Why the baseline had to be forced, if it was."""
     compared: int = 0
+    uncompared: int = 0
+    """How many measurements had a like one in the baseline, and how many had not."""
     missing: tuple[str, ...] = ()
     """The parts that the baseline has measurements of, and this run has not."""
     new: tuple[str, ...] = ()

@@ -187,4 +187,6 @@ class PlaybookFile(File):
 
     name: v.Prose | None = Field(None, description="The playbook's name. Default: the file's name without its ending.")
     description: v.Prose | None = Field(None, description="What the playbook is for.")
+    unattended: bool | None = Field(None, description="Never change a node and never prompt.")
+    time_limit: v.DurationS | None = Field(None, description="Stop the run after this long, such as `30 min`.")
     steps: tuple[StepEntry, ...] = Field((), max_length=MAX_STEPS, description="The steps.")

@@ -52,7 +52,12 @@ def load_playbook(name_or_path: str, catalog: Catalog) -> Playbook:
     file = document.root(PlaybookFile)
     steps = read_steps(file, document, catalog)
     raise_problems([document])
-    return Playbook(name=file.name or safe_name(document.path.stem), steps=steps)
+    return Playbook(
+        name=file.name or safe_name(document.path.stem),
+        steps=steps,
+        unattended=bool(file.unattended),
+        time_limit_s=file.time_limit,
+    )
 
 
 def bare_fabric(hosts: Iterable[str], ssh: Ssh) -> Fabric:

@@ -24,6 +24,9 @@ class Playbook(Frozen):
     name: str
     steps: tuple[Step, ...]
     """In order of number."""
+    unattended: bool = False
+    """It changes nothing and asks nothing, whatever the command line and the terminal allow."""
+    time_limit_s: float | None = None
 
 
 def select(playbook: Playbook, text: str) -> frozenset[int]:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from orchestrator.spec.names import check_name, check_user
 from orchestrator.spec.problems import BadValue, quoted
-from orchestrator.spec.units import parse_date, parse_speed_gbps
+from orchestrator.spec.units import parse_date, parse_duration_s, parse_speed_gbps
 
 
 class Device(NamedTuple):
@@ -127,6 +127,7 @@ Verbatim = Annotated[str, _from_text(_literal)]
 DeviceName = Annotated[Device, _from_text(_device)]
 Subnet = Annotated[IPv4Network, _from_text(_subnet)]
 SpeedGbps = Annotated[float, _from_text(parse_speed_gbps)]
+DurationS = Annotated[float, _from_text(parse_duration_s)]
 Date = Annotated[date, _from_text(parse_date)]
 TcpPort = Annotated[int, Field(ge=1, le=65535)]
 Environment = dict[Annotated[str, _from_text(_variable)], Verbatim]

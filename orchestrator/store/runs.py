@@ -1,6 +1,7 @@
 """One directory per run, added to as the run goes."""
 
 import re
+import shutil
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,7 +10,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from orchestrator.diagnosis.findings import conclude
+from orchestrator.diagnosis.verdict import conclude
 from orchestrator.record.changes import Change
 from orchestrator.record.events import Event, RunStarted
 from orchestrator.record.results import Evidence
@@ -61,14 +62,16 @@ class Run:
         for event in events:
             event.apply(record)
         if record.finished is None:
-            record.verdict, record.findings = conclude(
-                record, "The run has not finished: it is going on, or was killed."
-            )
+            record.verdict, record.findings = conclude(record, "unfinished")
         return record
 
     def evidence(self, ids: Collection[int] | None = None) -> list[Evidence]:
         entries = files.read_lines(self.directory / "evidence.jsonl", TypeAdapter(Evidence))
         return [entry for entry in entries if ids is None or entry.id in ids]
+
+    def remove(self) -> None:
+        # Renamed first, so that half a run is never taken for a whole one.
+        shutil.rmtree(self.directory.rename(self.directory.with_name(f".{self.id}.removed")))
 
     def changes_in_place(self) -> list[Change]:
         """What this run set out to change and has not been undone, oldest first."""
@@ -109,6 +112,11 @@ class Runs:
             which = "no runs" if name == "latest" else f"no run {name!r}"
             raise StoreError("no-such-run", f"{self.directory} has {which}. `railcheck runs` lists them.")
         return found[0]
+
+    def prunable(self, before: datetime, keep: int) -> list[Run]:
+        """The runs begun before then, but for the latest `keep` and any whose journal `revert` still needs."""
+        older = self.all()[: -keep or None]
+        return [run for run in older if run.id < f"{before:%Y%m%d-%H%M%S}" and not run.changes_in_place()]
 
     def to_revert(self, name: str) -> Run:
         """`latest` is the latest run with changes still in place."""

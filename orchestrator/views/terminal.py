@@ -68,18 +68,25 @@ def step_row(step: StepRecord) -> tuple[str, Text, str, str]:
     return f"{step.number:>2}", status(step.status), step.title, words.headline(step)
 
 
-def summary(record: Record, *, pending: bool = False) -> Lines:
+def summary(record: Record, *, full: bool = False) -> Lines:
     yield from heading(record)
     yield Text()
     yield grid(map(step_row, record.steps))
     yield from _changes(f"Changed (`railcheck revert {record.run_id}` undoes this):", record.changes)
-    if pending:
+    if full:
         yield from _changes(
             "--apply refused this:" if record.apply else "--apply would do this:", record.pending_changes
         )
     for finding in record.findings:
         yield Text()
         yield from _finding(record, finding)
+    if use := record.baseline:
+        yield Text()
+        yield text(f"Compared {use.compared} measurements with baseline {use.version}.")
+        shown = use.config_changes if full else use.config_changes[:_PARTS_SHOWN]
+        yield from (text(f"  {change}") for change in shown)
+        if more := len(use.config_changes) - len(shown):
+            yield text(f"  and {more} more changes, which `railcheck show {record.run_id}` lists")
     if exports := words.nccl_exports(record):
         yield Text()
         yield text("NCCL passed with this environment:", "bold")
@@ -108,6 +115,8 @@ def _finding(record: Record, finding: Finding) -> Lines:
         yield _indented(
             f"Suspect {rank}: {cause}{', '.join(suspect.parts[:_PARTS_SHOWN])}. To confirm: {suspect.test}."
         )
+    if finding.config_changes:
+        yield _indented(f"Changed since the baseline: {'; '.join(finding.config_changes[:_PARTS_SHOWN])}.")
     if finding.results:
         yield text(f"      Evidence: railcheck show {record.run_id} {finding.results[0]}")
     yield _indented(f"Next: {finding.next}")

@@ -1,0 +1,59 @@
+import asyncio
+
+from pydantic import Field
+
+from orchestrator.checks.base import Check, Context, Requires, each, passed
+from orchestrator.probes import counters, gpus
+from orchestrator.probes.nodes import Session
+from orchestrator.record.results import Problem, Result, amount
+from orchestrator.spec.fabric import Fabric, Node, Port
+
+_WATCH_S = 2
+
+
+def judge(node: str, rates_gbps: dict[Port, float], most_gbps: float) -> Result:
+    busy = [f"{port.device} carries {amount(rate, 'Gb/s')}" for port, rate in rates_gbps.items() if rate > most_gbps]
+    if not busy:
+        return passed("idle", "nobody is using it")
+    problem = Problem(
+        status="blocked",
+        cause="node-busy",
+        parts=(node,),
+        summary=f"{node} is in use, and was left alone: {', '.join(busy)}.",
+        next="Run again when that job has ended.",
+    )
+    return Result.of("idle", problem)
+
+
+class Idle(Check):
+    """No process is on a node's GPUs and no traffic on its rails. Steps that need this leave a busy node alone."""
+
+    name = "idle"
+    uses_rails = False
+
+    max_traffic_gbps: float = Field(1, gt=0, description="A rail that carries more than this is in use.")
+
+    def requires(self, fabric: Fabric) -> Requires:
+        return Requires(
+            tools=(*(["nvidia-smi"] if fabric.gpus.count else []), *(["ethtool"] if fabric.subnets else []))
+        )
+
+    def estimate_s(self, fabric: Fabric) -> float:
+        return _WATCH_S
+
+    async def run(self, context: Context) -> None:
+        async def test(session: Session, node: Node) -> list[Result]:
+            if context.fabric.gpus.count:
+                await gpus.idle(session, node.name)
+            rates = await asyncio.gather(*(_rate_gbps(session, port) for port in node.ports))
+            return [judge(node.name, dict(zip(node.ports, rates, strict=True)), self.max_traffic_gbps)]
+
+        await each(context, "idle", context.fabric.nodes, test)
+
+
+async def _rate_gbps(session: Session, port: Port) -> float:
+    before = await counters.read(session, port)
+    await asyncio.sleep(_WATCH_S)
+    after = await counters.read(session, port)
+    moved = max(counters.bytes_moved(before, after, direction) or 0 for direction in ("sent", "received"))
+    return moved * 8 / _WATCH_S / 1e9

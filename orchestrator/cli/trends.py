@@ -1,0 +1,58 @@
+"""`history`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from orchestrator.cli import output
+from orchestrator.cli.looking import readable_records
+from orchestrator.cli.output import Refusal
+from orchestrator.store import files
+from orchestrator.store.history import Trend, trends
+from orchestrator.views import baselines as views
+from orchestrator.views.reports.table import csv_text
+
+_HEADER = (
+    "time",
+    "run_id",
+    "simulated",
+    "part",
+    "check",
+    "metric",
+    "direction",
+    "value",
+    "unit",
+    "status",
+    "parameters",
+)
+
+
+def history(runs_dir: Path, part: str | None, fabric: str | None, sim: bool, csv: str | None, as_json: bool) -> int:
+    if csv == "-" and as_json:
+        raise Refusal("bad-usage", "--json and `--csv -` both want standard output. Give --csv a file.")
+    if csv and csv != "-":
+        output.require_writable(Path(csv))
+    records = [r for r in readable_records(runs_dir) if fabric in (None, r.fabric) and (r.simulated or not sim)]
+    if not records:
+        raise Refusal("no-such-run", f"{runs_dir} has no such runs. `railcheck runs` lists those that it has.")
+    # The fabric of the latest real run. Simulated figures are never mixed with real ones.
+    latest = max(records, key=lambda record: (not record.simulated, record.started))
+    found = trends([r for r in records if (r.fabric, r.simulated) == (latest.fabric, latest.simulated)], part)
+    if not found:
+        raise Refusal("no-such-part", f"The runs of {latest.fabric} hold no measurement of {part or 'any part'}.")
+    if csv:
+        table = csv_text(_HEADER, _rows(found, latest.simulated))
+        if csv == "-":
+            sys.stdout.write(table)
+            return 0
+        files.replace(Path(csv), table)
+    document = {"fabric": latest.fabric, "simulated": latest.simulated, "trends": found}
+    output.answer(document, views.history(latest.fabric, latest.simulated, found), as_json=as_json)
+    return 0
+
+
+def _rows(found: Sequence[Trend], simulated: bool) -> Iterator[list[str | float]]:
+    for trend in found:
+        for point in trend.points:
+            cells = {**dict(trend), **dict(point), "time": point.time.isoformat(), "simulated": str(simulated).lower()}
+            yield [cells[name] for name in _HEADER]

@@ -1,0 +1,120 @@
+"""Holds a step's measurements against the baseline and the fleet, and measures suspects afresh before saying so."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from orchestrator.checks.base import Take
+from orchestrator.engine.context import StepContext
+from orchestrator.record.measurements import is_benchmark, keys, loss, parameters_text
+from orchestrator.record.results import Comparison, Problem, Result, amount
+from orchestrator.record.run import BaselineUse, Record
+from orchestrator.store import noise
+from orchestrator.store.baseline import Baseline
+from orchestrator.store.comparison import Reference, config_changes
+
+RETESTS = 4
+# One sample is noisier than the mean that will decide, so a loss is followed up well before it reaches the tolerance.
+_SUSPICIOUS_SHARE = 0.6
+
+Fleet = tuple[float, float] | None
+
+
+class Regression:
+    def __init__(self, baseline: Baseline) -> None:
+        self._reference = Reference(baseline)
+        self._version = baseline.version
+
+    async def review(self, context: StepContext) -> None:
+        check = context.planned.check.name
+        peers: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        for result in filter(is_benchmark, context.results):
+            peers[result.metric, parameters_text(result)].append(result)
+        suspects: dict[Take, list[tuple[Result, Fleet]]] = defaultdict(list)
+        for like in peers.values():
+            fleet = noise.fleet([result.value or 0 for result in like], like[0].unit)
+            for result in like:
+                compared = self._compared(check, result, fleet)
+                if compared.status in ("pass", "warn") and not compared.waiver and _suspicious(compared):
+                    suspects[context.takes[result.id]].append((result, fleet))
+                else:
+                    context.revise(compared)
+        for take, doubtful in suspects.items():
+            again = [result for _ in range(RETESTS) for result in await take()]
+            for result, fleet in doubtful:
+                fresh = [other for other in again if (other.subject, other.metric) == (result.subject, result.metric)]
+                context.revise(self._decide(check, result, fresh, fleet))
+
+    def _compared(self, check: str, result: Result, fleet: Fleet, fresh: Sequence[float] = ()) -> Result:
+        found = [self._reference.compare(check, result, len(fresh) or RETESTS, fresh)]
+        if fleet and result.value is not None:
+            lost = round(loss(result.value, fleet[0], result.unit), 6)
+            found.append(Comparison(against="fleet", expected=fleet[0], loss=lost, tolerance=round(fleet[1], 6)))
+        return result.model_copy(update={"comparisons": tuple(filter(None, found))})
+
+    def _decide(self, check: str, first: Result, fresh: Sequence[Result], fleet: Fleet) -> Result:
+        """The first sample is left out of the mean: it was picked for being low."""
+        values = [result.value for result in fresh if result.value is not None]
+        evidence = (*first.evidence, *(evidence for result in fresh for evidence in result.evidence))
+        attempts = (*(first.attempts or [first.value]), *values)
+        mean = round(statistics.fmean(values), 6) if values else None
+        result = first.model_copy(update={"value": mean, "attempts": attempts, "evidence": evidence})
+        trouble = next((other.problem for other in fresh if other.value is None and other.problem), None)
+        if mean is None or (trouble and trouble.status == "fail"):
+            return result.showing(trouble or _unconfirmed(first))
+        result = self._compared(check, result, fleet, values)
+        if result.limit and result.limit.miss(mean):
+            return result.showing(next(other.problem for other in fresh if other.status == "fail"))
+        return result.showing(self._problem(check, result, len(values)))
+
+    def _problem(self, check: str, result: Result, count: int) -> Problem | None:
+        worse = next((comparison for comparison in result.comparisons if comparison.regressed), None)
+        if worse is None:
+            return None
+        # A part that is unlike its peers and just as it was when it was accepted has not regressed.
+        accepted = worse is not result.comparisons[0]
+        than = f"baseline {self._version}" if worse.against == "baseline" else "the median of its peers"
+        return Problem(
+            status="warn" if accepted else "fail",
+            cause="below-fleet" if accepted else "regression",
+            parts=result.parts,
+            summary=f"{check} {result.metric} of {result.subject} is {amount(result.value or 0, result.unit)} over "
+            f"{count} fresh runs, {worse.loss:.1%} worse than {than} ({amount(worse.expected, result.unit)}); noise "
+            f"accounts for {worse.tolerance:.1%}.",
+            next=f"See when it began with `railcheck history {result.parts[0]}`. If this is how it should be from now "
+            "on, accept the fabric again and save a new baseline.",
+            undecided=len(result.parts) > 1,
+        )
+
+    def summary(self, record: Record) -> BaselineUse:
+        baseline = self._reference.baseline
+        measured = [(step.check, result) for step, result in record.results() if is_benchmark(result)]
+        compared = sum(any(c.against == "baseline" for c in result.comparisons) for _, result in measured)
+        # A part that was blocked or could not be measured has a finding of its own.
+        touched = {name for _, result in record.results() for name in (result.subject, *result.parts)}
+        ran = {step.check for step in record.steps if any(result.parts for result in step.results)}
+        known = {measurement.part for measurement in baseline.measurements}
+        expected = {measurement.part for measurement in baseline.measurements if measurement.check in ran}
+        return BaselineUse(
+            version=baseline.version,
+            marks=baseline.marks,
+            compared=compared,
+            uncompared=len(measured) - compared,
+            missing=_hardware(expected - touched),
+            new=_hardware({key.part for check, result in measured for key in keys(check, result)} - known),
+            config_changes=tuple(config_changes(baseline, record.facts, record.counters)),
+        )
+
+
+def _hardware(parts: set[str]) -> tuple[str, ...]:
+    """The ports and GPUs among the things that are measured."""
+    return tuple(sorted(part for part in parts if ":" in part and "->" not in part))
+
+
+def _suspicious(result: Result) -> bool:
+    return any(comparison.loss > _SUSPICIOUS_SHARE * comparison.tolerance for comparison in result.comparisons)
+
+
+def _unconfirmed(result: Result) -> Problem:
+    summary = f"{result.metric} of {result.subject} looked worse than expected, and could not be measured again."
+    return Problem(status="error", cause="nothing-measured", parts=result.parts, summary=summary, next="Run again.")

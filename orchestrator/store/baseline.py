@@ -1,0 +1,57 @@
+"""A baseline: what an accepted fabric measured, and how it was set up."""
+
+import json
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from orchestrator.record.measurements import Direction, Key
+from orchestrator.record.run import Facts
+from orchestrator.spec.fabric import Frozen
+
+FORMAT = 1
+
+
+class Measurement(Frozen):
+    part: str
+    check: str
+    metric: str
+    direction: Direction
+    mean: float = Field(gt=0)
+    unit: str
+    spread: float | None
+    """The standard deviation of the samples, where there are several."""
+    samples: tuple[float, ...] = Field(min_length=1)
+    parameters: str
+
+    @property
+    def key(self) -> Key:
+        return Key(self.part, self.check, self.metric, self.direction, self.parameters)
+
+
+class Baseline(Frozen):
+    format: Literal[1] = 1
+    fabric: str
+    version: int
+    simulated: bool
+    platform: str
+    saved: datetime
+    saved_by: str
+    why: str
+    marks: tuple[str, ...]
+    """What was wrong with its runs, where it was saved by force."""
+    runs: tuple[str, ...]
+    railcheck_version: str
+    configuration: Facts
+    counters: dict[str, dict[str, int]]
+    measurements: tuple[Measurement, ...]
+
+    def text(self) -> str:
+        """JSON in a fixed order with one line per measurement, so that two versions make a readable diff."""
+        data = self.model_dump(mode="json")
+        for name in ("configuration", "counters"):
+            data[name] = {part: dict(sorted(values.items())) for part, values in sorted(data[name].items())}
+        lines = ",\n".join(f"    {json.dumps(entry)}" for entry in data.pop("measurements"))
+        head = json.dumps(data, indent=2).removesuffix("\n}")
+        return f'{head},\n  "measurements": [\n{lines}\n  ]\n}}\n'

@@ -1,0 +1,65 @@
+"""How large a loss noise can account for."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from orchestrator.record.measurements import Key
+
+# Standard errors. A night has dozens of measurements, and the spread behind each is itself only an estimate.
+_CONFIDENCE = 3.7
+# A few runs can agree by luck, and one shows no spread at all. So the estimate starts from this much noise, given
+# the weight of this many samples.
+_PRIOR_NOISE, _PRIOR_SAMPLES = 0.01, 8
+# A smaller loss is not worth waking anyone for, however certain. Latency moves with the core that a process lands on.
+_SMALLEST_LOSS = {"us": 0.10}
+_SMALLEST_OTHER_LOSS = 0.02
+
+FLEET_PEERS = 8
+# Sound ports differ more from each other than from themselves.
+_SMALLEST_FLEET_LOSS = 0.05
+_SIGMAS_PER_MEDIAN_DEVIATION = 1.4826
+
+
+@dataclass(frozen=True)
+class Noise:
+    squares: float = 0.0
+    """The sum of the squared relative deviations."""
+    freedom: int = 0
+
+    def with_samples(self, samples: Sequence[float]) -> "Noise":
+        mean = statistics.fmean(samples)
+        squares = sum((sample / mean - 1) ** 2 for sample in samples) if mean else 0
+        return Noise(self.squares + squares, self.freedom + len(samples) - 1)
+
+    def tolerance(self, unit: str | None, count: int, other_count: int) -> float:
+        """For the difference between a mean of `count` samples and one of `other_count`."""
+        variance = (self.squares + _PRIOR_SAMPLES * _PRIOR_NOISE**2) / (self.freedom + _PRIOR_SAMPLES)
+        error = math.sqrt(variance * (1 / count + 1 / other_count))
+        return max(_CONFIDENCE * error, _SMALLEST_LOSS.get(unit or "", _SMALLEST_OTHER_LOSS))
+
+
+def pool(key: Key) -> str:
+    """Like paths share their noise. Other measurements are too few each, and share it within their check."""
+    return f"{key.check} {key.metric} {key.parameters}" if key.direction else key.check
+
+
+def pooled(*tables: pd.DataFrame) -> dict[str, Noise]:
+    """The noise in baselines' tables. A path is in them twice, and counts once."""
+    table = pd.concat(tables, ignore_index=True)
+    table = table[table["direction"] != "receive"]
+    pools = [pool(Key(*row)) for row in table[list(Key._fields)].itertuples(index=False)]
+    sums = table.assign(freedom=table["count"] - 1, pool=pools).groupby("pool")[["squares", "freedom"]].sum()
+    return {name: Noise(squares, int(freedom)) for name, squares, freedom in sums.itertuples()}
+
+
+def fleet(values: Sequence[float], unit: str | None) -> tuple[float, float] | None:
+    """The median of like measurements and the loss that their scatter accounts for, if there are enough of them."""
+    median = statistics.median(values)
+    if len(values) < FLEET_PEERS or median <= 0:
+        return None
+    scatter = _SIGMAS_PER_MEDIAN_DEVIATION * statistics.median(abs(value / median - 1) for value in values)
+    return median, max(_CONFIDENCE * scatter, _SMALLEST_FLEET_LOSS, _SMALLEST_LOSS.get(unit or "", 0))

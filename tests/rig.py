@@ -1,0 +1,43 @@
+"""Runs playbooks on a simulated fabric, in this process."""
+
+import asyncio
+
+from orchestrator import sim
+from orchestrator.checks.catalog import CATALOG
+from orchestrator.engine.plan import make_plan
+from orchestrator.engine.runner import Runner
+from orchestrator.record.run import Simulation
+from orchestrator.spec.load import load_fabric, load_playbook
+from orchestrator.store.runs import Runs
+
+STATIONS = "platform: dgx-station-gb300\nnodes: [station-a, station-b]\n"
+
+
+class Rig:
+    """A simulated fabric that keeps its state from one run to the next."""
+
+    def __init__(self, directory, inventory, faults, **simulator):
+        self.directory = directory
+        (directory / "fabric.yaml").write_text(inventory)
+        self.fabric = load_fabric(directory / "fabric.yaml", CATALOG)
+        self.runs = Runs(directory / "runs")
+        self.simulation = Simulation(faults=faults, seed=simulator.get("seed", 0))
+        self.transport = sim.Simulator(self.fabric, [sim.parse_fault(f, self.fabric) for f in faults], **simulator)
+
+    def wait(self, work):
+        with asyncio.Runner(loop_factory=sim.virtual_loop) as runner:
+            return runner.run(work)
+
+    def runner(self, playbook="acceptance", steps=None, listener=None, baseline=None, **options):
+        """`playbook` is a shipped name, or a list of steps as YAML mappings without their numbers."""
+        if not isinstance(playbook, str):
+            lines = [f"  - {{number: {number}, {step}}}\n" for number, step in enumerate(playbook, 1)]
+            playbook = str(self.directory / "playbook.yaml")
+            (self.directory / "playbook.yaml").write_text("steps:\n" + "".join(lines))
+        plan = make_plan(self.fabric, load_playbook(playbook, CATALOG), steps, **options)
+        return Runner(plan, self.transport, self.runs.create(self.fabric), listener, self.simulation, baseline)
+
+    def run(self, *args, **options):
+        record = self.wait(self.runner(*args, **options).run())
+        assert [finding.summary for finding in record.findings if finding.cause == "internal-error"] == []
+        return record
