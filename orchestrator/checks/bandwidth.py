@@ -64,7 +64,9 @@ class Bandwidth(Check):
         """Measure and report these rounds, and give the paths that missed the limit."""
         slow = []
         for paths in rounds:
-            results = await repeats.measure(context, functools.partial(self.take, context, paths))
+            results = await repeats.measure(
+                context, functools.partial(self.take, context, paths), (p.name for p in paths)
+            )
             names = {result.subject for result in results if result.status == "fail" and result.value is not None}
             slow += [path for path in paths if path.name in names]
         return slow

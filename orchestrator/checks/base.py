@@ -92,13 +92,17 @@ class Context(Protocol):
     def report(self, *results: Result, take: Take | None = None) -> None:
         """`take` measures them all again. Every benchmark has one, for when it looks worse than its baseline."""
 
+    def carried(self, round_name: str) -> Sequence[Result]:
+        """A round's results from the run that is being resumed, if they still hold."""
+
     def note(self, part: str, facts: dict[str, str]) -> None:
         """Keep some configuration in the record."""
 
     def totals(self, part: str, counters: dict[str, int]) -> None:
         """Keep a port's error counters in the record."""
 
-    def proved(self, nccl_env: dict[str, dict[str, str]]) -> None: ...
+    def proved(self, nccl_env: dict[str, dict[str, str]]) -> None:
+        """Keep the environment under which NCCL passed. Empty means as in the run that is being resumed."""
 
 
 def unblocked(context: Context, metric: str, subjects: Iterable[S]) -> list[S]:

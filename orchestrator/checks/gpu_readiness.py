@@ -7,7 +7,7 @@ from orchestrator.checks.base import passed
 from orchestrator.probes import gpus, perftest
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
-from orchestrator.probes.remedies import BUILD_SCRIPT
+from orchestrator.probes.remedies import BUILD_IT
 from orchestrator.record.results import Problem, Result
 from orchestrator.spec.fabric import Fabric, GpuDirect, Port
 
@@ -53,7 +53,7 @@ def choose(fabric: Fabric, node: str, flags: frozenset[str], driver: gpus.Driver
             cause="perftest-unsuitable",
             parts=(node,),
             summary=f"ib_write_bw on {node} was built without {', '.join(lacking)}.",
-            next=BUILD_SCRIPT.format("perftest"),
+            next=BUILD_IT.format("perftest"),
         )
     )
 

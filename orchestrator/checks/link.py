@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from orchestrator.changes import pending
 from orchestrator.checks.base import Check, Context, Requires, each
-from orchestrator.probes import ethtool, host, network, rdma
+from orchestrator.probes import counters, ethtool, host, network, rdma
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.record.changes import Change
@@ -145,5 +145,9 @@ async def _note(context: Context, port: Port) -> None:
     # Reading a module takes root, which a run that needs it for nothing else does not ask for.
     has_root = context.apply or any(check.requires(context.fabric).root for check in context.checks)
     cable = [ethtool.cable_facts(session, port)] if has_root or await host.is_root(session, port.node) else []
-    for facts in await asyncio.gather(rdma.facts(session, port), *cable):
+    losses, noted = await asyncio.gather(
+        counters.carrier_losses(session, port), asyncio.gather(rdma.facts(session, port), *cable)
+    )
+    context.totals(port.name, losses)
+    for facts in noted:
         context.note(port.name, {"netdev": await rdma.netdev(session, port), **facts})

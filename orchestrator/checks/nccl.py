@@ -75,13 +75,13 @@ class Nccl(Check):
         group = _group("all", nodes)
         if len(nodes) == 1:
             context.report(about(group, Result(metric=metric, status="blocked", reason="no other node is ready")))
-        elif nodes and (members := await self._job(context, group, nodes)):
+        elif nodes and (ran := await self._job(context, group, nodes)) is not None:
             for member in members:
                 context.note(member.node.name, {"hostname": member.full_hostname})
-            context.proved({member.node.name: member.env for member in members})
+            context.proved({member.node.name: member.env for member in ran})
 
-    async def _job(self, context: Context, group: Group, nodes: Sequence[Node]) -> list[Member]:
-        """Run every collective. If all passed, return the members as they were last run."""
+    async def _job(self, context: Context, group: Group, nodes: Sequence[Node]) -> list[Member] | None:
+        """Run every collective. If all passed, return the members as last run: none if all were carried over."""
         results: list[Result] = []
         last: list[Member] = []
         for collective in self.collectives:
@@ -91,8 +91,10 @@ class Nccl(Check):
                 context.report(about(group, Result(metric=collective, status="blocked", reason=reason)))
                 continue
             test = functools.partial(self._test, context, nodes, collective, last)
-            results += await repeats.measure(context, functools.partial(tested, context, collective, group, test))
-        return last if all(result.status in ("pass", "warn") for result in results) else []
+            results += await repeats.measure(
+                context, functools.partial(tested, context, collective, group, test), (collective, *group.parts)
+            )
+        return last if all(result.status in ("pass", "warn") for result in results) else None
 
     async def _test(
         self,

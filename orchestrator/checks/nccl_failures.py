@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from orchestrator.probes import open_mpi
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nccl import Run
-from orchestrator.probes.remedies import BUILD_SCRIPT
+from orchestrator.probes.remedies import BUILD_IT
 from orchestrator.record.results import Problem, Status, Suspect
 from parsers import nccl_tests
 
@@ -89,7 +89,7 @@ def _one_job(run: Run, tool: str, tables: Sequence[nccl_tests.Run]) -> None:
         summary = f"{tool} ran as separate copies, each believing that it is the only rank."
         remedy = (
             "It was built without MPI or against another MPI than mpirun's, or its container does not pass on the "
-            f"PMIX_ variables and /tmp. {BUILD_SCRIPT.format('nccl-tests')}"
+            f"PMIX_ variables and /tmp. {BUILD_IT.format('nccl-tests')}"
         )
         raise obstacle("fail", "mpi-singletons", names, summary, remedy)
 

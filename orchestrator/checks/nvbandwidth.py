@@ -103,7 +103,9 @@ class Nvbandwidth(Check):
 
     async def run(self, context: Context) -> None:
         nodes = unblocked(context, "host_to_device", context.fabric.nodes)
-        await asyncio.gather(*(repeats.measure(context, functools.partial(_take, context, node)) for node in nodes))
+        await asyncio.gather(
+            *(repeats.measure(context, functools.partial(_take, context, node), [node.name]) for node in nodes)
+        )
 
 
 def _metrics(fabric: Fabric) -> list[str]:

@@ -8,7 +8,7 @@ from orchestrator.checks.dead_path import no_path
 from orchestrator.probes import ping, rdma
 from orchestrator.probes.answers import Answer, Obstacle
 from orchestrator.probes.perftest import Run
-from orchestrator.probes.remedies import BUILD_SCRIPT
+from orchestrator.probes.remedies import BUILD_IT
 from orchestrator.record.results import Problem, Status, Suspect
 from orchestrator.spec.fabric import Port
 from parsers.perftest import BandwidthRow, LatencyRow, Log
@@ -62,7 +62,7 @@ def _own_failure(run: Run, port: Port, answer: Answer, parse: Callable[[str], Lo
             "fail", "gdr-missing", (port.node,), f"{said.rstrip('.')}; the NIC cannot reach GPU memory.", remedy
         )
     if log.failure == "cuda":
-        raise _obstacle("error", "perftest-unsuitable", (port.node,), said, BUILD_SCRIPT.format("perftest"))
+        raise _obstacle("error", "perftest-unsuitable", (port.node,), said, BUILD_IT.format("perftest"))
     if log.failure == "port-down":
         ends = tuple(end.name for end in run.job.session.fabric.cable(port))
         raise _obstacle("fail", "link-down", ends, f"{port} was down when {tool} started.", "Run the link check.")

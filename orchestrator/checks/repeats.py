@@ -1,6 +1,7 @@
 """Measuring again before a doubtful figure is believed."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 
 from orchestrator.checks.base import Context, Take
 from orchestrator.record.results import Problem, Result, amount
@@ -39,11 +40,16 @@ def second_attempt(first: Result, second: Result | None) -> Result:
     )
 
 
-async def measure(context: Context, take: Take) -> Sequence[Result]:
-    """Take some measurements and report them. A repeat takes them all again, so that the conditions are the same."""
-    results = await take()
+async def measure(context: Context, take: Take, what: Iterable[str]) -> Sequence[Result]:
+    """Take a round of measurements and report them. `what` tells it from the step's other rounds.
+
+    A repeat takes the whole round again, so that the conditions are the same.
+    """
+    name = hashlib.sha256(" ".join(what).encode()).hexdigest()[:12]
+    results = context.carried(name) or await take()
     if any(map(marginal, results)):
         again = {_key(result): result for result in await take()}
         results = [second_attempt(r, again.get(_key(r))) if marginal(r) else r for r in results]
+    results = [result.model_copy(update={"round": name}) for result in results]
     context.report(*results, take=take)
     return results

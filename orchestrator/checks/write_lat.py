@@ -39,7 +39,7 @@ class WriteLatency(Check):
 
     async def run(self, context: Context) -> None:
         for paths in schedule.rounds(context, "latency", side_by_side=False):
-            await repeats.measure(context, functools.partial(self._take, context, paths))
+            await repeats.measure(context, functools.partial(self._take, context, paths), (p.name for p in paths))
 
     async def _take(self, context: Context, paths: Sequence[Path]) -> list[Result]:
         options = ("-s", str(self.size_bytes), "-n", str(self.iterations))

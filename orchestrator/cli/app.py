@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option, Typer
 
 from orchestrator.cli import options as o
 from orchestrator.cli.baseline_app import app as baseline_app
+from orchestrator.launch.request import INVENTORY, Request
 
 app = Typer(
     help="Can I accept this GPU fabric, and if not, which part do I touch?\n\n"
@@ -43,14 +44,16 @@ def _railcheck(
 def demo(fault: o.Faults = None, seed: o.Seed = None, as_json: o.Json = False, runs_dir: o.RunsDir = o.RUNS) -> int:
     """Accept two simulated towers. Needs no file and no network."""
     from orchestrator.cli import running
+    from orchestrator.spec.load import example
 
-    return running.demo(running.Request(sim=True, faults=fault or (), seed=seed, as_json=as_json, runs_dir=runs_dir))
+    request = Request(inventory=example("two-stations"), sim=True, faults=fault or (), seed=seed, runs_dir=runs_dir)
+    return running.run(request, running.Views(as_json=as_json))
 
 
 @app.command()
 def init(
     hosts: Annotated[list[str], Argument(metavar="HOST...", help="Names, user@name, or ranges such as gpu[01-16].")],
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The inventory to write.")] = o.INVENTORY,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The inventory to write.")] = INVENTORY,
     platform: Annotated[str | None, Option(help="Left out, it is recognised by the GPUs.")] = None,
     ssh_config: Annotated[Path | None, Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the inventory if it exists.")] = False,
@@ -66,7 +69,7 @@ def init(
 @app.command()
 def plan(
     playbook: o.Playbook = None,
-    inventory: o.Inventory = o.INVENTORY,
+    inventory: o.Inventory = None,
     steps: o.Steps = None,
     persist: o.Persist = False,
     as_json: o.Json = False,
@@ -74,22 +77,24 @@ def plan(
     """Show the steps, limits, changes and a time estimate. Contacts nothing."""
     from orchestrator.cli import running
 
-    return running.plan(inventory, running.Request(playbook=playbook, steps=steps, persist=persist, as_json=as_json))
+    return running.plan(Request(inventory=inventory, playbook=playbook, steps=steps, persist=persist), as_json)
 
 
 @app.command()
 def run(
     playbook: o.Playbook = None,
-    inventory: o.Inventory = o.INVENTORY,
+    inventory: o.Inventory = None,
     apply: Annotated[bool, Option("--apply", help="Set up the ports. Without it, nothing is altered.")] = False,
     persist: o.Persist = False,
     steps: o.Steps = None,
+    resume: Annotated[str | None, Option(metavar="RUN", help="Keep what that run measured and still holds.")] = None,
     sim: Annotated[bool, Option("--sim", help="Run on a simulated fabric; no node is contacted.")] = False,
     fault: o.Faults = None,
     seed: o.Seed = None,
     baseline: Annotated[str | None, Option(metavar="latest|N", help="Also look for regressions from it.")] = None,
     accept_new_host_keys: o.NewHostKeys = False,
     as_json: o.Json = False,
+    events: Annotated[bool, Option("--events", help="Print one JSON object per line as things happen.")] = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
     prom: Annotated[Path | None, Option(metavar="FILE", help="Also write a Prometheus textfile.")] = None,
     runs_dir: o.RunsDir = o.RUNS,
@@ -98,7 +103,9 @@ def run(
     """Take the fabric through a playbook, and give a verdict."""
     from orchestrator.cli import running
 
-    request = running.Request(
+    request = Request(
+        inventory=inventory,
+        resume=resume,
         playbook=playbook,
         steps=steps,
         apply=apply,
@@ -107,14 +114,11 @@ def run(
         faults=fault or (),
         seed=seed,
         accept_new_host_keys=accept_new_host_keys,
-        as_json=as_json,
         runs_dir=runs_dir,
         baseline=baseline,
         baselines_dir=baselines_dir,
-        junit=junit,
-        prom=prom,
     )
-    return running.run(inventory, request)
+    return running.run(request, running.Views(as_json=as_json, events=events, junit=junit, prom=prom))
 
 
 @app.command()
@@ -240,4 +244,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         from orchestrator.cli import output
 
-        return output.fail(error, as_json="--json" in args)
+        return output.fail(error, as_json="--json" in args or "--events" in args)

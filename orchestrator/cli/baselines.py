@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from orchestrator.checks.catalog import CATALOG
-from orchestrator.cli import options, output
-from orchestrator.cli.output import Refusal
+from orchestrator.cli import output
+from orchestrator.launch.errors import EXIT, Refusal
+from orchestrator.launch.request import INVENTORY
 from orchestrator.record.run import Verdict
 from orchestrator.spec.load import load_fabric
 from orchestrator.store import comparison, frames
@@ -21,8 +22,8 @@ _BULKY = {"measurements", "configuration", "counters"}
 def choose(root: Path, inventory: Path | None, fabric: str | None, sim: bool) -> Series:
     """The series that is meant: the only one, or the inventory's, and a real one before its simulation."""
     stored = [series for series in all_series(root) if series.simulated or not sim]
-    if not (fabric or inventory) and len({series.fabric for series in stored}) > 1 and options.INVENTORY.exists():
-        inventory = options.INVENTORY
+    if not (fabric or inventory) and len({series.fabric for series in stored}) > 1 and INVENTORY.exists():
+        inventory = INVENTORY
     name = fabric or (load_fabric(inventory, CATALOG).name if inventory else None)
     fitting = [series for series in stored if name in (None, series.fabric)]
     if not fitting:
@@ -78,4 +79,4 @@ def diff(series: Callable[[], Series], runs_dir: Path, old_name: str, new_name: 
         "config_changes": changes,
     }
     output.answer(document, views.diff(old, new, differences, changes, verdict), as_json=as_json)
-    return output.EXIT[verdict]
+    return EXIT[verdict]

@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.checks import saved_logs
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import output
-from orchestrator.cli.output import Refusal
+from orchestrator.launch.errors import EXIT, Refusal
 from orchestrator.record.results import worst
 from orchestrator.record.run import Verdict
 from orchestrator.spec.fabric import Fabric
@@ -59,4 +59,4 @@ def parse(
     verdict: Verdict = "fail" if status == "fail" else "pass" if status == "pass" else "incomplete"
     judged = {"verdict": verdict, "results": results} if fabric else {}
     output.answer(document | judged, logs.lines(document, results, verdict if fabric else None), as_json=as_json)
-    return output.EXIT[verdict]
+    return EXIT[verdict]

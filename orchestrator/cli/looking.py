@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from orchestrator.cli import output
-from orchestrator.cli.output import Refusal
+from orchestrator.launch.errors import Refusal
 from orchestrator.record.run import Record
 from orchestrator.store.files import StoreError
 from orchestrator.store.runs import Runs

@@ -5,11 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-INVENTORY = Path("fabric.yaml")
-RUNS = Path("runs")
-BASELINES = Path("baselines")
+from orchestrator.launch.request import Request
 
-Inventory = Annotated[Path, Option("--inventory", "-i", metavar="FILE", help="The inventory.")]
+RUNS = Request.runs_dir
+BASELINES = Request.baselines_dir
+
+Inventory = Annotated[
+    Path | None, Option("--inventory", "-i", metavar="FILE", help="The inventory; fabric.yaml by default.")
+]
 Playbook = Annotated[
     str | None, Argument(help="A shipped playbook's name, or a path. Left out, the platform's acceptance playbook.")
 ]

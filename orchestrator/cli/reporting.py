@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.cli.output import Refusal, answer
+from orchestrator.cli.output import answer
+from orchestrator.launch.errors import Refusal
 from orchestrator.store import files
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal

@@ -1,10 +1,14 @@
 """`revert`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from orchestrator.cli import connecting, output
 from orchestrator.engine import revert as engine
+from orchestrator.launch import transports
+from orchestrator.launch.errors import EXIT
 from orchestrator.record.changes import Undoing
+from orchestrator.store import locks
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
 
@@ -13,17 +17,18 @@ def revert(runs_dir: Path, name: str, accept_new_host_keys: bool, as_json: bool)
     run = Runs(runs_dir).to_revert(name)
     simulation = run.record().simulation
     if simulation:
-        transport = connecting.simulated(run.fabric(), simulation)
+        transport = transports.simulated(run.fabric(), simulation)
     else:
-        transport = connecting.over_ssh(run.fabric(), accept_new_host_keys)
+        transport = transports.over_ssh(run.fabric(), accept_new_host_keys, connecting.prompter())
 
     async def work() -> list[Undoing]:
         if simulation:
             await engine.replay(run, transport)
         return await engine.revert(run, transport)
 
-    done, _ = connecting.finish(work(), virtual_time=bool(simulation))
+    with nullcontext() if simulation else locks.holding(run.fabric()):
+        done = connecting.finish(work(), virtual_time=bool(simulation))
     whole = all(undoing.outcome != "failed" for undoing in done)
     document = {"run_id": run.id, "simulated": bool(simulation), "reverted": whole, "changes": done}
     output.answer(document, terminal.undoings(run.id, done, simulated=bool(simulation)), as_json=as_json)
-    return output.EXIT["pass" if whole else "incomplete"]
+    return EXIT["pass" if whole else "incomplete"]

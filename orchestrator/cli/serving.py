@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.registry import Collector
 from pydantic import TypeAdapter
 
-from orchestrator.cli.output import Refusal
+from orchestrator.launch.errors import Refusal
 from orchestrator.record.events import RunStarted
 from orchestrator.record.run import Record
 from orchestrator.store import files

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.checks.catalog import CATALOG
-from orchestrator.cli import connecting, options, output
-from orchestrator.cli.output import Refusal
+from orchestrator.cli import connecting, output
 from orchestrator.engine.draft import draft
 from orchestrator.engine.survey import matching_platform, survey
+from orchestrator.launch import transports
+from orchestrator.launch.errors import EXIT, Refusal
+from orchestrator.launch.request import INVENTORY
 from orchestrator.probes.answers import Obstacle
 from orchestrator.spec.fabric import Ssh
 from orchestrator.spec.load import bare_fabric, load_platform, shipped_platforms
@@ -36,20 +38,21 @@ def init(
         raise Refusal("bad-usage", f"There is no ssh config at {ssh_config}.")
     platform = load_platform(platform_name, CATALOG) if platform_name else None
     fabric = bare_fabric(hosts, Ssh(config=ssh_config))
-    found, _ = connecting.finish(survey(fabric, connecting.over_ssh(fabric, accept_new_host_keys)), virtual_time=False)
+    transport = transports.over_ssh(fabric, accept_new_host_keys, connecting.prompter())
+    found = connecting.finish(survey(fabric, transport), virtual_time=False)
     if problems := [node.problem for node in found if isinstance(node, Obstacle)]:
         lines = [*(f"{problem.summary} {problem.next}" for problem in problems), "Nothing was written."]
-        raise Refusal(problems[0].cause, "\n".join(lines), output.EXIT["incomplete"])
+        raise Refusal(problems[0].cause, "\n".join(lines), EXIT["incomplete"])
     seen = [node for node in found if not isinstance(node, Obstacle)]
     if not any(node.ports or node.gpus for node in seen):
         message = "These nodes show no Ethernet RDMA port and no GPU. Check that the drivers are loaded."
-        raise Refusal("nothing-to-test", message, output.EXIT["incomplete"])
+        raise Refusal("nothing-to-test", message, EXIT["incomplete"])
     shipped = (load_platform(name, CATALOG) for name in shipped_platforms())
     platform = platform or matching_platform(list(shipped), seen) or load_platform(_FALLBACK, CATALOG)
     named = str(Path(platform_name).absolute()) if platform_name and is_path(platform_name) else platform.platform
     text = draft(seen, named, platform, {"config": str(ssh_config.absolute())} if ssh_config else {})
     files.replace(path, text)
-    chosen = "" if path == options.INVENTORY else f" -i {shlex.quote(str(path))}"
+    chosen = "" if path == INVENTORY else f" -i {shlex.quote(str(path))}"
     advice = f"Wrote {path}. Next: `railcheck plan{chosen}`, then `railcheck run --apply{chosen}`."
     document = {"path": path, "platform": platform.platform, "inventory": text, "next": f"railcheck plan{chosen}"}
     output.answer(document, map(terminal.text, [*text.splitlines(), "", advice]), as_json=as_json)

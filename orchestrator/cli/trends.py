@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.cli import output
 from orchestrator.cli.looking import readable_records
-from orchestrator.cli.output import Refusal
+from orchestrator.launch.errors import Refusal
 from orchestrator.store import files
 from orchestrator.store.history import Trend, trends
 from orchestrator.views import baselines as views

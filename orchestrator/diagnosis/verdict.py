@@ -1,9 +1,10 @@
 """The verdict, with the findings that concern the run as a whole."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Literal
 
-from orchestrator.diagnosis.findings import diagnose
+from orchestrator.diagnosis.findings import APPLIED, diagnose
 from orchestrator.record.results import Finding, Status, node_of, severity
 from orchestrator.record.run import BaselineUse, Record, Verdict
 
@@ -33,7 +34,22 @@ def conclude(record: Record, stopped: Stop | None = None) -> tuple[Verdict, list
         verdict = "pass"
     elif not any(finding.status in ("error", "blocked") for finding in findings):
         findings.append(_nothing_measured(record))
+    findings = [finding.model_copy(update={"command": _command(record, finding)}) for finding in findings]
     return verdict, sorted(findings, key=lambda finding: severity(finding.status))
+
+
+def _command(record: Record, finding: Finding) -> str | None:
+    """The run that follows the fix. A warning needs none, unless --apply is the fix."""
+    mendable = finding.cause in APPLIED and any(c.port.name in finding.parts for c in record.pending_changes)
+    if finding.cause in ("not-comparable", "internal-error") or (finding.status == "warn" and not mendable):
+        return None
+    words = ["railcheck", "run", "--resume", record.run_id]
+    # Ports that a failure kept from being set up still need it.
+    words += ["--apply"] if record.apply or mendable else []
+    words += ["--accept-new-host-keys"] if finding.cause == "host-key-unknown" else []
+    if record.invocation and record.invocation.runs_dir:
+        words += ["--runs-dir", record.invocation.runs_dir]
+    return shlex.join(words)
 
 
 def _finding(cause: str, status: Status, parts: tuple[str, ...], summary: str, remedy: str) -> Finding:

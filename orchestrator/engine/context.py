@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import date
 
 from orchestrator.checks.base import Check, Subject, Take, parts_of
 from orchestrator.engine.blocking import Blocks
 from orchestrator.engine.plan import Plan, PlannedStep
+from orchestrator.engine.resume import Earlier
 from orchestrator.engine.waivers import waive
 from orchestrator.probes.nodes import Nodes
 from orchestrator.record.events import CountersSeen, Event, FactsSeen, NcclProved, ResultRevised, ResultTaken
 from orchestrator.record.measurements import is_path
-from orchestrator.record.results import Result
+from orchestrator.record.results import Result, node_of
+from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
 
 
@@ -22,7 +23,8 @@ class StepContext:
     nodes: Nodes
     blocks: Blocks
     emit: Callable[[Event], None]
-    today: date
+    record: Record
+    earlier: Earlier | None
     results: list[Result] = field(default_factory=list)
     takes: dict[str, Take] = field(default_factory=dict)
     """By result id, how to measure it again."""
@@ -58,13 +60,34 @@ class StepContext:
             if take:
                 self.takes[self.results[-1].id] = take
 
+    def carried(self, round_name: str) -> Sequence[Result]:
+        if not (earlier := self.earlier):
+            return []
+        results = earlier.still_good(self.fabric, self.record, self.planned.step, round_name)
+        cited = {entry.id: entry for result in results for entry in earlier.evidence(result)}
+        adopted = {number: self.nodes.adopt(entry) for number, entry in cited.items()}
+        for part in {node_of(part) for result in results for part in result.parts}:
+            # What a benchmark learns as it runs, such as NCCL's version, is carried with it.
+            known = self.record.facts.get(part, {})
+            self.note(part, {name: v for name, v in earlier.record.facts.get(part, {}).items() if name not in known})
+        return [
+            result.model_copy(
+                update={
+                    "carried_from": result.carried_from or earlier.record.run_id,
+                    "evidence": tuple(adopted[number] for number in result.evidence if number in adopted),
+                    "comparisons": (),
+                }
+            )
+            for result in results
+        ]
+
     def revise(self, result: Result) -> None:
         if result != self.results[result.position]:
             self.results[result.position] = self._waived(result)
             self.emit(ResultRevised(step=self.planned.step.number, result=self.results[result.position]))
 
     def _waived(self, result: Result) -> Result:
-        return waive(result, self.planned.check.name, self.fabric.waivers, self.today)
+        return waive(result, self.planned.check.name, self.fabric.waivers, self.record.started.date())
 
     def block_on_results(self) -> None:
         """From now on, what did not pass in this step stands in the way of whatever needs it."""
@@ -79,4 +102,4 @@ class StepContext:
         self.emit(CountersSeen(part=part, counters=counters))
 
     def proved(self, nccl_env: dict[str, dict[str, str]]) -> None:
-        self.emit(NcclProved(env=nccl_env))
+        self.emit(NcclProved(env=nccl_env or (self.earlier.record.nccl_env if self.earlier else {})))

@@ -84,6 +84,7 @@ class Regression:
             next=f"See when it began with `railcheck history {result.parts[0]}`. If this is how it should be from now "
             "on, accept the fabric again and save a new baseline.",
             undecided=len(result.parts) > 1,
+            blocks=(),
         )
 
     def summary(self, record: Record) -> BaselineUse:

@@ -12,10 +12,11 @@ from orchestrator.engine import applying
 from orchestrator.engine.blocking import Blocks
 from orchestrator.engine.context import StepContext
 from orchestrator.engine.plan import Plan
+from orchestrator.engine.resume import Earlier
 from orchestrator.probes.nodes import Nodes
 from orchestrator.record.events import BaselineCompared, Event, RunFinished, RunStarted, StepFinished, StepStarted
 from orchestrator.record.results import Problem, Result, worst
-from orchestrator.record.run import Record, Simulation, StepRecord
+from orchestrator.record.run import Invocation, Record, Simulation, StepRecord
 from orchestrator.store.baseline import Baseline
 from orchestrator.store.runs import Run
 from orchestrator.transport.base import Transport
@@ -30,7 +31,11 @@ class Runner:
         listener: Callable[[Event], None] | None = None,
         simulation: Simulation | None = None,
         baseline: Baseline | None = None,
+        *,
+        earlier: Earlier | None = None,
+        invocation: Invocation | None = None,
     ) -> None:
+        self._earlier = earlier
         self._regression = None
         if baseline:
             # It brings in pandas, which a run without a baseline should not wait for.
@@ -51,21 +56,30 @@ class Runner:
             railcheck_version=version("railcheck"),
             narrowed=plan.narrowed,
             apply=plan.apply,
+            invocation=invocation,
+            resumed_from=earlier.record.run_id if earlier else None,
             waivers=plan.fabric.waivers,
             started=datetime.now(UTC),
-            steps=[StepRecord(number=p.step.number, title=p.step.title, check=p.step.check) for p in plan.steps],
+            steps=[
+                StepRecord(number=p.step.number, title=p.step.title, check=p.step.check, settings=p.step.settings)
+                for p in plan.steps
+            ],
         )
 
     async def run(self) -> Record:
         """Run to the end. Cancelling it cleans up the nodes, and still gives and saves the record."""
         clock = asyncio.get_running_loop().time
-        began, today = clock(), self._record.started.date()
+        began = clock()
         stopped: Stop | None = None
         self._emit(RunStarted(record=self._record.model_copy(deep=True)))
         try:
             async with asyncio.timeout(self._plan.playbook.time_limit_s):
                 for planned in self._plan.steps:
-                    await self._step(StepContext(self._plan, planned, self._nodes, self._blocks, self._emit, today))
+                    await self._step(
+                        StepContext(
+                            self._plan, planned, self._nodes, self._blocks, self._emit, self._record, self._earlier
+                        )
+                    )
         except TimeoutError:
             stopped = "time-limit"
         except asyncio.CancelledError:

@@ -40,6 +40,12 @@ async def read(session: Session, port: Port) -> Counters:
     }
 
 
+async def carrier_losses(session: Session, port: Port) -> Counters:
+    """The one counter that shows a cable was pulled, which is cheaper to read than all of them."""
+    found = await host.read(session, port.node, f"/sys/class/net/{await rdma.netdev(session, port)}/carrier_down_count")
+    return {path.rpartition("/")[2]: int(text) for path, text in found.items() if text.isdecimal()}
+
+
 def bytes_moved(before: Counters, after: Counters, direction: Direction) -> int | None:
     """None where the port has no counter for it."""
     for name, bytes_each in _TRAFFIC[direction]:

@@ -82,6 +82,12 @@ class Nodes:
         except NodeUnavailable as error:
             raise _unavailable(error) from error
 
+    def adopt(self, evidence: Evidence) -> int:
+        """Keep another run's evidence as part of this one's, under a new id."""
+        adopted = evidence.model_copy(update={"id": next(self._ids)})
+        self._keep(adopted)
+        return adopted.id
+
     async def close(self) -> None:
         for task in self._sending:
             task.cancel()

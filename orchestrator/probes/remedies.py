@@ -1,6 +1,6 @@
 """Where each program that railcheck runs comes from."""
 
-BUILD_SCRIPT = "Build {} from its own source on that node, and put its programs in ~/.railcheck/bin."
+BUILD_IT = "Build {} from its own source on that node, and put its programs in ~/.railcheck/bin."
 
 _PACKAGES = {
     "ip": "iproute2",
@@ -25,7 +25,7 @@ def install_hint(tool: str) -> str:
         "For a program that is already installed, give its directory under `tools: {search: [...]}` in the inventory."
     )
     if tool == "nvbandwidth":
-        return f"{BUILD_SCRIPT.format(tool)} {elsewhere}"
+        return f"{BUILD_IT.format(tool)} {elsewhere}"
     if tool.endswith("_perf"):
-        return f"{BUILD_SCRIPT.format('nccl-tests')} {elsewhere}"
+        return f"{BUILD_IT.format('nccl-tests')} {elsewhere}"
     return f"Install the {_PACKAGES.get(tool, tool)} package. {elsewhere}"

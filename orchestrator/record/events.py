@@ -80,7 +80,7 @@ class CountersSeen(_Event):
     counters: dict[str, int]
 
     def apply(self, record: Record) -> None:
-        record.counters[self.part] = self.counters
+        record.counters.setdefault(self.part, {}).update(self.counters)
 
 
 class NcclProved(_Event):

@@ -135,6 +135,10 @@ class Result(Frozen):
     curve: tuple[tuple[int, float], ...] = ()
     """The value at each message size in bytes, where several were run."""
     evidence: tuple[int, ...] = ()
+    round: str | None = None
+    """Shared by the results that were measured together."""
+    carried_from: str | None = None
+    """The run that measured it, where `--resume` carried it over."""
     comparisons: tuple[Comparison, ...] = ()
     problem: Problem | None = None
     waiver: Waiver | None = None
@@ -165,6 +169,8 @@ class Finding(Frozen):
     summary: str
     next: str
     suspects: tuple[Suspect, ...] = ()
+    command: str | None = None
+    """Exactly what to run once `next` has been seen to."""
     results: tuple[str, ...] = ()
     """The ids of the results that show it, the most telling first."""
     config_changes: tuple[str, ...] = ()

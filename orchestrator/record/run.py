@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -23,6 +23,18 @@ class Simulation(Frozen):
 
     faults: tuple[str, ...] = ()
     seed: int = 0
+
+
+class Invocation(Frozen):
+    """How a run was asked for, so that `--resume` needs only its id."""
+
+    inventory: str
+    playbook: str | None
+    steps: str | None
+    runs_dir: str | None
+    """None for the default."""
+    baseline: str | None
+    baselines_dir: str
 
 
 class ConfigChange(Frozen):
@@ -57,6 +69,7 @@ class StepRecord(BaseModel):
     number: int
     title: str
     check: str
+    settings: dict[str, Any] = {}
     status: Status = "blocked"
     """`blocked` until the step has run."""
     duration_s: float = 0.0
@@ -78,6 +91,8 @@ class Record(BaseModel):
     narrowed: str | None = None
     """The `--steps` that were asked for, where that left any out."""
     apply: bool = False
+    invocation: Invocation | None = None
+    resumed_from: str | None = None
     started: datetime
     finished: datetime | None = None
     duration_s: float = 0.0
@@ -93,7 +108,7 @@ class Record(BaseModel):
     """What `--apply` would do, or refused to."""
     facts: Facts = {}
     counters: dict[str, dict[str, int]] = {}
-    """Each port's error counters at the end of the run."""
+    """Each port's error counters as last read."""
     nccl_env: dict[str, dict[str, str]] = {}
     """By node, the environment under which NCCL passed."""
 

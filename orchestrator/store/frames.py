@@ -17,13 +17,23 @@ KEY = list(Key._fields)
 def of_runs(records: Iterable[Record]) -> pd.DataFrame:
     """One row for each key of each benchmark result."""
     rows = [
-        (*key, result.unit, result.value, result.status, result.waiver is not None, record.run_id, record.started)
+        (
+            *key,
+            result.unit,
+            result.value,
+            result.status,
+            result.waiver is not None,
+            result.carried_from or record.run_id,
+            record.started,
+        )
         for record in records
         for step, result in record.results()
         if is_benchmark(result)
         for key in keys(step.check, result)
     ]
-    return pd.DataFrame(rows, columns=[*KEY, "unit", "value", "status", "waived", "run_id", "time"])
+    table = pd.DataFrame(rows, columns=[*KEY, "unit", "value", "status", "waived", "run_id", "time"])
+    # A result that a resumed run carried over is still one sample.
+    return table.drop_duplicates([*KEY, "run_id", "value"])
 
 
 def of_baseline(baseline: Baseline) -> pd.DataFrame:

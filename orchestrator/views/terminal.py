@@ -120,6 +120,8 @@ def _finding(record: Record, finding: Finding) -> Lines:
     if finding.results:
         yield text(f"      Evidence: railcheck show {record.run_id} {finding.results[0]}")
     yield _indented(f"Next: {finding.next}")
+    if finding.command:
+        yield text(f"      Then: {finding.command}")
 
 
 def step_detail(record: Record, step: StepRecord) -> Lines:

@@ -30,6 +30,9 @@ def caveats(record: Record) -> list[str]:
         notes.append("SIMULATED: no hardware was measured." + (f" Faults: {', '.join(faults)}." if faults else ""))
     if record.narrowed:
         notes.append(f"NARROWED to steps {record.narrowed} and those that they need.")
+    if record.resumed_from:
+        carried = sum(bool(result.carried_from) for _, result in record.results())
+        notes.append(f"RESUMED from {record.resumed_from}: {carried} measurements were carried over, not taken again.")
     if record.baseline and record.baseline.marks:
         notes.append(f"FORCED baseline {record.baseline.version}: {'; '.join(record.baseline.marks)}.")
     for waiver in record.waivers:
@@ -44,10 +47,11 @@ def figure(result: Result) -> str:
         return result.reason
     tries = f", attempts {', '.join(amount(value, None) for value in result.attempts)}" if result.attempts else ""
     limit = f"; limit {result.limit.describe(result.unit)}" if result.limit else ""
+    carried = f"; carried from {result.carried_from}" if result.carried_from else ""
     others = "".join(
         f"; {c.against} {amount(c.expected, None)} ({result.value / c.expected - 1:+.1%})" for c in result.comparisons
     )
-    return f"{amount(result.value, result.unit)}{tries}{limit}{others}{'; waived' if result.waiver else ''}"
+    return f"{amount(result.value, result.unit)}{tries}{limit}{others}{'; waived' if result.waiver else ''}{carried}"
 
 
 def headline(step: StepRecord) -> str:
@@ -67,11 +71,16 @@ def headline(step: StepRecord) -> str:
     return f"{tally}: {low if low == high else f'{low} to {high}'} {measured[0].unit}"
 
 
+def _shell_value(value: str) -> str:
+    """zsh takes a leading = for the name of a program."""
+    return f"'{value}'" if value.startswith("=") and shlex.quote(value) == value else shlex.quote(value)
+
+
 def nccl_exports(record: Record) -> list[str]:
     """Shell lines that give a job the environment that was proved. What differs between nodes is listed by node."""
     settings = [set(env.items()) for env in record.nccl_env.values()]
     common = set.intersection(*settings) if settings else set()
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in sorted(common)]
+    lines = [f"export {name}={_shell_value(value)}" for name, value in sorted(common)]
     if ("NCCL_ALGO", "Ring") in common:
         lines.insert(
             0, "# Ring was forced so that the figures show the network. A job may be faster without NCCL_ALGO."
@@ -79,7 +88,7 @@ def nccl_exports(record: Record) -> list[str]:
     hostnames = [record.facts[node]["hostname"] for node in record.nccl_env]
     for hostname, (node, env) in zip(hostnames, record.nccl_env.items(), strict=True):
         if own := sorted(set(env.items()) - common):
-            exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in own)
+            exports = " ".join(f"{name}={_shell_value(value)}" for name, value in own)
             # A shell cannot tell apart nodes that share a hostname.
             where = (
                 f"# On {node}:" if hostnames.count(hostname) > 1 else f'[ "$(hostname)" != {shlex.quote(hostname)} ] ||'

@@ -18,7 +18,7 @@ def test_the_demo_passes_and_says_that_it_is_simulated(railcheck):
     outcome = railcheck("demo")
     assert outcome.exit_status == 0
     assert "SIMULATED" in outcome.stdout
-    assert "export NCCL_IB_HCA==mlx5_0:1,mlx5_1:1" in outcome.stdout
+    assert "export NCCL_IB_HCA='=mlx5_0:1,mlx5_1:1'" in outcome.stdout
     assert outcome.stderr.splitlines()[7] == "simulated step 8 write-bw: pass"
     assert "\x1b" not in outcome.stdout + outcome.stderr
 

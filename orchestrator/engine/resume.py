@@ -1,0 +1,84 @@
+"""Which of an earlier run's measurements still hold.
+
+Only benchmarks are carried over. The steps that read state take seconds, and are how a fix, or anything else that
+has happened to a part since, comes to be seen.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from orchestrator.record.results import Evidence, Result, node_of
+from orchestrator.record.run import Record
+from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.playbook import Step
+from orchestrator.store.runs import Run
+
+# An edit to these cannot change what a part measures. Nodes, subnets and limits are compared piece by piece.
+_BESIDE_THE_POINT = {"name", "platform", "playbook", "ssh", "waivers", "nodes", "subnets", "limits", "nccl_env"}
+
+Value = TypeVar("Value")
+
+
+class Earlier:
+    def __init__(self, run: Run) -> None:
+        self.record = run.record()
+        self._fabric = run.fabric()
+        self._rounds: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        for step, result in self.record.results():
+            if result.round:
+                self._rounds[_step_key(step.check, step.settings), result.round].append(result)
+        # Read now: doing it in mid-run could hold up the heartbeats.
+        cited = {number for results in self._rounds.values() for result in results for number in result.evidence}
+        self._evidence = {entry.id: entry for entry in run.evidence(cited)}
+
+    def still_good(self, fabric: Fabric, now: Record, step: Step, round_name: str) -> Sequence[Result]:
+        """A round's results if all of them passed and nothing has touched their parts since; otherwise none."""
+        results = self._rounds.get((_step_key(step.check, step.settings), round_name), [])
+        if not all(result.status == "pass" for result in results) or self._edited(fabric, step.check):
+            return []
+        parts = {name for result in results for part in result.parts for name in (part, node_of(part))}
+        return [] if parts & self._touched(fabric, now) else results
+
+    def evidence(self, result: Result) -> list[Evidence]:
+        return [self._evidence[number] for number in result.evidence if number in self._evidence]
+
+    def _edited(self, fabric: Fabric, check: str) -> bool:
+        def design(of: Fabric) -> object:
+            limits = {name: (limit.min, limit.max) for name, limit in of.limits.items() if name.split(".")[0] == check}
+            return of.model_dump(exclude=_BESIDE_THE_POINT), limits, of.direct, check == "nccl" and of.nccl_env
+
+        return design(fabric) != design(self._fabric)
+
+    def _touched(self, fabric: Fabric, now: Record) -> set[str]:
+        """Every part that a fix was called for on, or that is not as it was, with the far end of its cable."""
+        before = self.record
+        parts = {
+            *(part for finding in before.findings if finding.status == "fail" for part in finding.parts if ":" in part),
+            *(change.port.name for change in now.changes),
+            *_differing(before.facts, now.facts),
+            # A cable that was moved, even back to where it was, has counted one more loss of carrier.
+            *_differing(before.counters, now.counters),
+            *self._redesigned(fabric),
+        }
+        parts |= {node_of(part) for part in parts if ":gpu" in part}
+        return parts | {end.name for port in fabric.ports if port.name in parts for end in fabric.cable(port)}
+
+    def _redesigned(self, fabric: Fabric) -> Iterable[str]:
+        hosts = {node.name: (node.host, node.ssh_port) for node in self._fabric.nodes}
+        ports = {(port, self._fabric.subnets[port.rail]) for port in self._fabric.ports}
+        yield from (node.name for node in fabric.nodes if hosts.get(node.name) != (node.host, node.ssh_port))
+        yield from (port.name for port in fabric.ports if (port, fabric.subnets[port.rail]) not in ports)
+
+
+def _step_key(check: str, settings: dict[str, object]) -> str:
+    """A step is known by what it does, so that renumbering a playbook loses nothing."""
+    return f"{check} {sorted(settings.items())}"
+
+
+def _differing(before: dict[str, dict[str, Value]], now: dict[str, dict[str, Value]]) -> Iterable[str]:
+    return (
+        part
+        for part, values in now.items()
+        if any(before.get(part, {}).get(name, value) != value for name, value in values.items())
+    )

@@ -1,0 +1,51 @@
+"""Why something could not be started, with a stable code for programs and an exit status for shells."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from orchestrator.spec.problems import Problem, SpecError
+from orchestrator.store.files import StoreError
+
+EXIT = {"pass": 0, "fail": 1, "incomplete": 3}
+BAD_INPUT = 2
+
+
+class Refusal(Exception):
+    """railcheck cannot do what it was asked. `code` says why, and does not change between releases."""
+
+    def __init__(
+        self, code: str, message: str, exit_status: int = BAD_INPUT, problems: tuple[Problem, ...] = ()
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.exit_status = exit_status
+        self.problems = problems
+
+    def document(self) -> dict[str, object]:
+        detail = {"problems": [dataclasses.asdict(problem) for problem in self.problems]} if self.problems else {}
+        return {"error": {"code": self.code, "message": str(self), **detail}}
+
+
+def as_refusal(error: Exception) -> Refusal | None:
+    """None for an error that is railcheck's own fault."""
+    match error:
+        case Refusal():
+            return error
+        case SpecError():
+            return Refusal("bad-input", str(error), problems=error.problems)
+        case StoreError():
+            # A fabric that is in use could not be measured; the request itself was fine.
+            return Refusal(error.code, str(error), EXIT["incomplete"] if error.code == "nodes-locked" else BAD_INPUT)
+        case OSError():
+            return Refusal("io-error", str(error), EXIT["incomplete"])
+    return None
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Gives the lower layers' errors the one type that callers have to know."""
+    try:
+        yield
+    except (SpecError, StoreError, OSError) as error:
+        raise as_refusal(error) or error from error

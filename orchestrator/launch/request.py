@@ -1,0 +1,30 @@
+"""What a run is asked to do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+INVENTORY = Path("fabric.yaml")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The fields are the options of `railcheck run`."""
+
+    inventory: Path | None = None
+    playbook: str | None = None
+    steps: str | None = None
+    apply: bool = False
+    persist: bool = False
+    sim: bool = False
+    faults: Sequence[str] = ()
+    seed: int | None = None
+    resume: str | None = None
+    baseline: str | None = None
+    accept_new_host_keys: bool = False
+    runs_dir: Path = Path("runs")
+    baselines_dir: Path = Path("baselines")
+    pace: float = 0
+    """Real seconds for each simulated one."""
+    fabric_config: object = None
+    """The configuration of a fabfile."""

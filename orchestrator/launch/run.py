@@ -1,0 +1,126 @@
+"""One run, from its request to its record."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+
+from orchestrator.checks.catalog import CATALOG
+from orchestrator.engine.plan import Plan, make_plan
+from orchestrator.engine.resume import Earlier
+from orchestrator.engine.runner import Runner
+from orchestrator.launch import transports
+from orchestrator.launch.errors import Refusal, refusals
+from orchestrator.launch.request import INVENTORY, Request
+from orchestrator.record.events import Event
+from orchestrator.record.run import Invocation, Record, Simulation
+from orchestrator.spec.load import load_fabric, load_playbook
+from orchestrator.spec.problems import SpecError
+from orchestrator.spec.shipped import is_path
+from orchestrator.store import locks
+from orchestrator.store.baselines import Series
+from orchestrator.store.runs import Run, Runs
+from orchestrator.transport.base import Prompter
+
+
+def plan_for(request: Request) -> Plan:
+    try:
+        fabric = load_fabric(request.inventory or INVENTORY, CATALOG)
+    except SpecError as first:
+        try:
+            if request.playbook:
+                load_playbook(request.playbook, CATALOG)
+        except SpecError as second:
+            raise SpecError([*first.problems, *second.problems]) from None
+        raise
+    playbook = load_playbook(request.playbook or fabric.playbook, CATALOG)
+    return make_plan(fabric, playbook, request.steps, apply=request.apply, persist=request.persist)
+
+
+class Launch:
+    """Making one reads and checks every input, and contacts nothing. It raises only `Refusal`."""
+
+    def __init__(self, request: Request, prompter: Prompter | None = None) -> None:
+        with refusals():
+            self._earlier = None if request.resume is None else Earlier(Runs(request.runs_dir).find(request.resume))
+            self.request = request = _as_before(request, self._earlier.record) if self._earlier else request
+            self.plan = plan_for(request)
+            _refuse_contradictions(request, self.plan, self._earlier)
+            fabric = self.plan.fabric
+            series = Series(request.baselines_dir, fabric.name, request.sim)
+            self.baseline = None if request.baseline is None else series.load(request.baseline)
+        self._simulation = Simulation(faults=tuple(request.faults), seed=request.seed or 0) if request.sim else None
+        if self._simulation:
+            self._transport = transports.simulated(fabric, self._simulation)
+        else:
+            asks = None if self.plan.playbook.unattended else prompter
+            self._transport = transports.over_ssh(fabric, request.accept_new_host_keys, asks, request.fabric_config)
+        self._work = transports.Work[Record](virtual_time=request.sim, pace=request.pace)
+
+    def run(self, listener: Callable[[Event], None] | None = None) -> Record:
+        """Blocks until the run ends. The listener is called in this thread, and must not keep it for seconds."""
+        with refusals(), nullcontext() if self._simulation else locks.holding(self.plan.fabric):
+            runner = Runner(
+                self.plan,
+                self._transport,
+                self._create(),
+                listener,
+                self._simulation,
+                self.baseline,
+                earlier=self._earlier,
+                invocation=_invocation(self.request),
+            )
+            return self._work.finish(runner.run())
+
+    def stop(self) -> None:
+        """From any thread. `run` then cleans up the nodes, saves the record and returns it."""
+        self._work.stop()
+
+    def _create(self) -> Run:
+        try:
+            return Runs(self.request.runs_dir).create(self.plan.fabric)
+        except OSError as error:
+            message = f"The run cannot be kept: {error}. Choose another place with --runs-dir."
+            raise Refusal("io-error", message) from error
+
+
+def _invocation(request: Request) -> Invocation:
+    playbook = request.playbook
+    return Invocation(
+        inventory=str((request.inventory or INVENTORY).absolute()),
+        playbook=str(Path(playbook).absolute()) if playbook and is_path(playbook) else playbook,
+        steps=request.steps,
+        runs_dir=None if request.runs_dir == Request.runs_dir else str(request.runs_dir),
+        baseline=request.baseline,
+        baselines_dir=str(request.baselines_dir.absolute()),
+    )
+
+
+def _as_before(request: Request, earlier: Record) -> Request:
+    """What is not given again is as in the run that is resumed, but for --apply and faults, which are never assumed."""
+    # A simulated run's inventory need not name anyone's real hosts.
+    request = dataclasses.replace(request, sim=request.sim or earlier.simulated)
+    if not (before := earlier.invocation):
+        return request
+    if request.baseline is None and before.baseline is not None:
+        request = dataclasses.replace(request, baseline=before.baseline, baselines_dir=Path(before.baselines_dir))
+    return dataclasses.replace(
+        request,
+        inventory=request.inventory or Path(before.inventory),
+        playbook=request.playbook or before.playbook,
+        steps=request.steps or (None if request.playbook else before.steps),
+    )
+
+
+def _refuse_contradictions(request: Request, plan: Plan, earlier: Earlier | None) -> None:
+    if not request.sim and (request.faults or request.seed is not None or request.pace):
+        raise Refusal("bad-usage", "--fault, --seed and --pace are for the simulator. Add --sim.")
+    if request.persist and not request.apply:
+        raise Refusal("bad-usage", "--persist changes nodes. Add --apply, or see it with `railcheck plan --persist`.")
+    if request.apply and plan.playbook.unattended:
+        raise Refusal("bad-usage", f"The playbook {plan.playbook.name} is unattended, and never changes a node.")
+    if earlier and (earlier.record.simulated, earlier.record.fabric) != (request.sim, plan.fabric.name):
+        kind = "simulated" if earlier.record.simulated else "real"
+        raise Refusal(
+            "not-comparable", f"Run {earlier.record.run_id} was of the {kind} fabric {earlier.record.fabric}."
+        )
