@@ -1,0 +1,47 @@
+"""The cables as planned, and as last seen."""
+
+from typing import Literal
+
+from orchestrator.spec.fabric import Frozen, Port
+
+State = Literal["right", "wrong-cage", "wrong-speed", "no-link", "switched-off", "far-end-unknown", "unseen"]
+WRONG: tuple[State, ...] = ("wrong-cage", "wrong-speed", "no-link", "switched-off")
+
+
+class Sight(Frozen):
+    """What one look showed of one port."""
+
+    state: State
+    """`right` only where its link, its speed and its far end were all seen."""
+    speed_gbps: float | None = None
+    far_end: str | None = None
+    """Where the cable really leads, if that is certain: `NODE:railN`, or `switch of railN`."""
+    cause: str | None = None
+    """As in a run's findings."""
+    summary: str = ""
+    next: str = ""
+    command: str | None = None
+    """Exactly what to run, where a command is what it takes."""
+
+
+class CabledPort(Frozen):
+    name: str
+    """NODE:railN."""
+    port: Port
+    planned_far_end: str | None
+    """`NODE:railN`, or `switch of railN`. A node by itself has none."""
+    seen: Sight | None = None
+    """None without --watch."""
+
+
+class Cables(Frozen):
+    """What `railcheck cables --json` prints."""
+
+    format: Literal[1] = 1
+    fabric: str
+    simulated: bool = False
+    speed_gbps: float
+    """The design's speed."""
+    verdict: Literal["pass", "fail", "incomplete"] | None = None
+    """Of the last look: every port is right, one is wrong, or one was not seen. None without --watch."""
+    ports: tuple[CabledPort, ...]
