@@ -122,6 +122,24 @@ def run(
 
 
 @app.command()
+def cables(
+    inventory: o.Inventory = None,
+    watch: Annotated[bool, Option("--watch", help="Follow each port's link, speed and far end. Read-only.")] = False,
+    until_right: Annotated[bool, Option("--until-right", help="End the watch once every port is right.")] = False,
+    timeout: Annotated[float | None, Option(metavar="SECONDS", help="End the watch after this long.")] = None,
+    sim: Annotated[bool, Option("--sim", help="Watch a simulated fabric; no node is contacted.")] = False,
+    fault: o.Faults = None,
+    accept_new_host_keys: o.NewHostKeys = False,
+    as_json: o.Json = False,
+) -> int:
+    """Show where each cable should go, or watch the ports while you plug them in."""
+    from orchestrator.cli.cables import cables
+
+    request = Request(inventory=inventory, sim=sim, faults=fault or (), accept_new_host_keys=accept_new_host_keys)
+    return cables(request, watch=watch, until_right=until_right, timeout_s=timeout, as_json=as_json)
+
+
+@app.command()
 def revert(
     name: o.RunName,
     accept_new_host_keys: o.NewHostKeys = False,

@@ -1,0 +1,63 @@
+"""`cables`."""
+
+import asyncio
+import contextlib
+import math
+import shlex
+
+from orchestrator.cli import connecting, output
+from orchestrator.engine.cables import Watch, planned
+from orchestrator.engine.plan import Plan
+from orchestrator.engine.reconnecting import Reconnecting
+from orchestrator.launch import transports
+from orchestrator.launch.errors import EXIT, Refusal
+from orchestrator.launch.request import Request
+from orchestrator.launch.run import plan_for
+from orchestrator.record.run import Simulation
+from orchestrator.transport.base import Prompter, Transport
+from orchestrator.views import cables as view
+
+
+def cables(request: Request, *, watch: bool, until_right: bool, timeout_s: float | None, as_json: bool) -> int:
+    if not watch and (until_right or timeout_s is not None or request.sim or request.accept_new_host_keys):
+        raise Refusal("bad-usage", "--until-right, --timeout, --sim and --accept-new-host-keys need --watch.")
+    if request.faults and not request.sim:
+        raise Refusal("bad-usage", "--fault is for the simulator. Add --watch --sim.")
+    if timeout_s is not None and not 0 < timeout_s < math.inf:
+        raise Refusal("bad-usage", "--timeout takes a number of seconds above 0.")
+    plan = plan_for(request)
+    if not plan.fabric.ports:
+        raise Refusal("bad-input", "The inventory has no rails, and so no cables.")
+    if watch:
+        return _watch(request, plan, until_right, timeout_s, as_json)
+    document = planned(plan.fabric)
+    output.answer(document, view.plan(document), as_json=as_json)
+    return 0
+
+
+def _watch(request: Request, plan: Plan, until_right: bool, timeout_s: float | None, as_json: bool) -> int:
+    def connect(prompter: Prompter | None) -> Transport:
+        if request.sim:
+            return transports.simulated(plan.fabric, Simulation(faults=tuple(request.faults), seed=0))
+        return transports.over_ssh(plan.fabric, request.accept_new_host_keys, prompter)
+
+    transport = Reconnecting(connect, connecting.prompter(lambda: display.paused()))
+    watch = Watch(plan.fabric, transport, _bring_up(request, plan), simulated=request.sim)
+    display: view.Display = view.Display(watch.last, stderr=as_json)
+    work = transports.Work[None](virtual_time=request.sim, pace=1)
+    # Ctrl-C is the usual way out, so the exit status is still that of the last look.
+    with connecting.signals(work.stop), output.reader_may_leave(), display, contextlib.suppress(asyncio.CancelledError):
+        work.finish(watch.run(display, until_right=until_right, timeout_s=timeout_s))
+    if as_json:
+        output.answer(watch.last, (), as_json=True)
+    return EXIT[watch.last.verdict or "incomplete"]
+
+
+def _bring_up(request: Request, plan: Plan) -> str:
+    """The run that switches the ports on and gives them link-local addresses, and goes no further."""
+    numbers = {each.step.check: each.step.number for each in reversed(plan.steps)}
+    words = ["railcheck", "run", "--apply"]
+    if number := numbers.get("cabling", numbers.get("link")):
+        words += ["--steps", str(number)]
+    words += ["-i", str(request.inventory)] if request.inventory else []
+    return shlex.join([*words, "--sim"] if request.sim else words)

@@ -1,0 +1,148 @@
+"""Takes the `link` and `cabling` checks again and again, read-only and storing nothing, for someone plugging cables."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from orchestrator.checks.base import Check, Subject, Take
+from orchestrator.checks.cabling import Cabling
+from orchestrator.checks.link import Link
+from orchestrator.engine.reconnecting import Reconnecting
+from orchestrator.probes.nodes import Nodes
+from orchestrator.record.cables import WRONG, CabledPort, Cables, Sight, State
+from orchestrator.record.results import Problem, Result
+from orchestrator.spec.fabric import Fabric, Port
+
+PAUSE_S = 0.5
+
+_LINK, _CABLING = Link(), Cabling()
+
+
+def planned(fabric: Fabric, *, simulated: bool = False) -> Cables:
+    def far_end(port: Port) -> str | None:
+        if fabric.direct:
+            return next(end.name for end in fabric.cable(port) if end != port)
+        return f"switch of rail{port.rail}" if len(fabric.nodes) > 1 else None
+
+    ports = tuple(CabledPort(name=port.name, port=port, planned_far_end=far_end(port)) for port in fabric.ports)
+    return Cables(fabric=fabric.name, simulated=simulated, speed_gbps=fabric.speed_gbps, ports=ports)
+
+
+@dataclass
+class _Look:
+    """The checks' context for one look. It keeps each port's result and far end, and nothing else."""
+
+    fabric: Fabric
+    nodes: Nodes
+    checks: Sequence[Check] = (_LINK, _CABLING)
+    apply: bool = False
+    persist: bool = False
+    links: dict[str, Result] = field(default_factory=dict)
+    results: dict[str, Result] = field(default_factory=dict)
+    far_ends: dict[str, str] = field(default_factory=dict)
+
+    async def take(self, bring_up: str) -> dict[str, Sight]:
+        await _LINK.run(self)
+        self.links, self.results = self.results, {}
+        if not _CABLING.absent(self.fabric):
+            await _CABLING.run(self)
+        return {
+            name: _sight(link, self.results.get(name), self.far_ends.get(name), bring_up)
+            for name, link in self.links.items()
+        }
+
+    def blocker(self, subject: Subject) -> str | None:
+        # Unlike in a run, a link at the wrong speed is still traced: it may be in the wrong cage too.
+        link = self.links.get(subject.name)
+        return link.reason if link and link.value is None else None
+
+    def report(self, *results: Result, take: Take | None = None) -> None:
+        self.results |= {result.subject: result for result in results}
+
+    def note(self, part: str, facts: dict[str, str]) -> None:
+        if "far end" in facts:
+            self.far_ends[part] = facts["far end"]
+
+    def carried(self, round_name: str) -> Sequence[Result]:
+        return ()
+
+    def totals(self, part: str, counters: dict[str, int]) -> None:
+        """Counters say nothing of where a cable goes."""
+
+    def proved(self, nccl_env: dict[str, dict[str, str]]) -> None:
+        """Neither check runs NCCL."""
+
+
+def _sight(link: Result, cabling: Result | None, far_end: str | None, bring_up: str) -> Sight:
+    seen = Sight(state="far-end-unknown", speed_gbps=link.value, far_end=far_end)
+
+    def said(**fields: str) -> Sight:
+        return seen.model_copy(update=fields)
+
+    def showing(state: State, problem: Problem, **fields: str) -> Sight:
+        # The next look comes by itself.
+        remedy = problem.next.replace(", then run again", "")
+        return said(**{"state": state, "cause": problem.cause, "summary": problem.summary, "next": remedy, **fields})
+
+    if link.value is None:
+        if not link.problem:
+            return said(state="no-link", summary=f"{link.subject}: {link.reason}.")
+        if link.problem.cause == "unconfigured":
+            remedy = "A port that is switched off shows no link, whatever is plugged in. In another terminal, run:"
+            return showing("switched-off", link.problem, next=remedy, command=bring_up)
+        return showing("no-link" if link.status == "fail" else "unseen", link.problem)
+    if cabling and cabling.problem and cabling.status == "fail":
+        return showing("wrong-cage", cabling.problem)
+    if link.problem and link.status == "fail":
+        return showing("wrong-speed", link.problem)
+    if not cabling:
+        return said(summary="A single node has no far end to find.")
+    if cabling.status == "pass":
+        return showing("right", link.problem) if link.problem else said(state="right")
+    if not cabling.problem:
+        return said(summary=f"The far end of {link.subject} cannot be learned yet. {cabling.reason}")
+    return showing("far-end-unknown", cabling.problem)
+
+
+def _with(plan: Cables, sights: dict[str, Sight]) -> Cables:
+    # A port that has no link because its far end cannot be read has no cause of its own, and is not known to be wrong.
+    wrong = any(sight.state in WRONG and sight.cause for sight in sights.values())
+    right = all(sight.state == "right" for sight in sights.values())
+    ports = tuple(port.model_copy(update={"seen": sights[port.name]}) for port in plan.ports)
+    return plan.model_copy(update={"ports": ports, "verdict": "fail" if wrong else "pass" if right else "incomplete"})
+
+
+class Watch:
+    """`bring_up` is the command that switches the ports on. `last` is the latest whole look."""
+
+    def __init__(self, fabric: Fabric, transport: Reconnecting, bring_up: str, *, simulated: bool = False) -> None:
+        self._fabric, self._transport, self._bring_up = fabric, transport, bring_up
+        unseen = Sight(state="unseen", summary="The first look has not finished.")
+        self.last = _with(planned(fabric, simulated=simulated), {port.name: unseen for port in fabric.ports})
+
+    async def run(
+        self, listener: Callable[[Cables], None], *, until_right: bool = False, timeout_s: float | None = None
+    ) -> None:
+        """Until it is cancelled, times out, or has nothing left to wait for."""
+        nodes = self._nodes()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    while True:
+                        self.last = _with(self.last, await _Look(self._fabric, nodes).take(self._bring_up))
+                        listener(self.last)
+                        if self._over(until_right):
+                            return
+                        await asyncio.sleep(PAUSE_S)
+                        nodes = self._nodes()
+        finally:
+            await nodes.close()
+
+    def _nodes(self) -> Nodes:
+        """New for each look, since a node that restarts may name its interfaces anew."""
+        return Nodes(self._fabric, self._transport, keep=lambda _: None)
+
+    def _over(self, until_right: bool) -> bool:
+        refused = self._transport.given_up
+        return self.last.verdict == "pass" or bool(refused) if until_right else len(refused) == len(self._fabric.nodes)

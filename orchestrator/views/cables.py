@@ -1,0 +1,193 @@
+"""The cables for the person at the rack: the plan, a live table, and plain lines for a pipe."""
+
+import contextlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import get_args
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.record.cables import WRONG, CabledPort, Cables, Sight, State
+from orchestrator.record.results import amount
+from orchestrator.spec.fabric import Port
+from orchestrator.views import terminal, words
+
+_PROBLEMS_FIRST = [*(state for state in get_args(State) if state != "right"), "right"]
+_SUMMARIES_SHOWN = 2
+
+
+def plan(cables: Cables) -> terminal.Lines:
+    ports = {each.name: str(each.port) for each in cables.ports}
+    yield terminal.text(f"Cables of {cables.fabric}, as planned, at {amount(cables.speed_gbps, 'Gb/s')}", "bold")
+    rows = [
+        (f"rail{each.port.rail}", ports[each.name], _named(each.planned_far_end, ports) or "no far end")
+        for each in cables.ports
+    ]
+    yield terminal.grid([("RAIL", "PORT", "SHOULD GO TO"), *rows])
+    yield terminal.text("No node was contacted. Add --watch to see each port turn right as you plug it in.")
+
+
+def _named(end: str | None, names: Mapping[str, str]) -> str | None:
+    return names.get(end, end) if end else None
+
+
+def _cage(port: Port) -> str:
+    return f"{port.node} {port.label or port.device}"
+
+
+def _sights(cables: Cables) -> list[tuple[CabledPort, Sight]]:
+    return [(each, each.seen) for each in cables.ports if each.seen]
+
+
+def _state(sight: Sight) -> Text:
+    word = "unreachable" if sight.cause == "node-unreachable" else sight.state.replace("-", " ")
+    if sight.state == "right":
+        return Text(word, "green")
+    return Text(word.upper(), "bold red" if sight.state in WRONG else "yellow")
+
+
+def _speed(sight: Sight) -> str:
+    return amount(sight.speed_gbps, "Gb/s") if sight.speed_gbps else "-"
+
+
+def _far_end(each: CabledPort, sight: Sight, cages: Mapping[str, str]) -> str:
+    seen, meant = _named(sight.far_end, cages), _named(each.planned_far_end, cages)
+    if meant is None or seen == meant or sight.state == "right":
+        return meant or "-"
+    return f"{seen}, not {meant}" if seen else f"? (plan: {meant})"
+
+
+def _tally(cables: Cables) -> str:
+    counts = Counter(_state(sight).plain.lower() for _, sight in _sights(cables))
+    right = f"{counts.pop('right', 0)} of {len(cables.ports)} ports right"
+    return ", ".join([right, *(f"{count} {word}" for word, count in counts.items())])
+
+
+def _advice(sights: list[Sight]) -> Iterator[Text]:
+    """One paragraph for each thing to do."""
+    summaries: dict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
+    for sight in sights:
+        if sight.summary:
+            summaries[sight.next, sight.command][sight.summary] = None
+    for (remedy, command), said in summaries.items():
+        more = [f"({len(said) - _SUMMARIES_SHOWN} more like it.)"] if len(said) > _SUMMARIES_SHOWN else []
+        lines = [terminal.text(" ".join([*list(said)[:_SUMMARIES_SHOWN], *more]))]
+        lines += [terminal.text(f"Next: {remedy}", "bold")] if remedy else []
+        lines += [terminal.text(f"  {command}", "bold")] if command else []
+        yield Text("\n").join(lines)
+
+
+class Screen:
+    """One look, cut to the terminal's size."""
+
+    def __init__(self, cables: Cables, note: str = "") -> None:
+        self._cables, self._note = cables, note
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        cables, rows = self._cables, _sights(self._cables)
+        by_need = sorted(rows, key=lambda row: _PROBLEMS_FIRST.index(row[1].state))
+        heading = [
+            terminal.text(f"{'SIMULATED ' if cables.simulated else ''}Cables of {cables.fabric}{self._note}", "bold"),
+            terminal.text(_tally(cables)),
+        ]
+
+        def height(text: Text) -> int:
+            return len(text.wrap(console, options.max_width))
+
+        # Less the table's header, the count of hidden ports, and the cursor's line.
+        room = options.size.height - sum(map(height, heading)) - 3
+        advice: list[Text] = []
+        for paragraph in _advice([sight for _, sight in by_need]):
+            if advice and room - height(paragraph) - 1 < min(len(rows), options.size.height // 3):
+                break
+            advice += [Text(), paragraph]
+            room -= height(paragraph) + 1
+        yield from heading
+        shown = rows if len(rows) <= room + 1 else by_need[: max(room, 1)]
+        yield self._table(shown)
+        if len(shown) < len(rows):
+            yield Text(f"... and {len(rows) - len(shown)} more; problems come first.", "dim")
+        yield from advice
+
+    def _table(self, rows: list[tuple[CabledPort, Sight]]) -> Table:
+        cages = {each.name: _cage(each.port) for each in self._cables.ports}
+        table = Table(box=None, pad_edge=False, expand=True)
+        for title in ("PORT", "STATE", "SPEED"):
+            table.add_column(title, no_wrap=True)
+        table.add_column("FAR END", no_wrap=True, ratio=1)
+        for each, sight in rows:
+            far_end = terminal.text(_far_end(each, sight, cages))
+            table.add_row(terminal.text(cages[each.name]), _state(sight), _speed(sight), far_end)
+        return table
+
+
+def changes(before: Cables | None, now: Cables) -> Iterator[str]:
+    """A line for each port that is not as it was."""
+    cages = {each.name: _cage(each.port) for each in now.ports}
+    earlier = {each.name: each.seen for each in before.ports} if before else {}
+    for each, sight in _sights(now):
+        if sight != earlier.get(each.name):
+            seen = [_speed(sight), f"far end {_far_end(each, sight, cages)}"] if sight.speed_gbps else []
+            state = ", ".join([_state(sight).plain, *seen])
+            parts = ["SIMULATED" if now.simulated else "", f"{each.name} {state}.", sight.summary, sight.next]
+            yield words.printable(" ".join(filter(None, [*parts, sight.command])))
+
+
+class Display:
+    """Follows a watch: live on a terminal, and plain lines in a pipe. It leaves the last look behind."""
+
+    def __init__(self, first: Cables, *, stderr: bool = False) -> None:
+        self._console = terminal.console(stderr=stderr)
+        self._first = first
+        self._last: Cables | None = None
+        self._when = ""
+        self._live: Live | None = None
+
+    def __enter__(self) -> "Display":
+        self._start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        cables = self._last or self._first
+        if self._live:
+            self._live.stop()
+            self._console.print(Screen(cables, self._when))
+        else:
+            self._say(f"{'SIMULATED ' if cables.simulated else ''}{_tally(cables)}.")
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Give the terminal to a prompt."""
+        if self._live:
+            self._live.stop()
+        try:
+            yield
+        finally:
+            self._start()
+
+    def __call__(self, cables: Cables) -> None:
+        before, self._last = self._last, cables
+        # A node that hangs holds up a look, and the time shows that the table is then old.
+        self._when = time.strftime(", seen at %H:%M:%S")
+        if self._live:
+            self._live.update(self._screen(), refresh=True)
+        else:
+            for line in changes(before, cables):
+                self._say(f"{time.strftime('%H:%M:%S')} {line}")
+
+    def _screen(self) -> Screen:
+        return Screen(self._last or self._first, f"{self._when}. Ctrl-C ends.")
+
+    def _start(self) -> None:
+        if self._console.is_terminal and not self._console.is_dumb_terminal:
+            self._live = Live(
+                self._screen(), console=self._console, transient=True, auto_refresh=False, redirect_stdout=False
+            )
+            self._live.start(refresh=True)
+
+    def _say(self, line: str) -> None:
+        print(line, file=self._console.file, flush=True)
