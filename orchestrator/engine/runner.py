@@ -85,13 +85,21 @@ class Runner:
         except asyncio.CancelledError:
             stopped = "interrupted"
         finally:
-            await self._nodes.close()
+            await self._clean_up()
         if self._regression:
             self._emit(BaselineCompared(baseline=self._regression.summary(self._record)))
         verdict, findings = conclude(self._record, stopped)
         self._emit(RunFinished(verdict=verdict, findings=tuple(findings), duration_s=round(clock() - began, 3)))
         self._run.save(self._record)
         return self._record
+
+    async def _clean_up(self) -> None:
+        """An interruption that comes after the last step has nothing left to stop, and must not cost the record."""
+        closing = asyncio.ensure_future(self._nodes.close())
+        try:
+            await asyncio.shield(closing)
+        except asyncio.CancelledError:
+            await closing
 
     def _emit(self, event: Event) -> None:
         event.apply(self._record)

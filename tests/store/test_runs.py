@@ -50,6 +50,23 @@ def test_an_interrupted_run_is_saved_as_incomplete_even_after_a_failure(rig):
     assert record.steps[-1].status == "blocked"
 
 
+def test_an_interruption_during_clean_up_keeps_the_verdict(rig):
+    towers, closed = rig(), []
+
+    async def interrupt():
+        task = asyncio.create_task(towers.runner(STEPS[:1]).run())
+
+        async def close():
+            task.cancel()
+            await asyncio.sleep(1)
+            closed.append(True)
+
+        towers.transport.close = close
+        return await task
+
+    assert (towers.wait(interrupt()).verdict, closed) == ("pass", [True])
+
+
 def test_ids_sort_in_the_order_of_creation(rig):
     towers = rig()
     made = [towers.runs.create(towers.fabric) for _ in range(50)]

@@ -1,0 +1,116 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from orchestrator import sim
+from orchestrator.launch import transports
+from tests.rig import STATIONS
+
+RAIL1_DOWN = ("--fault", "link-down@station-a:rail1")
+SHORT = """
+steps:
+  - {number: 1, check: access}
+  - {number: 2, check: link}
+  - {number: 3, check: write-bw, needs: [2]}
+  - {number: 4, check: write-lat, needs: [2]}
+"""
+
+
+@pytest.fixture
+def first(railcheck):
+    Path("fabric.yaml").write_text(STATIONS)
+    Path("short.yaml").write_text(SHORT)
+    return lambda *args: railcheck("run", "--sim", "--json", *args).json
+
+
+def carried(record):
+    """The checks and rails of the results that were carried over."""
+    results = ((step["check"], result) for step in record["steps"] for result in step["results"])
+    return {(check, result["subject"].rpartition(":")[2]) for check, result in results if result["carried_from"]}
+
+
+def test_a_findings_command_repeats_the_mended_rail_and_keeps_the_other(railcheck, first):
+    before = first(*RAIL1_DOWN)
+    after = railcheck(*before["findings"][0]["command"].split()[1:], "--json").json
+    assert (after["verdict"], after["simulated"], after["resumed_from"]) == ("pass", True, before["run_id"])
+    kept = {(check, "rail0") for check in ("write-bw", "write-lat", "gpudirect-bw")}
+    assert carried(after) == kept | {("nvbandwidth", "gpu0")}
+    result = next(result for result in after["steps"][7]["results"] if result["carried_from"])
+    assert f"{result['value']:.2f}" in railcheck("show", "latest", result["id"]).stdout
+    assert "RESUMED" in railcheck("show", "latest").stdout
+    assert railcheck("baseline", "save", "latest").exit_status == 0
+
+
+def test_a_direction_that_passed_on_a_bad_cable_is_not_kept(railcheck, first):
+    first("short.yaml", "--fault", "slow-path@station-a:rail0=40%")
+    assert carried(railcheck("run", "--resume", "latest", "--json").json) == {
+        ("write-bw", "rail1"),
+        ("write-lat", "rail1"),
+    }
+
+
+def test_a_fault_that_is_still_there_or_new_is_still_found(railcheck, first):
+    first("short.yaml", *RAIL1_DOWN)
+    again = railcheck("run", "--resume", "latest", "--json", "--fault", "wrong-link-speed@station-b:rail0").json
+    assert ([finding["cause"] for finding in again["findings"]], carried(again)) == (["wrong-link-speed"], set())
+
+
+def test_a_wholly_carried_run_keeps_its_origin_and_its_nccl_environment(railcheck, first):
+    before = first()
+    railcheck("run", "--resume", "latest")
+    after = railcheck("run", "--resume", "latest", "--json").json
+    origins = [result["carried_from"] for step in after["steps"] for result in step["results"] if result["parameters"]]
+    assert (origins, after["nccl_env"], after["facts"]) == (
+        [before["run_id"]] * 27,
+        before["nccl_env"],
+        before["facts"],
+    )
+    assert {len(trend["points"]) for trend in railcheck("history", "--json").json["trends"]} == {1}
+
+
+BOTH = {(check, rail) for check in ("write-bw", "write-lat") for rail in ("rail0", "rail1")}
+
+
+@pytest.mark.parametrize(
+    ("file", "edit", "kept"),
+    [
+        ("fabric.yaml", lambda text: text + "ssh: {user: other}\n", ""),
+        ("fabric.yaml", lambda text: text + "limits: {write-bw: {min: 210 Gb/s}}\n", "write-lat"),
+        ("fabric.yaml", lambda text: text + "rails: [{}, {subnet: 10.1.0.0/24}]\n", "rail0"),
+        ("fabric.yaml", lambda text: text + "mtu: 4200\n", "nothing"),
+        ("fabric.yaml", lambda text: text.replace("station-b", "{name: station-b, host: spare}"), "nothing"),
+        ("short.yaml", lambda text: text.replace("write-lat,", "write-lat, with: {size_bytes: 16},"), "write-bw"),
+        ("short.yaml", lambda text: text.replace("number: 4", "number: 40"), ""),
+    ],
+)
+def test_an_edit_repeats_what_it_affects(railcheck, first, file, edit, kept):
+    first("short.yaml")
+    Path(file).write_text(edit(Path(file).read_text()))
+    assert carried(railcheck("run", "--resume", "latest", "--json").json) == {p for p in BOTH if not kept or kept in p}
+
+
+@pytest.mark.parametrize(
+    ("line", "kept"),
+    [("carrier_down_count", "rail1"), ("boot_id", "nothing")],
+)
+def test_a_replugged_cable_or_a_restart_voids_what_it_touched(railcheck, first, monkeypatch, line, kept):
+    class Disturbed(sim.Simulator):
+        async def run(self, node, requests, **options):
+            outputs = await super().run(node, requests, **options)
+            wanted = f"{netdev}/{line}\t" if line.startswith("carrier") else f"{line}\t"
+            return [
+                replace(o, stdout=o.stdout.replace(wanted, f"{wanted}7")) if node == "station-b" else o for o in outputs
+            ]
+
+    netdev = first("short.yaml")["facts"]["station-b:rail0"]["netdev"]
+    monkeypatch.setattr(transports, "simulated", lambda fabric, _: Disturbed(fabric))
+    assert carried(railcheck("run", "--resume", "latest", "--json").json) == {pair for pair in BOTH if kept in pair}
+
+
+def test_another_fabrics_run_is_refused(railcheck, first):
+    first("short.yaml")
+    Path("other.yaml").write_text(STATIONS)
+    assert (
+        railcheck("run", "--resume", "latest", "-i", "other.yaml", "--json").json["error"]["code"] == "not-comparable"
+    )
