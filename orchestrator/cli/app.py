@@ -12,6 +12,9 @@ from orchestrator.cli import options as o
 from orchestrator.cli.baseline_app import app as baseline_app
 from orchestrator.launch.request import INVENTORY, Request
 
+# The demo's five simulated minutes then take about 20 s.
+_DEMO_PACE = 0.07
+
 app = Typer(
     help="Can I accept this GPU fabric, and if not, which part do I touch?\n\n"
     "Exit status: 0 pass, 1 fail, 2 bad usage or input, 3 incomplete.",
@@ -41,13 +44,24 @@ def _railcheck(
 
 
 @app.command()
-def demo(fault: o.Faults = None, seed: o.Seed = None, as_json: o.Json = False, runs_dir: o.RunsDir = o.RUNS) -> int:
+def demo(
+    fault: o.Faults = None,
+    seed: o.Seed = None,
+    tui: o.Tui = False,
+    pace: o.Pace = None,
+    as_json: o.Json = False,
+    runs_dir: o.RunsDir = o.RUNS,
+) -> int:
     """Accept two simulated towers. Needs no file and no network."""
     from orchestrator.cli import running
     from orchestrator.spec.load import example
 
-    request = Request(inventory=example("two-stations"), sim=True, faults=fault or (), seed=seed, runs_dir=runs_dir)
-    return running.run(request, running.Views(as_json=as_json))
+    if pace is None:
+        pace = _DEMO_PACE if tui else 0
+    request = Request(
+        inventory=example("two-stations"), sim=True, faults=fault or (), seed=seed, pace=pace, runs_dir=runs_dir
+    )
+    return running.run(request, running.Views(as_json=as_json, tui=tui))
 
 
 @app.command()
@@ -88,13 +102,16 @@ def run(
     persist: o.Persist = False,
     steps: o.Steps = None,
     resume: Annotated[str | None, Option(metavar="RUN", help="Keep what that run measured and still holds.")] = None,
+    replay: Annotated[str | None, Option(metavar="RUN", help="Judge that run's raw output again; a path works.")] = None,
     sim: Annotated[bool, Option("--sim", help="Run on a simulated fabric; no node is contacted.")] = False,
     fault: o.Faults = None,
     seed: o.Seed = None,
+    pace: o.Pace = None,
     baseline: Annotated[str | None, Option(metavar="latest|N", help="Also look for regressions from it.")] = None,
     accept_new_host_keys: o.NewHostKeys = False,
     as_json: o.Json = False,
     events: Annotated[bool, Option("--events", help="Print one JSON object per line as things happen.")] = False,
+    tui: o.Tui = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
     prom: Annotated[Path | None, Option(metavar="FILE", help="Also write a Prometheus textfile.")] = None,
     runs_dir: o.RunsDir = o.RUNS,
@@ -106,6 +123,7 @@ def run(
     request = Request(
         inventory=inventory,
         resume=resume,
+        replay=replay,
         playbook=playbook,
         steps=steps,
         apply=apply,
@@ -113,12 +131,13 @@ def run(
         sim=sim,
         faults=fault or (),
         seed=seed,
+        pace=pace or 0,
         accept_new_host_keys=accept_new_host_keys,
         runs_dir=runs_dir,
         baseline=baseline,
         baselines_dir=baselines_dir,
     )
-    return running.run(request, running.Views(as_json=as_json, events=events, junit=junit, prom=prom))
+    return running.run(request, running.Views(as_json=as_json, events=events, tui=tui, junit=junit, prom=prom))
 
 
 @app.command()
@@ -164,10 +183,16 @@ def runs(as_json: o.Json = False, runs_dir: o.RunsDir = o.RUNS) -> int:
 def show(
     name: o.RunName,
     item: Annotated[str | None, Argument(metavar="[STEP|RESULT]", help="Such as 8, or 8.2 for raw evidence.")] = None,
+    tui: o.Tui = False,
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
+    baselines_dir: o.BaselinesDir = o.BASELINES,
 ) -> int:
     """Show a run, one step's results, or one result's commands and raw output."""
+    if tui:
+        from orchestrator.cli import dashboard
+
+        return dashboard.show(name, item, Request(runs_dir=runs_dir, baselines_dir=baselines_dir), for_programs=as_json)
     from orchestrator.cli import looking
 
     return looking.show(runs_dir, name, item, as_json)

@@ -22,6 +22,8 @@ Faults = Annotated[
     list[str] | None, Option("--fault", metavar="KIND@PART", help="Plant a simulated fault; see `railcheck faults`.")
 ]
 Seed = Annotated[int | None, Option(help="Seed of the simulator's noise.")]
+Pace = Annotated[float | None, Option(metavar="SECONDS", help="Real seconds for each simulated one.")]
+Tui = Annotated[bool, Option("--tui", help="Show it in a live dashboard.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 RunsDir = Annotated[Path, Option(metavar="DIR", help="Where runs are kept.")]
 BaselinesDir = Annotated[Path, Option(metavar="DIR", help="Where baselines are kept.")]

@@ -23,6 +23,7 @@ class Views:
 
     as_json: bool = False
     events: bool = False
+    tui: bool = False
     junit: Path | None = None
     prom: Path | None = None
 
@@ -38,14 +39,24 @@ def run(request: Request, views: Views) -> int:
         raise Refusal("bad-usage", "Choose one of --json and --events.")
     for path in filter(None, (views.junit, views.prom)):
         output.require_writable(path)
+    if views.tui:
+        from orchestrator.cli import dashboard
+
+        record, exit_status = dashboard.run(request, for_programs=views.as_json or views.events)
+    else:
+        record, exit_status = _run_in_lines(request, views)
+    _write_files(record, request, views)
+    if not views.events:
+        output.answer(record, terminal.summary(record), as_json=views.as_json)
+    return exit_status
+
+
+def _run_in_lines(request: Request, views: Views) -> tuple[Record, int]:
     progress = Progress()
     launch = Launch(request, connecting.prompter(progress.paused))
     with connecting.signals(launch.stop) as caught, contextlib.nullcontext() if views.events else progress:
         record = launch.run(_print_event if views.events else progress)
-    _write_files(record, request, views)
-    if not views.events:
-        output.answer(record, terminal.summary(record), as_json=views.as_json)
-    return caught[0] if caught else EXIT[record.verdict]
+    return record, caught[0] if caught else EXIT[record.verdict]
 
 
 def _print_event(event: Event) -> None:

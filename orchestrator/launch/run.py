@@ -9,7 +9,7 @@ from orchestrator.checks.catalog import CATALOG
 from orchestrator.engine.plan import Plan, make_plan
 from orchestrator.engine.resume import Earlier
 from orchestrator.engine.runner import Runner
-from orchestrator.launch import transports
+from orchestrator.launch import replaying, transports
 from orchestrator.launch.errors import Refusal, refusals
 from orchestrator.launch.request import INVENTORY, Request
 from orchestrator.record.events import Event
@@ -20,7 +20,9 @@ from orchestrator.spec.shipped import is_path
 from orchestrator.store import locks
 from orchestrator.store.baselines import Series
 from orchestrator.store.runs import Run, Runs
-from orchestrator.transport.base import Prompter
+from orchestrator.transport.base import Prompter, Transport
+
+_SLOWEST_PACE = 100
 
 
 def plan_for(request: Request) -> Plan:
@@ -42,24 +44,31 @@ class Launch:
 
     def __init__(self, request: Request, prompter: Prompter | None = None) -> None:
         with refusals():
+            recording = replaying.recording(request)
             self._earlier = None if request.resume is None else Earlier(Runs(request.runs_dir).find(request.resume))
             self.request = request = _as_before(request, self._earlier.record) if self._earlier else request
-            self.plan = plan_for(request)
+            self.plan = replaying.plan(request, recording) if recording else plan_for(request)
             _refuse_contradictions(request, self.plan, self._earlier)
             fabric = self.plan.fabric
-            series = Series(request.baselines_dir, fabric.name, request.sim)
+            series = Series(
+                request.baselines_dir, fabric.name, recording.record.simulated if recording else request.sim
+            )
             self.baseline = None if request.baseline is None else series.load(request.baseline)
         self._simulation = Simulation(faults=tuple(request.faults), seed=request.seed or 0) if request.sim else None
-        if self._simulation:
+        self._transport: Transport
+        self._offline = request.sim or recording is not None
+        if recording:
+            self._transport, self._simulation = recording, recording.record.simulation
+        elif self._simulation:
             self._transport = transports.simulated(fabric, self._simulation)
         else:
             asks = None if self.plan.playbook.unattended else prompter
             self._transport = transports.over_ssh(fabric, request.accept_new_host_keys, asks, request.fabric_config)
-        self._work = transports.Work[Record](virtual_time=request.sim, pace=request.pace)
+        self._work = transports.Work[Record](virtual_time=self._offline, pace=request.pace)
 
     def run(self, listener: Callable[[Event], None] | None = None) -> Record:
         """Blocks until the run ends. The listener is called in this thread, and must not keep it for seconds."""
-        with refusals(), nullcontext() if self._simulation else locks.holding(self.plan.fabric):
+        with refusals(), nullcontext() if self._offline else locks.holding(self.plan.fabric):
             runner = Runner(
                 self.plan,
                 self._transport,
@@ -68,7 +77,7 @@ class Launch:
                 self._simulation,
                 self.baseline,
                 earlier=self._earlier,
-                invocation=_invocation(self.request),
+                invocation=None if self.request.replay else _invocation(self.request),
             )
             return self._work.finish(runner.run())
 
@@ -115,10 +124,16 @@ def _as_before(request: Request, earlier: Record) -> Request:
 def _refuse_contradictions(request: Request, plan: Plan, earlier: Earlier | None) -> None:
     if not request.sim and (request.faults or request.seed is not None or request.pace):
         raise Refusal("bad-usage", "--fault, --seed and --pace are for the simulator. Add --sim.")
+    if not 0 <= request.pace <= _SLOWEST_PACE:
+        raise Refusal("bad-usage", f"--pace is real seconds for each simulated one, from 0 to {_SLOWEST_PACE}.")
     if request.persist and not request.apply:
         raise Refusal("bad-usage", "--persist changes nodes. Add --apply, or see it with `railcheck plan --persist`.")
     if request.apply and plan.playbook.unattended:
         raise Refusal("bad-usage", f"The playbook {plan.playbook.name} is unattended, and never changes a node.")
+    if earlier and (original := earlier.record.replay_of):
+        raise Refusal(
+            "bad-usage", f"Run {earlier.record.run_id} is a replay, and cannot be resumed. Resume {original}."
+        )
     if earlier and (earlier.record.simulated, earlier.record.fabric) != (request.sim, plan.fabric.name):
         kind = "simulated" if earlier.record.simulated else "real"
         raise Refusal(

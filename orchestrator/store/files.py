@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -64,6 +64,19 @@ def read_lines(path: Path, kind: TypeAdapter[T]) -> Iterator[T]:
         for line in file:
             if line.endswith(b"\n"):
                 yield kind.validate_json(line)
+
+
+def follow_lines(path: Path, kind: TypeAdapter[T], wait: Callable[[], bool]) -> Iterator[T]:
+    """The entries of a file that is being appended to, for as long as `wait` returns true."""
+    with path.open("rb") as file, _reading(path):
+        line = b""
+        while True:
+            line += file.readline()
+            if line.endswith(b"\n"):
+                yield kind.validate_json(line)
+                line = b""
+            elif not wait():
+                return
 
 
 def read(path: Path, model: type[Model], newest_format: int) -> Model:

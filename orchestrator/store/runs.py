@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -64,6 +64,10 @@ class Run:
         if record.finished is None:
             record.verdict, record.findings = conclude(record, "unfinished")
         return record
+
+    def follow(self, wait: Callable[[], bool]) -> Iterator[Event]:
+        """Its events, also those still to be written. At the end of them, `wait` says whether to look again."""
+        return files.follow_lines(self.directory / "events.jsonl", TypeAdapter[Event](Event), wait)
 
     def evidence(self, ids: Collection[int] | None = None) -> list[Evidence]:
         entries = files.read_lines(self.directory / "evidence.jsonl", TypeAdapter(Evidence))

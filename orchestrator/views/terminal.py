@@ -79,7 +79,7 @@ def summary(record: Record, *, full: bool = False) -> Lines:
         )
     for finding in record.findings:
         yield Text()
-        yield from _finding(record, finding)
+        yield from finding_detail(record, finding)
     if use := record.baseline:
         yield Text()
         yield text(f"Compared {use.compared} measurements with baseline {use.version}.")
@@ -103,7 +103,7 @@ def _changes(title: str, changes: Sequence[Change]) -> Lines:
         yield from (text(f"  {change}") for change in sorted(changes, key=lambda change: change.port.name))
 
 
-def _finding(record: Record, finding: Finding) -> Lines:
+def finding_detail(record: Record, finding: Finding) -> Lines:
     more = len(finding.parts) - _PARTS_SHOWN
     parts = ", ".join(finding.parts[:_PARTS_SHOWN]) + (f" and {more} more" if more > 0 else "")
     word = status(finding.status)
@@ -150,6 +150,7 @@ def result_detail(record: Record, result: Result, evidence: Sequence[Evidence]) 
 def run_list(records: Sequence[Record]) -> Lines:
     def row(record: Record) -> tuple[str, Text, str, str, str]:
         marks = {"simulated": record.simulated, "narrowed": record.narrowed, "changed nodes": record.changes}
+        marks[f"replay of {record.replay_of}"] = record.replay_of
         notes = [*(mark for mark, holds in marks.items() if holds), *(finding.cause for finding in record.findings[:3])]
         return record.run_id, status(record.verdict), record.fabric, record.playbook, ", ".join(notes)
 

@@ -1,0 +1,42 @@
+"""`--tui`."""
+
+import sys
+
+from orchestrator.cli import connecting, output
+from orchestrator.launch.errors import EXIT, Refusal
+from orchestrator.launch.request import Request
+from orchestrator.record.run import Record
+from orchestrator.tui import session
+from orchestrator.tui.app import Dashboard
+from orchestrator.views import terminal
+
+_INTERRUPTED = 130
+
+
+def run(request: Request, *, for_programs: bool) -> tuple[Record, int]:
+    """The last run's record, and the exit status."""
+    _require_person(for_programs)
+    return _watch(session.of_run(request))
+
+
+def show(name: str, item: str | None, places: Request, *, for_programs: bool) -> int:
+    if item is not None:
+        raise Refusal("bad-usage", "--tui shows the whole run. Leave out the step or result.")
+    _require_person(for_programs)
+    record, exit_status = _watch(session.of_stored(name, places))
+    output.answer(record, terminal.summary(record), as_json=False)
+    return exit_status
+
+
+def _require_person(for_programs: bool) -> None:
+    if for_programs:
+        raise Refusal("bad-usage", "Choose one of --json, --events and --tui.")
+    # Textual draws on standard error.
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+        raise Refusal("bad-usage", "--tui needs a terminal. Leave it out, or over SSH use `ssh -t`.")
+
+
+def _watch(dashboard: Dashboard) -> tuple[Record, int]:
+    with connecting.signals(dashboard.leave) as caught:
+        record = session.show(dashboard)
+    return record, caught[0] if caught else _INTERRUPTED if dashboard.interrupted else EXIT[record.verdict]

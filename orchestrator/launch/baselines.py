@@ -1,0 +1,24 @@
+"""Making a baseline of stored runs."""
+
+import getpass
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.launch.errors import Refusal
+from orchestrator.store import frames
+from orchestrator.store.baseline import Baseline
+from orchestrator.store.baselines import Series
+from orchestrator.store.runs import Runs
+
+
+def save(
+    root: Path, runs_dir: Path, names: Sequence[str], why: str, by: str | None = None, *, force: bool = False
+) -> tuple[Baseline, Path]:
+    records = [run.record() for run in dict.fromkeys(map(Runs(runs_dir).find, names))]
+    if not force and (objections := frames.objections(records)):
+        message = f"This cannot be a baseline: {'; '.join(objections)}. --force saves it anyway, marked as such."
+        raise Refusal("unfit-run", message)
+    draft = frames.make_baseline(records, saved_by=by or getpass.getuser(), why=why)
+    series = Series(root, draft.fabric, draft.simulated)
+    saved = series.save(draft)
+    return saved, series.path(saved.version)

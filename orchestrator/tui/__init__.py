@@ -1,0 +1,1 @@
+"""The dashboard, for the person at the rack."""

@@ -1,0 +1,279 @@
+"""The dashboard: it takes a feed's events on a timer, and answers keys."""
+
+import asyncio
+import functools
+from concurrent.futures import InvalidStateError
+from contextlib import suppress
+from typing import ClassVar
+
+from rich.text import Text
+from textual import work
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.widgets import Static
+
+from orchestrator.diagnosis.findings import diagnose
+from orchestrator.launch.errors import Refusal, as_refusal
+from orchestrator.launch.request import Request
+from orchestrator.launch.run import Launch
+from orchestrator.record.events import RunStarted
+from orchestrator.record.run import Record
+from orchestrator.store.runs import Run
+from orchestrator.tui import asking, lines, pages
+from orchestrator.tui.board import Board
+from orchestrator.tui.dialogs import Choice, Dialog, Entry, Page, key_hints
+from orchestrator.tui.feeds import Feed, Running
+from orchestrator.tui.panes import Findings, Grid, Results, Steps
+from orchestrator.tui.questions import Question, Questions
+from orchestrator.views.terminal import text
+
+_TICK_S = 0.1
+_EVENTS_PER_TICK = 1000
+_DIAGNOSIS_PAUSE_S = 1
+_NOTES_SHOWN = 3
+
+
+class Dashboard(App[None]):
+    CSS_PATH = "dashboard.tcss"
+    TITLE = "railcheck"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "open"),
+        Binding("escape", "step_back"),
+        Binding("z", "zoom"),
+        Binding("p", "problems"),
+        Binding("r", "rerun"),
+        Binding("b", "baseline"),
+        Binding("question_mark", "help"),
+        Binding("q", "ask_to_quit"),
+        Binding("ctrl+c", "quit", priority=True),
+    ]
+
+    def __init__(self, feed: Feed, request: Request, questions: Questions) -> None:
+        """`request` is what a second run starts from."""
+        super().__init__()
+        self.animation_level = "none"
+        self.feed, self._request, self._questions = feed, request, questions
+        self.board: Board | None = None
+        self.only_problems = self.leaving = self.interrupted = False
+        self.steps, self.grid, self.results, self.findings = Steps(), Grid(), Results(), Findings()
+        self._source: Steps | Grid = self.steps
+        self._bars = {name: Static(id=name) for name in ("heading", "notes", "keys")}
+        self._asked: tuple[Question, Dialog] | None = None
+        self._diagnosing = False
+        self._doing = ""
+
+    def compose(self) -> ComposeResult:
+        yield self._bars["heading"]
+        yield self._bars["notes"]
+        yield Horizontal(self.steps, self.grid, id="top")
+        yield self.results
+        yield self.findings
+        yield self._bars["keys"]
+
+    def on_mount(self) -> None:
+        self.feed.start()
+        self.set_interval(_TICK_S, self._tick)
+
+    def leave(self) -> None:
+        """Also from a signal handler. The dashboard stays up until the nodes are clean."""
+        self.leaving = True
+        self.interrupted |= isinstance(self.feed, Running) and self.feed.busy
+        self.feed.stop()
+
+    def _tick(self) -> None:
+        feed, ended = self.feed, not self.feed.busy
+        if ended and self.leaving:
+            self.exit()
+            return
+        stale = bool(feed.events) or not ended
+        for _ in range(min(len(feed.events), _EVENTS_PER_TICK)):
+            event = feed.events.popleft()
+            if isinstance(event, RunStarted):
+                self._begin(Board(event.record, feed))
+            elif self.board:
+                self.board.apply(event)
+        if ended and feed.error and not feed.events:
+            self._feed_failed(feed.error)
+        self._relay_questions()
+        if self.board and self.board.undiagnosed and not self._diagnosing:
+            self._diagnosing = True
+            self._diagnose(self.board)
+        if stale or self._doing:
+            self._draw()
+
+    def _begin(self, board: Board) -> None:
+        self.board, self._doing = board, ""
+        self.steps.touched = self.findings.touched = False
+        self.screen_stack[0].set_class(len(board.feed.fabric.subnets) > 4, "many-rails")
+        rows = max(len(board.record.steps), len(board.feed.fabric.nodes) + 1)
+        self.screen_stack[0].query_one("#top").styles.max_height = rows + 1
+
+    def _feed_failed(self, error: Exception) -> None:
+        """A second run that was refused leaves the first on show. Anything else ends the dashboard."""
+        refusal = as_refusal(error)
+        if refusal and self.board and self.board.feed is not self.feed:
+            self.feed, self._doing = self.board.feed, ""
+            self._tell("Not started", str(refusal))
+        else:
+            self.exit()
+
+    @work
+    async def _diagnose(self, board: Board) -> None:
+        board.undiagnosed = False
+        if not board.record.finished:
+            findings = await asyncio.to_thread(diagnose, board.snapshot())
+            if not board.record.finished:
+                board.set_findings(findings)
+                await asyncio.sleep(_DIAGNOSIS_PAUSE_S)
+        self._diagnosing = False
+
+    def _relay_questions(self) -> None:
+        if self._asked:
+            question, dialog = self._asked
+            if question.answer.done() and self.screen is dialog:
+                self.pop_screen()
+            if dialog not in self.screen_stack:
+                self._asked = None
+        elif self._questions.waiting:
+            question = self._questions.waiting.popleft()
+            dialog = (
+                Entry("Password", [question.text], secret=True)
+                if question.secret
+                else Choice("Question", [question.text], {"y": "yes"}, back="no")
+            )
+            self._asked = question, dialog
+            self.push_screen(dialog, functools.partial(_answer, question))
+
+    def on_moved(self) -> None:
+        self._draw()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._draw)
+
+    def _draw(self) -> None:
+        if not (board := self.board):
+            return
+        if self.steps.has_focus or self.grid.has_focus:
+            self._source = self.steps if self.steps.has_focus else self.grid
+        self.steps.update(board, self.only_problems)
+        self.grid.update(board, self.only_problems)
+        step = self.steps.selected
+        scope = self.grid.part if self._source is self.grid else step.number if step else None
+        self.results.update(board, scope, self.only_problems)
+        self.findings.update(board)
+        activity = "STOPPING" if self.leaving else "RUNNING" if isinstance(self.feed, Running) else "FOLLOWING"
+        self._set("heading", lines.heading(board, activity, self.size.width))
+        notes = board.notes
+        if (more := len(notes) - _NOTES_SHOWN) > 0:
+            notes = [*notes[: _NOTES_SHOWN - 1], f"{more + 1} more notes are under ? (help)."]
+        self._set("notes", Text("\n").join(lines.fit(note, self.size.width - 1, "yellow") for note in notes))
+        self._set("keys", self._keys(board))
+
+    def _set(self, name: str, content: Text) -> None:
+        """Laying the screen out again is the dearest thing that a tick can do."""
+        bar = self._bars[name]
+        if content != bar.content:
+            height = len(content.plain.splitlines())
+            bar.styles.height = height
+            bar.update(content, layout=False)
+
+    def _keys(self, board: Board) -> Text:
+        if doing := "Stopping, and cleaning up the nodes…" if self.interrupted else self._doing:
+            return text(doing, "bold")
+        keys = {"tab": "pane", "enter": "open", "z": "zoom", "p": "show all" if self.only_problems else "problems"}
+        keys |= {"r": "rerun", "b": "baseline"} if board.record.finished else {}
+        return key_hints(keys | {"?": "help", "q": "quit"})
+
+    def _tell(self, title: str, message: str) -> None:
+        self.push_screen(Choice(title, [message], {}))
+
+    def action_open(self) -> None:
+        if not (board := self.board):
+            return
+        run = Run(self._request.runs_dir / board.record.run_id)
+        if self.results.has_focus and (result := self.results.selected):
+            self.push_screen(Page("Evidence", functools.partial(pages.result_page, run, board.snapshot(), result)))
+        elif self.findings.has_focus and (finding := self.findings.selected):
+            telling = board.result(finding.results[0]) if finding.results else None
+            content = functools.partial(pages.finding_page, run, board.snapshot(), finding, telling)
+            self.push_screen(Page("Finding", content))
+        elif self._source.has_focus:
+            self._source.touched = True
+            self.screen.minimize()
+            self.results.focus()
+
+    def action_step_back(self) -> None:
+        if self.results.has_focus:
+            self._source.focus()
+        else:
+            self.steps.touched = False
+            self.steps.focus()
+        self._draw()
+
+    def action_zoom(self) -> None:
+        if self.screen.maximized:
+            self.screen.minimize()
+        elif self.focused:
+            self.screen.maximize(self.focused, container=False)
+
+    def action_problems(self) -> None:
+        self.only_problems = not self.only_problems
+        self._draw()
+
+    def action_help(self) -> None:
+        self.push_screen(Page("Help", functools.partial(pages.help_page, self.board.notes if self.board else [])))
+
+    def _ended(self) -> Record | None:
+        """The record on show, if it is final and nothing else is under way."""
+        if self.board and self.board.record.finished and not (self.feed.busy or self._doing or self.leaving):
+            return self.board.record
+        self._tell("Not yet", self._doing or "The run has not ended.")
+        return None
+
+    @work
+    async def action_rerun(self) -> None:
+        record = self._ended()
+        if not record or not (request := await asking.rerun_request(self.push_screen_wait, self._request, record)):
+            return
+        self._doing = "Starting the run…"
+        try:
+            feed = await asyncio.to_thread(lambda: Running(Launch(request, self._questions)))
+        except Refusal as refusal:
+            self._doing = ""
+            self._tell("Not started", str(refusal))
+        else:
+            if not self.leaving:
+                self.feed = feed
+                feed.start()
+        self._draw()
+
+    @work
+    async def action_baseline(self) -> None:
+        if not (record := self._ended()):
+            return
+        self._doing = "Saving a baseline…"
+        try:
+            await asking.save_baseline(self.push_screen_wait, self._request, record)
+        except Refusal as refusal:
+            self._tell("Not saved", str(refusal))
+        self._doing = ""
+        self._draw()
+
+    @work
+    async def action_ask_to_quit(self) -> None:
+        if isinstance(self.feed, Running) and self.feed.busy and not self.leaving:
+            body = ["The nodes are cleaned up, and what has been measured is saved."]
+            if not await self.push_screen_wait(Choice("Stop the run?", body, {"y": "stop and quit"}, "let it run")):
+                return
+        self.leave()
+
+    async def action_quit(self) -> None:
+        self.leave()
+
+
+def _answer(question: Question, answer: str | None) -> None:
+    # The run may have stopped waiting at this very moment.
+    with suppress(InvalidStateError):
+        question.answer.set_result(answer or "")

@@ -1,0 +1,119 @@
+"""The dashboard's own copy of a run, indexed so that drawing costs only what is visible."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from orchestrator.record.events import Event, ResultRevised, ResultTaken, RunFinished, StepFinished, StepStarted
+from orchestrator.record.results import Finding, Result, Status, node_of, severity, worst
+from orchestrator.record.run import Record, StepRecord
+from orchestrator.tui.feeds import Feed
+from orchestrator.views import words
+
+Scope = int | str
+"""A step by its number, or a cell of the grid by its part."""
+
+PROBLEMS = ("fail", "error", "warn", "blocked", "involved")
+
+
+def cell_of(part: str) -> str:
+    """A port has a cell to itself. Everything else in a node shares the node's."""
+    return part if ":rail" in part else node_of(part)
+
+
+class Board:
+    def __init__(self, record: Record, feed: Feed) -> None:
+        self.record, self.feed = record, feed
+        self.running: int | None = None
+        self.last_event = self._step_began = record.started
+        self.undiagnosed = False
+        """Results have come since the findings were worked out."""
+        self._results: dict[Scope, dict[Status, dict[str, Result]]] = defaultdict(lambda: defaultdict(dict))
+        self._headlines: dict[int, str] = {}
+        self._blamed: dict[str, Status] = {}
+        for step, result in record.results():
+            self._add(step.number, result)
+        self.set_findings(record.findings)
+        self.notes = words.caveats(record)
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, ResultRevised):
+            before = self.record.step(event.step).results[event.result.position]
+            for scope in _scopes(event.step, before):
+                del self._results[scope][before.status][before.id]
+        event.apply(self.record)
+        self.last_event = event.time
+        match event:
+            case ResultTaken() | ResultRevised():
+                self._add(event.step, event.result)
+                self.undiagnosed |= bool(event.result.problem or self.record.findings)
+            case StepStarted():
+                self.running, self._step_began = event.step, event.time
+            case StepFinished() | RunFinished():
+                self.running, self.notes = None, words.caveats(self.record)
+        if isinstance(event, RunFinished):
+            self.set_findings(event.findings)
+
+    def _add(self, step: int, result: Result) -> None:
+        for scope in _scopes(step, result):
+            self._results[scope][result.status][result.id] = result
+
+    def set_findings(self, findings: Iterable[Finding]) -> None:
+        self.record.findings = sorted(findings, key=lambda finding: severity(finding.status))
+        self._blamed = {cell_of(part): f.status for f in reversed(self.record.findings) for part in f.parts}
+
+    def snapshot(self) -> Record:
+        """A record that another thread can read while this one grows."""
+        steps = [step.model_copy(update={"results": list(step.results)}) for step in self.record.steps]
+        return self.record.model_copy(update={"steps": steps, "pending_changes": list(self.record.pending_changes)})
+
+    def results(self, scope: Scope, *, only_problems: bool = False) -> list[Result]:
+        """The worst first."""
+        found: list[Result] = []
+        for status in sorted(self._results[scope], key=severity):
+            if status in PROBLEMS or not only_problems:
+                found += self._results[scope][status].values()
+        return found
+
+    def result(self, result_id: str) -> Result:
+        number, _, position = result_id.partition(".")
+        return self.record.step(int(number)).results[int(position) - 1]
+
+    def cell_state(self, part: str) -> str:
+        """Only a finding condemns a part. The good end of a bad path is merely `involved`."""
+        if blamed := self._blamed.get(part):
+            return blamed
+        statuses = [status for status, results in self._results[part].items() if results]
+        if any(status in ("fail", "error", "warn") for status in statuses):
+            return "involved"
+        return worst(statuses) if statuses else "waiting"
+
+    def step_state(self, step: StepRecord) -> str:
+        if step.number == self.running:
+            return "running"
+        return step.status if step.results or self.record.finished else "waiting"
+
+    def headline(self, step: StepRecord) -> str:
+        if self.step_state(step) in ("running", "waiting"):
+            tally = sorted(self._results[step.number].items(), key=lambda item: severity(item[0]))
+            return ", ".join(f"{len(results)} {status}" for status, results in tally if results)
+        if step.number not in self._headlines:
+            self._headlines[step.number] = words.headline(step)
+        return self._headlines[step.number]
+
+    def elapsed_s(self, step: StepRecord) -> float:
+        """On the fabric's clock."""
+        if step.number != self.running:
+            return step.duration_s
+        real_s = max((datetime.now(UTC) - self._step_began).total_seconds(), 0)
+        # A simulator that cannot keep its pace would seem to be far ahead.
+        return min(real_s / self.feed.pace, self.feed.estimates_s[step.number]) if self.feed.pace else real_s
+
+    def left_s(self, step: StepRecord) -> float:
+        if self.step_state(step) not in ("running", "waiting"):
+            return 0
+        return max(self.feed.estimates_s.get(step.number, 0) - self.elapsed_s(step), 0)
+
+
+def _scopes(step: int, result: Result) -> set[Scope]:
+    return {step, *map(cell_of, result.parts)}

@@ -1,0 +1,155 @@
+"""The dashboard's rows as styled text. A state is always a word or a letter as well as a colour."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from orchestrator.record.results import Finding, Result, amount
+from orchestrator.record.run import StepRecord
+from orchestrator.tui.board import Board
+from orchestrator.views.terminal import text
+
+
+class Look(NamedTuple):
+    word: str
+    letter: str
+    style: str
+    meaning: str
+
+
+LOOKS = {
+    "pass": Look("PASS", "✓", "green", "measured, and within its limits"),
+    "warn": Look("WARN", "W", "yellow", "worth a look, or a waived failure"),
+    "fail": Look("FAIL", "F", "bold bright_red", "measured, and wrong"),
+    "error": Look("ERROR", "E", "bold magenta", "tried, and could not be measured"),
+    "blocked": Look("BLOCK", "b", "yellow", "not all tested: something that it needs did not pass"),
+    "involved": Look("?", "?", "yellow", "in a test that did not pass, but no finding names this part"),
+    "skipped": Look("SKIP", "-", "dim", "left out, or the platform has no such part"),
+    "running": Look("NOW", ">", "bold cyan", "the step that is running"),
+    "waiting": Look("·", "·", "dim", "not reached yet"),
+}
+WORD_WIDTH = 5
+_QUIET_S = 60
+_PARTS_SHOWN = 8
+_ROOM_FOR_WORDS = 64
+
+
+def fit(content: str, width: int, style: str = "") -> Text:
+    line = text(content, style)
+    line.truncate(max(width, 1), overflow="ellipsis", pad=True)
+    return line
+
+
+def state(name: str) -> Text:
+    return fit(LOOKS[name].word, WORD_WIDTH, LOOKS[name].style)
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}:{rest:02}"
+
+
+def heading(board: Board, activity: str, width: int) -> Text:
+    record = board.record
+    if record.finished:
+        word, times = record.verdict.upper(), f"took {clock(record.duration_s)}"
+        style = LOOKS.get(record.verdict, LOOKS["error"]).style
+    else:
+        word, style, times = activity, LOOKS["running"].style, clock(sum(map(board.elapsed_s, record.steps)))
+        quiet_s = (datetime.now(UTC) - board.last_event).total_seconds()
+        if activity == "FOLLOWING" and quiet_s > _QUIET_S:
+            times = f"silent for {clock(quiet_s)}"
+        elif board.feed.estimates_s:
+            times += f", about {clock(sum(map(board.left_s, record.steps)))} left"
+    room = width - len(word) - len(times) - 5
+    about = f"{record.playbook} on {record.fabric}"
+    if cell_len(longer := f"{about}, run {record.run_id}") <= room:
+        about = longer
+    return Text.assemble((f" {word} ", f"{style} reverse"), " ", fit(about, room, "bold"), " ", times)
+
+
+def step_row(board: Board, step: StepRecord, width: int) -> Text:
+    now = board.step_state(step)
+    estimate_s = board.feed.estimates_s.get(step.number)
+    times = clock(board.elapsed_s(step))
+    if now == "waiting":
+        times = f"~{clock(estimate_s)}" if estimate_s else ""
+    elif now == "running" and estimate_s:
+        times += f"/{clock(estimate_s)}"
+    title_width = min(max(cell_len(other.title) for other in board.record.steps), width - 19)
+    style = {"waiting": "dim", "running": "bold"}.get(now, "")
+    row = Text.assemble(
+        f"{step.number:>2} ", state(now), " ", fit(step.title, title_width, style), (f"{times:>10}", style)
+    )
+    if (room := width - row.cell_len - 2) >= 16:
+        row += Text("  ") + fit(board.headline(step), room, "dim")
+    return row
+
+
+def subject(result: Result) -> str:
+    """A path along one rail names it once."""
+    start, arrow, end = result.subject.partition("->")
+    node, _, rail = start.partition(":")
+    return f"{node}->{end}" if arrow and end.endswith(f":{rail}") else result.subject
+
+
+def result_row(result: Result, subject_width: int, metric_width: int, width: int) -> Text:
+    row = Text(" ").join([state(result.status), fit(subject(result), subject_width), fit(result.metric, metric_width)])
+    room = width - row.cell_len - 1
+    if result.value is None:
+        return Text.assemble(row, " ", fit(result.reason, room, "dim" if result.status == "pass" else ""))
+    row += text(f" {amount(result.value, result.unit):>10} ", "bold")
+    roomy = room >= _ROOM_FOR_WORDS
+    if result.unit not in (None, "%") or (result.limit and result.limit.min):
+        row += bar(result, max(room // 3 if roomy else room - 23, 6)) + Text(" ")
+    return row + fit(_marks(result, roomy), width - row.cell_len, "dim")
+
+
+def _baseline(result: Result) -> float | None:
+    return next((c.expected for c in result.comparisons if c.against == "baseline"), None)
+
+
+def bar(result: Result, width: int) -> Text:
+    """From zero. A mark never lies on the wrong side of the value's end, however close the two are."""
+    value, limit = result.value or 0, result.limit
+    bounds = [(limit.reference, "]"), (limit.min, "|"), (limit.max, "|")] if limit else []
+    marks = [(at, sign) for at, sign in ((_baseline(result), "◆"), *bounds) if at is not None]
+    scale = max([value, *(at for at, _ in marks)]) or 1
+    # Each mark takes a cell of its own, so that two close ones are both seen.
+    track = width - len(marks)
+    filled = round(value / scale * track)
+    if any(at > value for at, _ in marks):
+        filled = min(filled, *(round(at / scale * track) - 1 for at, _ in marks if at > value))
+    cells = [("━", LOOKS[result.status].style) if n < filled else ("·", "dim") for n in range(track)]
+    for at, sign in sorted(marks, key=lambda mark: (mark[0], mark[1] == "]"), reverse=True):
+        position = round(at / scale * track)
+        cells.insert(position if at > value else min(position, max(filled, 0)), (sign, "bold"))
+    return Text.assemble(*cells)
+
+
+def _marks(result: Result, roomy: bool) -> str:
+    limit = result.limit
+    figures = [
+        ("≥", "floor ", limit.min if limit else None),
+        ("≤", "at most ", limit.max if limit else None),
+        ("◆", "baseline ", _baseline(result)),
+        ("of ", "line rate ", limit.reference if limit and (roomy or not _baseline(result)) else None),
+    ]
+    said = [f"{long if roomy else short}{amount(at, None)}" for short, long, at in figures if at is not None]
+    said += [word for word, holds in (("waived", result.waiver), ("carried over", result.carried_from)) if holds]
+    return (", " if roomy else " ").join(said)
+
+
+def finding_heading(finding: Finding) -> Text:
+    more = len(finding.parts) - _PARTS_SHOWN
+    parts = ", ".join(finding.parts[:_PARTS_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return Text.assemble(state(finding.status), " ", text(finding.cause, "bold"), "  ", text(parts))
+
+
+def legend() -> Sequence[Text]:
+    return [
+        Text.assemble(state(name), " ", (look.letter, look.style), f"  {look.meaning}") for name, look in LOOKS.items()
+    ]

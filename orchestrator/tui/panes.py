@@ -1,0 +1,259 @@
+"""The four panes. Each draws only the rows that are in view, however many there are."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Generic, TypeVar
+
+from rich.cells import cell_len
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from orchestrator.record.results import Finding, Result
+from orchestrator.record.run import StepRecord
+from orchestrator.spec.fabric import Node
+from orchestrator.tui import lines
+from orchestrator.tui.board import PROBLEMS, Board, Scope
+from orchestrator.views.terminal import text
+
+Item = TypeVar("Item")
+
+_FAR = 10**9
+_SAMPLED = 200
+
+
+class Moved(Message):
+    """The cursor of a pane, or the focus, has moved."""
+
+
+class Pane(Widget, Generic[Item], can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(-1)", show=False),
+        Binding("down,j", "move(1)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("pagedown", "page(1)", show=False),
+        Binding("home", f"move(-{_FAR})", show=False),
+        Binding("end", f"move({_FAR})", show=False),
+    ]
+    ALLOW_SELECT = False
+    board: Board
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.items: Sequence[Item] = ()
+        self.cursor = 0
+        self.touched = False
+        """Whether the cursor is the user's, or still follows the run."""
+        self.rows: list[Text] = []
+        self._owners: list[int | None] = []
+        self._top = 0
+        self._caption = self._empty = self._shown_title = ""
+
+    @property
+    def selected(self) -> Item | None:
+        return self.items[self.cursor] if self.items else None
+
+    def header(self, width: int) -> list[Text]:
+        return []
+
+    def entry(self, item: Item, width: int) -> list[Text]:
+        raise NotImplementedError
+
+    def marked(self, row: Text) -> Text:
+        """The first row of the entry under the cursor, while this pane has the focus."""
+        return Text(row.plain.ljust(self.size.width - 2), "reverse")
+
+    def show(self, board: Board, items: Sequence[Item], caption: str, empty: str) -> None:
+        held, self.board, self.items = self.selected, board, items
+        self._caption, self._empty = caption, empty
+        self.cursor = max(min(self.cursor, len(items) - 1), 0)
+        if self.touched and self.selected is not held:
+            self.cursor = next((index for index, item in enumerate(items) if item is held), self.cursor)
+        self.draw()
+
+    def draw(self) -> None:
+        width = self.size.width - 2
+        if width <= 0:
+            return
+        rows = [Text(" ") + row for row in self.header(width)] if self.items else [text(f" {self._empty}", "dim")]
+        owners: list[int | None] = [None] * len(rows)
+        for index, entry in self._in_view(width, max(self.size.height - len(rows), 1)).items():
+            here = index == self.cursor
+            first = self.marked(entry[0]) if here and self.has_focus else entry[0]
+            rows += [Text("▸" if here else " ") + first, *(Text(" ") + row for row in entry[1:])]
+            owners += [index] * len(entry)
+        more = len(set(owners) - {None}) < len(self.items) or len(rows) > self.size.height
+        title = self._caption + (f" ({self.cursor + 1} of {len(self.items)})" if more and self.items else "")
+        if title != self._shown_title:
+            self._shown_title, self.border_title = title, text(title)
+        if rows != self.rows:
+            self.refresh()
+        self.rows, self._owners = rows, owners
+
+    def _in_view(self, width: int, height: int) -> dict[int, list[Text]]:
+        self._top = max(min(self._top, self.cursor, len(self.items) - height), self.cursor - height + 1, 0)
+        entries: dict[int, list[Text]] = {}
+        for index in range(self._top, len(self.items)):
+            if index > self.cursor and sum(map(len, entries.values())) >= height:
+                break
+            entries[index] = self.entry(self.items[index], width)
+            while index == self.cursor and len(entries) > 1 and sum(map(len, entries.values())) > height:
+                del entries[min(entries)]
+        return entries
+
+    def render_line(self, y: int) -> Strip:
+        row = self.rows[y] if y < len(self.rows) else Text()
+        return Strip(row.render(self.app.console)).adjust_cell_length(self.size.width).apply_style(self.rich_style)
+
+    def action_move(self, by: int) -> None:
+        self.cursor, self.touched = max(min(self.cursor + by, len(self.items) - 1), 0), True
+        self.draw()
+        self.post_message(Moved())
+
+    def action_page(self, direction: int) -> None:
+        self.action_move(direction * max(len(set(self._owners)) - 1, 1))
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        super().watch_has_focus(_has_focus)
+        self.post_message(Moved())
+
+    def on_resize(self) -> None:
+        self.draw()
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_move(1)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_move(-1)
+
+    def on_click(self, event: events.Click) -> None:
+        at = event.get_content_offset(self)
+        if at and at.y < len(self._owners) and (index := self._owners[at.y]) is not None:
+            self.action_move(index - self.cursor)
+
+
+class Steps(Pane[StepRecord]):
+    def update(self, board: Board, only_problems: bool) -> None:
+        steps = [s for s in board.record.steps if not only_problems or board.step_state(s) in (*PROBLEMS, "running")]
+        if not self.touched:
+            self.cursor = _worth_a_look(board, steps)
+        self.show(board, steps, "Steps", "No step has a problem.")
+
+    def entry(self, item: StepRecord, width: int) -> list[Text]:
+        return [lines.step_row(self.board, item, width)]
+
+
+def _worth_a_look(board: Board, steps: Sequence[StepRecord]) -> int:
+    """The running step; at the end, the first of the worst."""
+    states = [board.step_state(step) for step in steps]
+    wanted = ("running", *(PROBLEMS if board.record.finished else ()))
+    reached = max(len(states) - states.count("waiting") - 1, 0)
+    return next((states.index(state) for state in wanted if state in states), reached)
+
+
+class Grid(Pane[Node]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("left,h", "column(-1)", show=False),
+        Binding("right,l", "column(1)", show=False),
+    ]
+    column = 0
+    """The node's own cell comes first, and then its rails."""
+
+    @property
+    def part(self) -> str | None:
+        return _cells(self.selected)[self.column] if self.selected else None
+
+    def update(self, board: Board, only_problems: bool) -> None:
+        nodes = board.feed.fabric.nodes
+        self._name_width = min(max(cell_len(node.name) for node in nodes), 16)
+        self._columns = len(nodes[0].ports) + 1
+        self.column = min(self.column, self._columns - 1)
+        if only_problems:
+            # One fault blocks a collective on every node, which would leave none out.
+            wanted = set(PROBLEMS) - {"blocked"}
+            nodes = tuple(node for node in nodes if not wanted.isdisjoint(map(board.cell_state, _cells(node))))
+        self.show(board, nodes, "Nodes by rail", "No node has a problem.")
+
+    def _layout(self, width: int) -> tuple[int, range]:
+        """A cell's width, and the columns that are in view."""
+        room = width - self._name_width
+        cell = next((cell for cell in (7, 6, 3) if cell * self._columns <= room), 2)
+        count = min(max(room // cell, 1), self._columns)
+        first = max(self.column - count + 1, 0)
+        return cell, range(first, first + count)
+
+    def header(self, width: int) -> list[Text]:
+        cell, columns = self._layout(width)
+        if cell > lines.WORD_WIDTH:
+            names = [f" {f'rail{column - 1}' if column else 'node':<{cell - 1}}" for column in columns]
+        else:
+            names = [f"{(column - 1) % 10 ** (cell - 1) if column else 'n':>{cell}}" for column in columns]
+        return [Text(" " * self._name_width + "".join(names), "dim")]
+
+    def entry(self, item: Node, width: int) -> list[Text]:
+        (cell, columns), parts = self._layout(width), _cells(item)
+        row = Text.assemble(lines.fit(item.name, self._name_width))
+        for column in columns:
+            look = lines.LOOKS[self.board.cell_state(parts[column])]
+            here = self.has_focus and item is self.selected and column == self.column
+            shown = look.word.ljust(cell - 1) if cell > lines.WORD_WIDTH else look.letter
+            row.append(" " * (cell - len(shown))).append(shown, look.style + " reverse" * here)
+        return [row]
+
+    def marked(self, row: Text) -> Text:
+        return row
+
+    def action_column(self, by: int) -> None:
+        if self.items:
+            self.column = max(min(self.column + by, self._columns - 1), 0)
+            self.action_move(0)
+
+
+def _cells(node: Node) -> list[str]:
+    return [node.name, *(port.name for port in node.ports)]
+
+
+class Results(Pane[Result]):
+    scope: Scope | None = None
+
+    def update(self, board: Board, scope: Scope | None, only_problems: bool) -> None:
+        if scope != self.scope:
+            self.scope, self.cursor, self.touched = scope, 0, False
+        results = [] if scope is None else board.results(scope, only_problems=only_problems)
+        self._subject_width = max((cell_len(lines.subject(result)) for result in results[:_SAMPLED]), default=0)
+        self._metric_width = max((cell_len(result.metric) for result in results[:_SAMPLED]), default=0)
+        empty = "No problem here." if only_problems else "Nothing yet."
+        self.show(board, results, "Results" if scope is None else f"Results of {_called(board, scope)}", empty)
+
+    def entry(self, item: Result, width: int) -> list[Text]:
+        subject_width, metric_width = min(self._subject_width, width // 3 + 1), min(self._metric_width, width // 5)
+        return [lines.result_row(item, subject_width, metric_width, width)]
+
+
+def _called(board: Board, scope: Scope) -> str:
+    if isinstance(scope, int):
+        return f"step {scope}: {board.record.step(scope).title}"
+    node, _, rail = scope.partition(":rail")
+    return f"{scope}: {board.feed.fabric.node(node).ports[int(rail)]}" if rail else scope
+
+
+class Findings(Pane[Finding]):
+    def update(self, board: Board) -> None:
+        caption, empty = ("Findings", "None.") if board.record.finished else ("Findings so far", "None so far.")
+        self.set_class(bool(board.record.findings), "some")
+        self.show(board, board.record.findings, caption, empty)
+
+    def entry(self, item: Finding, width: int) -> list[Text]:
+        heading = lines.finding_heading(item)
+        heading.truncate(width, overflow="ellipsis")
+        remedy = Text.assemble(("Next: ", "bold"), text(item.next))
+        # However long the summary, the next action stays in view.
+        return [heading, *self._folded(text(item.summary), width, 2), *self._folded(remedy, width, 3)]
+
+    def _folded(self, paragraph: Text, width: int, most: int) -> list[Text]:
+        rows = list(paragraph.wrap(self.app.console, max(width - 4, 1)))
+        if len(rows) > most:
+            rows[most - 1].append("…")
+        return [Text("  ") + row for row in rows[:most]]
