@@ -14,6 +14,7 @@ from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.load import load_fabric, load_platform
 from orchestrator.spec.problems import unknown
 from orchestrator.views import logs
+from orchestrator.views.log_documents import log_model
 from parsers.errors import NotThisTool
 from parsers.registry import TOOLS
 
@@ -53,10 +54,11 @@ def parse(
     except NotThisTool as error:
         hint = " It holds NUL bytes: if it is UTF-16, save it as UTF-8." if "\0" in text else ""
         raise Refusal("not-this-tool", f"{file}: {error}.{hint}") from error
-    document = {"tool": tool, **dataclasses.asdict(log)}
     results = saved_logs.judge(fabric, text, log, collective) if fabric and not log.error else []
     status = worst([*(result.status for result in results), "error" if log.error else "pass"])
     verdict: Verdict = "fail" if status == "fail" else "pass" if status == "pass" else "incomplete"
     judged = {"verdict": verdict, "results": results} if fabric else {}
-    output.answer(document | judged, logs.lines(document, results, verdict if fabric else None), as_json=as_json)
+    document = log_model(tool).model_validate({"tool": tool, **vars(log), **judged})
+    lines = logs.lines({"tool": tool, **dataclasses.asdict(log)}, results, verdict if fabric else None)
+    output.answer(document, lines, as_json=as_json)
     return EXIT[verdict]

@@ -10,9 +10,8 @@ from orchestrator.record.run import Record
 from orchestrator.store.files import StoreError
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
+from orchestrator.views.documents import FaultKind, FaultList, ListedRun, Pruned, ResultDetail, RunList, StepDetail
 from orchestrator.views.words import printable
-
-_LISTED = {"run_id", "verdict", "simulated", "fabric", "playbook", "narrowed", "apply", "started", "finished"}
 
 
 def readable_records(runs_dir: Path) -> list[Record]:
@@ -28,7 +27,7 @@ def readable_records(runs_dir: Path) -> list[Record]:
 
 def runs(runs_dir: Path, as_json: bool) -> int:
     records = readable_records(runs_dir)
-    document = {"runs": [record.model_dump(include=_LISTED) for record in records]}
+    document = RunList(runs=tuple(map(ListedRun.of, records)))
     output.answer(document, terminal.run_list(records), as_json=as_json)
     return 0
 
@@ -36,14 +35,13 @@ def runs(runs_dir: Path, as_json: bool) -> int:
 def show(runs_dir: Path, name: str, item: str | None, as_json: bool) -> int:
     run = Runs(runs_dir).find(name)
     record = run.record()
-    about = {"run_id": record.run_id, "simulated": record.simulated, "narrowed": record.narrowed}
     if item is None:
         output.answer(record, terminal.summary(record, full=True), as_json=as_json)
     elif step := next((step for step in record.steps if str(step.number) == item), None):
-        output.answer({**about, "step": step}, terminal.step_detail(record, step), as_json=as_json)
+        output.answer(StepDetail.of(record, step=step), terminal.step_detail(record, step), as_json=as_json)
     elif result := next((result for _, result in record.results() if result.id == item), None):
         evidence = run.evidence(set(result.evidence))
-        document = {**about, "result": result, "evidence": evidence}
+        document = ResultDetail.of(record, result=result, evidence=evidence)
         output.answer(document, terminal.result_detail(record, result, evidence), as_json=as_json)
     else:
         message = f"Run {run.id} has no step or result {item!r}. `railcheck show {run.id} STEP` lists a step's results."
@@ -56,16 +54,16 @@ def prune(runs_dir: Path, older_than_days: int, keep: int, dry_run: bool, as_jso
     for run in () if dry_run else old:
         run.remove()
     lines = [*(run.id for run in old), f"{'Would remove' if dry_run else 'Removed'} {len(old)} runs."]
-    output.answer({"runs": [run.id for run in old], "removed": not dry_run}, map(terminal.text, lines), as_json=as_json)
+    document = Pruned(runs=tuple(run.id for run in old), removed=not dry_run)
+    output.answer(document, map(terminal.text, lines), as_json=as_json)
     return 0
 
 
 def faults(as_json: bool) -> int:
     from orchestrator.sim import KINDS
 
-    fields = ("id", "parts", "value", "description", "example")
     rows = [(kind.example, kind.description + (f" Value: {kind.value}." if kind.value else "")) for kind in KINDS]
     usage = terminal.text("Plant one with `railcheck demo --fault KIND@PART`, or `railcheck run --sim --fault ...`.")
-    document = {"faults": [{name: getattr(kind, name) for name in fields} for kind in KINDS]}
+    document = FaultList(faults=tuple(FaultKind.model_validate(kind, from_attributes=True) for kind in KINDS))
     output.answer(document, [terminal.grid(rows), terminal.text(""), usage], as_json=as_json)
     return 0

@@ -3,16 +3,16 @@
 import json
 import os
 import sys
-import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 from rich.console import RenderableType
 from typer import TyperException
 
-from orchestrator.launch.errors import EXIT, Refusal, as_refusal
+from orchestrator.launch.errors import Refusal, as_refusal, own_fault
 from orchestrator.views import terminal
 from orchestrator.views.words import printable
 
@@ -32,7 +32,7 @@ def reader_may_leave() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def answer(document: object, lines: Iterable[RenderableType], *, as_json: bool) -> None:
+def answer(document: BaseModel, lines: Iterable[RenderableType], *, as_json: bool) -> None:
     with reader_may_leave():
         if as_json:
             print(to_json(document, indent=1, ensure_ascii=True, inf_nan_mode="null").decode(), flush=True)
@@ -46,11 +46,9 @@ def fail(error: Exception, *, as_json: bool) -> int:
     if isinstance(error, TyperException):
         refusal = Refusal("bad-usage", f"{error.format_message()} See `railcheck --help`.")
     if refusal is None:
-        # Python's own status for this would be 1, which here means that a fabric was measured and is wrong.
-        refusal = Refusal("internal-error", f"railcheck itself failed: {error!r}", EXIT["incomplete"])
-        traceback.print_exception(error)
+        refusal = own_fault(error)
     if as_json:
-        print(json.dumps(refusal.document()))
+        print(json.dumps(refusal.document().model_dump()))
     else:
         print(printable(str(refusal), lines=True), file=sys.stderr)
     return refusal.exit_status

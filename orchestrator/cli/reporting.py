@@ -9,6 +9,7 @@ from orchestrator.launch.errors import Refusal
 from orchestrator.store import files
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
+from orchestrator.views.documents import Report
 from orchestrator.views.reports import junit, markdown, page, table
 
 
@@ -23,12 +24,15 @@ def report(
         text = page.render(record, run.fabric(), run.evidence)
     else:
         text = {"md": markdown, "csv": table, "junit": junit}[kind].render(record)
-    about = {**record.model_dump(include={"run_id", "verdict", "simulated", "narrowed"}), "kind": kind}
     if output:
         files.replace(output.resolve(), text)
-        answer({**about, "path": str(output)}, [terminal.text(f"Wrote {output}.")], as_json=as_json)
+        answer(
+            Report.of(record, kind=kind, path=str(output), text=None),
+            [terminal.text(f"Wrote {output}.")],
+            as_json=as_json,
+        )
     elif as_json:
-        answer({**about, "text": text}, (), as_json=True)
+        answer(Report.of(record, kind=kind, path=None, text=text), (), as_json=True)
     else:
         # The page and the XML say that they are UTF-8, whatever the terminal's encoding is.
         sys.stdout.buffer.write(text.encode())

@@ -11,6 +11,7 @@ from orchestrator.record.changes import Undoing
 from orchestrator.store import locks
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
+from orchestrator.views.documents import Reverted
 
 
 def revert(runs_dir: Path, name: str, accept_new_host_keys: bool, as_json: bool) -> int:
@@ -29,6 +30,6 @@ def revert(runs_dir: Path, name: str, accept_new_host_keys: bool, as_json: bool)
     with nullcontext() if simulation else locks.holding(run.fabric()):
         done = connecting.finish(work(), virtual_time=bool(simulation))
     whole = all(undoing.outcome != "failed" for undoing in done)
-    document = {"run_id": run.id, "simulated": bool(simulation), "reverted": whole, "changes": done}
+    document = Reverted(run_id=run.id, simulated=bool(simulation), reverted=whole, changes=tuple(done))
     output.answer(document, terminal.undoings(run.id, done, simulated=bool(simulation)), as_json=as_json)
     return EXIT["pass" if whole else "incomplete"]

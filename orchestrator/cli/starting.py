@@ -17,6 +17,7 @@ from orchestrator.spec.load import bare_fabric, load_platform, shipped_platforms
 from orchestrator.spec.shipped import is_path
 from orchestrator.store import files
 from orchestrator.views import terminal
+from orchestrator.views.documents import Drafted
 
 _FALLBACK = "generic"
 
@@ -54,6 +55,6 @@ def init(
     files.replace(path, text)
     chosen = "" if path == INVENTORY else f" -i {shlex.quote(str(path))}"
     advice = f"Wrote {path}. Next: `railcheck plan{chosen}`, then `railcheck run --apply{chosen}`."
-    document = {"path": path, "platform": platform.platform, "inventory": text, "next": f"railcheck plan{chosen}"}
+    document = Drafted(path=path, platform=platform.platform, inventory=text, next=f"railcheck plan{chosen}")
     output.answer(document, map(terminal.text, [*text.splitlines(), "", advice]), as_json=as_json)
     return 0

@@ -8,7 +8,7 @@ from orchestrator.cli import output
 from orchestrator.cli.looking import readable_records
 from orchestrator.launch.errors import Refusal
 from orchestrator.store import files
-from orchestrator.store.history import Trend, trends
+from orchestrator.store.history import History, Trend, trends
 from orchestrator.views import baselines as views
 from orchestrator.views.reports.table import csv_text
 
@@ -46,7 +46,7 @@ def history(runs_dir: Path, part: str | None, fabric: str | None, sim: bool, csv
             sys.stdout.write(table)
             return 0
         files.replace(Path(csv), table)
-    document = {"fabric": latest.fabric, "simulated": latest.simulated, "trends": found}
+    document = History(fabric=latest.fabric, simulated=latest.simulated, trends=tuple(found))
     output.answer(document, views.history(latest.fabric, latest.simulated, found), as_json=as_json)
     return 0
 

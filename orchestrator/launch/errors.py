@@ -1,11 +1,12 @@
 """Why something could not be started, with a stable code for programs and an exit status for shells."""
 
-import dataclasses
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from orchestrator.spec.problems import Problem, SpecError
 from orchestrator.store.files import StoreError
+from orchestrator.views.documents import Error, Failure
 
 EXIT = {"pass": 0, "fail": 1, "incomplete": 3}
 BAD_INPUT = 2
@@ -22,9 +23,8 @@ class Refusal(Exception):
         self.exit_status = exit_status
         self.problems = problems
 
-    def document(self) -> dict[str, object]:
-        detail = {"problems": [dataclasses.asdict(problem) for problem in self.problems]} if self.problems else {}
-        return {"error": {"code": self.code, "message": str(self), **detail}}
+    def document(self) -> Failure:
+        return Failure(error=Error(code=self.code, message=str(self), problems=self.problems or None))
 
 
 def as_refusal(error: Exception) -> Refusal | None:
@@ -40,6 +40,12 @@ def as_refusal(error: Exception) -> Refusal | None:
         case OSError():
             return Refusal("io-error", str(error), EXIT["incomplete"])
     return None
+
+
+def own_fault(error: Exception) -> Refusal:
+    """Prints the traceback. Python's own status would be 1, which here means that a fabric is wrong."""
+    traceback.print_exception(error)
+    return Refusal("internal-error", f"railcheck itself failed: {error!r}", EXIT["incomplete"])
 
 
 @contextmanager

@@ -30,7 +30,9 @@ class Measurement(Frozen):
         return Key(self.part, self.check, self.metric, self.direction, self.parameters)
 
 
-class Baseline(Frozen):
+class BaselineHead(Frozen):
+    """Which baseline this is, and where it came from."""
+
     format: Literal[1] = 1
     fabric: str
     version: int
@@ -43,9 +45,15 @@ class Baseline(Frozen):
     """What was wrong with its runs, where it was saved by force."""
     runs: tuple[str, ...]
     railcheck_version: str
+
+
+class Baseline(BaselineHead):
     configuration: Facts
     counters: dict[str, dict[str, int]]
     measurements: tuple[Measurement, ...]
+
+    def head(self) -> BaselineHead:
+        return BaselineHead(**{name: getattr(self, name) for name in BaselineHead.model_fields})
 
     def text(self) -> str:
         """JSON in a fixed order with one line per measurement, so that two versions make a readable diff."""

@@ -38,6 +38,14 @@ class Trend(Frozen):
     """The share lost along a line through the latest runs, where that is more than noise explains."""
 
 
+class History(Frozen):
+    """One fabric's trends."""
+
+    fabric: str
+    simulated: bool
+    trends: tuple[Trend, ...]
+
+
 def decay(values: "pd.Series[float]", unit: str) -> float | None:
     values = values.tail(_LATEST_RUNS).reset_index(drop=True)
     if len(values) < _FEWEST_RUNS:

@@ -7,9 +7,9 @@ from pathlib import Path
 from rich.text import Text
 
 from orchestrator.record.results import amount
-from orchestrator.record.run import ConfigChange
-from orchestrator.store.baseline import Baseline
+from orchestrator.store.baseline import Baseline, BaselineHead
 from orchestrator.store.comparison import Difference
+from orchestrator.store.diff import Diff
 from orchestrator.store.history import Trend
 from orchestrator.views.terminal import Lines, grid, status, text
 
@@ -20,12 +20,12 @@ _SMALLEST_SPAN = 0.05
 _STATE_STYLES = {"regressed": "bold red", "improved": "green", "missing": "yellow", "new": "yellow"}
 
 
-def _called(baseline: Baseline) -> str:
+def _called(baseline: BaselineHead) -> str:
     which = f"baseline {baseline.version}" if baseline.version else f"run {baseline.runs[0]}"
     return f"{which} of {baseline.fabric}{' (SIMULATED)' if baseline.simulated else ''}"
 
 
-def _marks(baseline: Baseline) -> Lines:
+def _marks(baseline: BaselineHead) -> Lines:
     word = "FORCED" if baseline.version else "Note"
     yield from (text(f"{word}: {mark}.", "yellow") for mark in baseline.marks)
 
@@ -72,9 +72,9 @@ def detail(baseline: Baseline) -> Lines:
     )
 
 
-def diff(
-    old: Baseline, new: Baseline, differences: Sequence[Difference], changes: Sequence[ConfigChange], verdict: str
-) -> Lines:
+def diff(found: Diff) -> Lines:
+    old, new, differences, changes = found.old, found.new, found.measurements, found.config_changes
+
     def row(entry: Difference) -> tuple[Text | str, ...]:
         before, after = (amount(value, entry.unit) if value else "-" for value in (entry.before, entry.after))
         note = entry.parameters
@@ -89,7 +89,7 @@ def diff(
         yield text("Configuration:", "bold")
         yield from (text(f"  {change}") for change in changes)
     counts = ", ".join(f"{count} {state}" for state, count in Counter(entry.state for entry in differences).items())
-    yield Text.assemble("Verdict: ", status(verdict), f" ({counts})")
+    yield Text.assemble("Verdict: ", status(found.verdict), f" ({counts})")
 
 
 def sparkline(values: Sequence[float]) -> str:

@@ -1,0 +1,98 @@
+"""`schema`: the JSON Schema of every file that railcheck reads and every document that it prints."""
+
+import functools
+import operator
+from typing import Any
+
+from pydantic import BaseModel, RootModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from orchestrator.cli import output
+from orchestrator.launch.errors import Refusal
+from orchestrator.record.cables import Cables
+from orchestrator.record.events import Event
+from orchestrator.record.plan import Outline
+from orchestrator.record.run import Record
+from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile
+from orchestrator.spec.problems import unknown
+from orchestrator.store.baseline import Baseline
+from orchestrator.store.diff import Diff
+from orchestrator.store.history import History
+from orchestrator.views import documents as d
+from orchestrator.views import terminal
+from orchestrator.views.log_documents import log_model
+from orchestrator.views.summary import Summary
+from parsers.registry import TOOLS
+
+FILES: dict[str, tuple[type[BaseModel], str]] = {
+    "inventory": (InventoryFile, "An inventory file"),
+    "platform": (PlatformFile, "A platform file"),
+    "playbook": (PlaybookFile, "A playbook file"),
+}
+OUTPUTS: dict[str, tuple[Any, str]] = {
+    "record": (Record, "`run`, `demo` and `show RUN`, and a run's record.json"),
+    "event": (Event, "One line of `--events`, or of a run's events.jsonl"),
+    "summary": (Summary, "`--summary`"),
+    "error": (d.Failure, "Any command that could not do what it was asked"),
+    "baseline": (Baseline, "`baseline show`, and a baseline's file"),
+    "baseline-save": (d.SavedBaseline, "`baseline save`"),
+    "baseline-list": (d.BaselineList, "`baseline list`"),
+    "baseline-diff": (Diff, "`baseline diff`"),
+    "step": (d.StepDetail, "`show RUN STEP`"),
+    "result": (d.ResultDetail, "`show RUN RESULT`"),
+    "init": (d.Drafted, "`init`"),
+    "plan": (Outline, "`plan`"),
+    "cables": (Cables, "`cables`"),
+    "revert": (d.Reverted, "`revert`"),
+    "runs": (d.RunList, "`runs`"),
+    "report": (d.Report, "`report`"),
+    "history": (History, "`history`"),
+    "prune": (d.Pruned, "`prune`"),
+    "faults": (d.FaultList, "`faults`"),
+    "parse": (functools.reduce(operator.or_, map(log_model, TOOLS)), "`parse`"),
+    "schemas": (d.SchemaList, "`schema` without a name"),
+}
+
+
+class _AsWritten(GenerateJsonSchema):
+    """railcheck reads every scalar as text. An editor's YAML reader gives `01`, `28.40` and `off` other types."""
+
+    def str_schema(self, schema: Any) -> JsonSchemaValue:
+        return {**super().str_schema(schema), "type": ["string", "number", "boolean"]}
+
+    def int_schema(self, schema: Any) -> JsonSchemaValue:
+        return {**super().int_schema(schema), "type": ["integer", "string"], "pattern": "^[0-9]+$"}
+
+    def bool_schema(self, schema: Any) -> JsonSchemaValue:
+        return {"anyOf": [{"type": "boolean"}, _any_case(["true", "false", "yes", "no", "on", "off"])]}
+
+    def literal_schema(self, schema: Any) -> JsonSchemaValue:
+        words = schema["expected"]
+        retyped = [value for word, value in (("off", False), ("none", None)) if word in words]
+        return {"anyOf": [{"enum": [*words, *retyped]}, _any_case(words)]}
+
+
+def _any_case(words: list[str]) -> JsonSchemaValue:
+    """JSON Schema's patterns have no flag for this."""
+    spelled = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in word) for word in words)
+    return {"type": "string", "pattern": f"^({'|'.join(spelled)})$"}
+
+
+def published(name: str) -> dict[str, Any]:
+    if name in FILES:
+        body = FILES[name][0].model_json_schema(schema_generator=_AsWritten)
+    elif name in OUTPUTS:
+        body = d.output_schema(OUTPUTS[name][0])
+    else:
+        raise Refusal("bad-usage", str(unknown("schema", name, FILES | OUTPUTS)))
+    return {"$schema": GenerateJsonSchema.schema_dialect, **body}
+
+
+def schema(name: str | None, as_json: bool) -> int:
+    if name is not None:
+        output.answer(RootModel[dict[str, Any]](published(name)), (), as_json=True)
+        return 0
+    rows = [(name, describes) for name, (_, describes) in (FILES | OUTPUTS).items()]
+    document = d.SchemaList(schemas=tuple(d.SchemaEntry(name=name, describes=describes) for name, describes in rows))
+    output.answer(document, [terminal.grid(rows)], as_json=as_json)
+    return 0

@@ -1,0 +1,153 @@
+"""What commands print under --json, where that is not simply a record, a plan or a baseline."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from orchestrator.record.changes import Undoing
+from orchestrator.record.results import Evidence, Result
+from orchestrator.record.run import Record, StepRecord, Verdict
+from orchestrator.spec.fabric import Frozen
+from orchestrator.spec.problems import Problem
+from orchestrator.store.baseline import BaselineHead
+
+
+def omitted_if_none() -> Any:
+    return Field(None, exclude_if=lambda value: value is None)
+
+
+class _AsPrinted(GenerateJsonSchema):
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        """A field with a default is printed all the same, so a reader may count on it."""
+        return field.get("serialization_exclude_if") is None
+
+
+def output_schema(kind: Any) -> dict[str, Any]:
+    return TypeAdapter(kind).json_schema(mode="serialization", schema_generator=_AsPrinted)
+
+
+class Error(Frozen):
+    code: str
+    message: str
+    problems: tuple[Problem, ...] | None = omitted_if_none()
+
+
+class Failure(Frozen):
+    """Why a command could not do what it was asked. `code` does not change between releases."""
+
+    error: Error
+
+
+class AboutRun(Frozen):
+    """What every part of a run has to say about the whole."""
+
+    run_id: str
+    simulated: bool
+    narrowed: str | None
+
+    @classmethod
+    def of(cls, record: Record, **own: object) -> Self:
+        """The fields that are not given are the record's."""
+        return cls.model_validate({name: getattr(record, name) for name in cls.model_fields.keys() - own} | own)
+
+
+class ListedRun(AboutRun):
+    verdict: Verdict
+    fabric: str
+    playbook: str
+    apply: bool
+    started: datetime
+    finished: datetime | None
+
+
+class RunList(Frozen):
+    """The stored runs, oldest first."""
+
+    runs: tuple[ListedRun, ...]
+
+
+class StepDetail(AboutRun):
+    """One step's results."""
+
+    step: StepRecord
+
+
+class ResultDetail(AboutRun):
+    """One result, with its commands and their raw output."""
+
+    result: Result
+    evidence: tuple[Evidence, ...]
+
+
+class Report(AboutRun):
+    """A report: the `path` that it was written to, or else its `text`."""
+
+    verdict: Verdict
+    kind: Literal["html", "md", "csv", "junit"]
+    path: str | None = omitted_if_none()
+    text: str | None = omitted_if_none()
+
+
+class Reverted(Frozen):
+    """What became of each of a run's changes. `reverted` is false if any could not be undone."""
+
+    run_id: str
+    simulated: bool
+    reverted: bool
+    changes: tuple[Undoing, ...]
+
+
+class Drafted(Frozen):
+    """The inventory that was written, and the command to go on with."""
+
+    path: Path
+    platform: str
+    inventory: str
+    next: str
+
+
+class Pruned(Frozen):
+    """The old runs. `removed` is false in a dry run."""
+
+    runs: tuple[str, ...]
+    removed: bool
+
+
+class FaultKind(Frozen):
+    id: str
+    parts: tuple[str, ...]
+    value: str | None
+    description: str
+    example: str
+
+
+class FaultList(Frozen):
+    """The faults that the simulator can plant."""
+
+    faults: tuple[FaultKind, ...]
+
+
+class SavedBaseline(BaselineHead):
+    """The baseline that was saved, without its measurements."""
+
+    path: Path
+
+
+class BaselineList(Frozen):
+    """Every fabric's baselines, without their measurements."""
+
+    baselines: tuple[BaselineHead, ...]
+
+
+class SchemaEntry(Frozen):
+    name: str
+    describes: str
+
+
+class SchemaList(Frozen):
+    """The published schemas."""
+
+    schemas: tuple[SchemaEntry, ...]

@@ -1,0 +1,163 @@
+"""A run in under 4 KB, however large the fabric and however much is wrong with it."""
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.record.results import Finding, Status, severity, worst
+from orchestrator.record.run import Record, StepRecord, Verdict
+from orchestrator.spec.fabric import Frozen
+from orchestrator.views.words import caveats
+
+MAX_BYTES = 4000
+_NAME_BYTES = 80
+_CAVEAT_BYTES = 160
+_PROSE_BYTES = 400
+_COMMAND_BYTES = 300
+_MOST_PARTS = 4
+_MOST_CAVEATS = 5
+_MOST_STEPS = 24
+_CUT = "..."
+
+StepState = Status | Literal["pending"]
+
+
+class BriefStep(Frozen):
+    number: int
+    check: str
+    status: StepState
+
+
+class BriefFinding(Frozen):
+    cause: str
+    status: Status
+    parts: tuple[str, ...]
+    more_parts: int
+    summary: str
+    next: str
+    command: str | None
+    result: str | None
+
+
+class LeftOut(Frozen):
+    caveats: int
+    steps: int
+    findings: int
+
+
+class Summary(Frozen):
+    """The verdict and the worst findings. Text that was cut ends in `...`; a command is whole, or else null.
+
+    A finding's `result` is the id for `railcheck show RUN ID`. `detail` prints all that was left out.
+    """
+
+    run_id: str
+    finished: bool
+    verdict: Verdict
+    simulated: bool
+    fabric: str
+    playbook: str
+    caveats: tuple[str, ...]
+    steps: tuple[BriefStep, ...]
+    findings: tuple[BriefFinding, ...]
+    left_out: LeftOut
+    detail: str | None
+
+
+def summarise(record: Record, runs_dir: Path | None = None) -> Summary:
+    """`runs_dir` is for the command that gives the detail, where the run is not in the default place."""
+    place = ["--runs-dir", str(runs_dir)] if runs_dir else []
+    notes = caveats(record)
+    steps = [_step(record, step) for step in sorted(record.steps, key=lambda step: severity(step.status))]
+    findings = _varied(record.findings)
+
+    def holding(counts: Counter[str]) -> Summary:
+        return Summary(
+            run_id=record.run_id,
+            finished=record.finished is not None,
+            verdict=record.verdict,
+            simulated=record.simulated,
+            fabric=_cut(record.fabric, _NAME_BYTES),
+            playbook=_cut(record.playbook, _NAME_BYTES),
+            caveats=tuple(_cut(note, _CAVEAT_BYTES) for note in notes[: counts["caveats"]]),
+            steps=tuple(sorted(steps[: counts["steps"]], key=lambda step: step.number)),
+            findings=tuple(map(_finding, findings[: counts["findings"]])),
+            left_out=LeftOut(
+                caveats=len(notes) - counts["caveats"],
+                steps=len(steps) - counts["steps"],
+                findings=len(findings) - counts["findings"],
+            ),
+            detail=_whole(shlex.join(["railcheck", "show", record.run_id, "--json", *place])),
+        )
+
+    # The room goes to these in turn, one item at a time.
+    claims = [
+        ("findings", min(len(findings), 1)),
+        ("caveats", min(len(notes), _MOST_CAVEATS)),
+        ("steps", min(len(steps), _MOST_STEPS)),
+        ("findings", len(findings)),
+        ("steps", len(steps)),
+        ("caveats", len(notes)),
+    ]
+    counts: Counter[str] = Counter()
+    for name, most in claims:
+        while counts[name] < most and _printed_bytes(holding(counts + Counter([name]))) < MAX_BYTES:
+            counts[name] += 1
+    return holding(counts)
+
+
+def _printed_bytes(summary: Summary) -> int:
+    return len(json.dumps(summary.model_dump(), indent=1)) + len("\n")
+
+
+def _varied(findings: Sequence[Finding]) -> list[Finding]:
+    """One of each cause before a second of any, so that a hundred dead links do not hide one unreachable node."""
+    seen: Counter[tuple[str, Status]] = Counter()
+
+    def rank(finding: Finding) -> tuple[bool, int, int]:
+        seen[finding.cause, finding.status] += 1
+        return finding.status == "warn", seen[finding.cause, finding.status], severity(finding.status)
+
+    return sorted(findings, key=rank)
+
+
+def _step(record: Record, step: StepRecord) -> BriefStep:
+    # A step's status is `blocked` until it ends, whatever its results are.
+    unended = step.status == "blocked" and (not step.results or worst(r.status for r in step.results) != "blocked")
+    status: StepState = "pending" if unended and record.finished is None else step.status
+    return BriefStep(number=step.number, check=step.check, status=status)
+
+
+def _finding(finding: Finding) -> BriefFinding:
+    return BriefFinding(
+        cause=finding.cause,
+        status=finding.status,
+        parts=tuple(_cut(part, _NAME_BYTES) for part in finding.parts[:_MOST_PARTS]),
+        more_parts=len(finding.parts[_MOST_PARTS:]),
+        summary=_cut(finding.summary, _PROSE_BYTES),
+        next=_cut(finding.next, _PROSE_BYTES),
+        command=_whole(finding.command),
+        result=next(iter(finding.results), None),
+    )
+
+
+def _bytes(text: str) -> int:
+    """As JSON in ASCII, where one character can take twelve."""
+    return len(json.dumps(text))
+
+
+def _cut(text: str, most_bytes: int) -> str:
+    if _bytes(text) <= most_bytes:
+        return text
+    text = text[:most_bytes]
+    while _bytes(text + _CUT) > most_bytes:
+        text = text[:-1]
+    return text + _CUT
+
+
+def _whole(command: str | None) -> str | None:
+    """Part of a command would be another command."""
+    return command if command and _bytes(command) <= _COMMAND_BYTES else None
