@@ -4,19 +4,17 @@ import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from typing import get_args
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.record.cables import WRONG, CabledPort, Cables, Sight, State
+from orchestrator.record.cables import WRONG, CabledPort, Cables, Sight
 from orchestrator.record.results import amount
 from orchestrator.spec.fabric import Port
 from orchestrator.views import terminal, words
 
-_PROBLEMS_FIRST = [*(state for state in get_args(State) if state != "right"), "right"]
 _SUMMARIES_SHOWN = 2
 
 
@@ -41,6 +39,11 @@ def _cage(port: Port) -> str:
 
 def _sights(cables: Cables) -> list[tuple[CabledPort, Sight]]:
     return [(each, each.seen) for each in cables.ports if each.seen]
+
+
+def _urgency(sight: Sight) -> tuple[bool, ...]:
+    """A sort key: problems first, and of those the ones that something can be done about."""
+    return sight.state == "right", not sight.next, sight.state not in WRONG
 
 
 def _state(sight: Sight) -> Text:
@@ -89,7 +92,7 @@ class Screen:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         cables, rows = self._cables, _sights(self._cables)
-        by_need = sorted(rows, key=lambda row: _PROBLEMS_FIRST.index(row[1].state))
+        by_need = sorted(rows, key=lambda row: _urgency(row[1]))
         heading = [
             terminal.text(f"{'SIMULATED ' if cables.simulated else ''}Cables of {cables.fabric}{self._note}", "bold"),
             terminal.text(_tally(cables)),
@@ -100,9 +103,11 @@ class Screen:
 
         # Less the table's header, the count of hidden ports, and the cursor's line.
         room = options.size.height - sum(map(height, heading)) - 3
+        few = options.size.height // 3
+        kept_rows = len(rows) if len(rows) <= few else min(few, sum(sight.state != "right" for _, sight in rows))
         advice: list[Text] = []
         for paragraph in _advice([sight for _, sight in by_need]):
-            if advice and room - height(paragraph) - 1 < min(len(rows), options.size.height // 3):
+            if advice and room - height(paragraph) - 1 < kept_rows:
                 break
             advice += [Text(), paragraph]
             room -= height(paragraph) + 1
