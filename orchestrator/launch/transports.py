@@ -9,7 +9,7 @@ from orchestrator.launch.errors import Refusal
 from orchestrator.record.run import Simulation
 from orchestrator.spec.fabric import Fabric
 from orchestrator.transport import choose
-from orchestrator.transport.base import Prompter, Transport
+from orchestrator.transport.base import BadSettings, Prompter, Transport
 
 T = TypeVar("T")
 
@@ -32,6 +32,8 @@ def over_ssh(
         )
     except choose.TransportMissing as error:
         raise Refusal("not-installed", str(error)) from error
+    except BadSettings as error:
+        raise Refusal("bad-input", str(error)) from error
 
 
 class Work(Generic[T]):

@@ -42,12 +42,16 @@ class Node(Frozen):
     """One per rail, in rail order."""
 
 
+SshLibrary = Literal["asyncssh", "fabric"]
+
+
 class Ssh(Frozen):
     """How to log in. Whatever is left out comes from the user's ssh config."""
 
     config: Path | None = None
     key: Path | None = None
     known_hosts: Path | None = None
+    transport: SshLibrary = "asyncssh"
 
 
 class Tools(Frozen):

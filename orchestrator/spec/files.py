@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation
 
 from orchestrator.spec import values as v
 from orchestrator.spec.document import FORMAT
-from orchestrator.spec.fabric import Frozen, GpuDirect
+from orchestrator.spec.fabric import Frozen, GpuDirect, SshLibrary
 
 MAX_RAILS = 64
 MAX_STEPS = 1000
@@ -143,6 +143,7 @@ class SshEntry(Frozen):
     config: v.Verbatim | None = Field(None, description="An ssh config file to use instead of the user's own.")
     key: v.Verbatim | None = Field(None, description="A private key file.")
     known_hosts: v.Verbatim | None = Field(None, description="A known_hosts file; it need not exist yet.")
+    transport: SshLibrary | None = Field(None, description="The SSH library; fabric also reads Fabric's own settings.")
 
 
 class WaiverEntry(Frozen):

@@ -70,7 +70,7 @@ def _expand(entry: NodeEntry, ssh: SshEntry, devices: list[tuple[Device, str | N
 
 def read_ssh(entry: SshEntry, document: Document) -> Ssh:
     paths: dict[str, Path] = {}
-    for key in Ssh.model_fields:
+    for key in ("config", "key", "known_hosts"):
         if (text := getattr(entry, key)) is None:
             continue
         with document.reporting("ssh", key):
@@ -79,7 +79,7 @@ def read_ssh(entry: SshEntry, document: Document) -> Ssh:
             if os.path.isdir(path) or not (os.path.exists(path) or key == "known_hosts"):  # noqa: PTH110, PTH112
                 remedy = "Correct the path; a relative one starts at the inventory's directory"
                 raise BadValue(f"the ssh {key} {quoted(text)} is not a file", remedy)
-    return Ssh(**paths)
+    return Ssh(**paths, transport=entry.transport or "asyncssh")
 
 
 def read_waivers(file: InventoryFile, design: Design, document: Document, catalog: Catalog) -> tuple[Waiver, ...]:

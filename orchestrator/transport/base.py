@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 from orchestrator.transport.requests import Output, Request, Server
 
-AccessCause = Literal["node-unreachable", "host-key-unknown", "host-key-changed", "login-refused"]
+AccessCause = Literal["node-unreachable", "host-key-unknown", "host-key-changed", "login-refused", "not-recorded"]
 
 
 class NodeUnavailable(Exception):
@@ -18,6 +18,10 @@ class NodeUnavailable(Exception):
         self.cause = cause
         self.summary = summary
         self.remedy = remedy
+
+
+class BadSettings(Exception):
+    """An SSH library's own configuration cannot be used. The message says why."""
 
 
 class Prompter(Protocol):

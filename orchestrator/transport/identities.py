@@ -11,8 +11,6 @@ from asyncssh import SSHAgentClient, SSHKeyPair
 from orchestrator.transport.passwords import Questions
 from orchestrator.transport.route import Hop, Routes
 
-_DEFAULT_FILES = ("~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519")
-
 
 class Identities:
     def __init__(self, routes: Routes, key: Path | None, questions: Questions) -> None:
@@ -28,7 +26,7 @@ class Identities:
 
         Why a key file could not be used is added to `problems`.
         """
-        files = self._routes.paths(hop, "IdentityFile", _DEFAULT_FILES)
+        files = self._routes.key_files(hop)
         only_named = self._routes.flag(hop, "IdentitiesOnly")
         if self._key:
             files = [self._key, *files] if hop.is_jump else [self._key]
@@ -51,7 +49,9 @@ class Identities:
         if not only_named:
             yield [pair for pair in held if pair not in named]
         for file in locked:
-            passphrase = await self._questions.secret_once(f"Passphrase for {file}")
+            passphrase = self._routes.defaults(hop).passphrase or await self._questions.secret_once(
+                f"Passphrase for {file}"
+            )
             pairs = await self._load(file, certificates, passphrase or None)
             if isinstance(pairs, Exception):
                 reason = "the passphrase was wrong" if passphrase else "add it to your agent with ssh-add"

@@ -1,12 +1,13 @@
-"""Logs in to one SSH server with asyncssh, and explains a failure."""
+"""Logs in to one SSH server through either library, and explains a failure."""
 
 import asyncio
 import os
 import random
 from collections import defaultdict
+from typing import Generic, Protocol, TypeVar
 
 import asyncssh
-from asyncssh import SSHClientConnection, SSHKey
+from asyncssh import SSHKey
 
 from orchestrator.spec.fabric import Ssh
 from orchestrator.transport.base import AccessCause
@@ -15,9 +16,8 @@ from orchestrator.transport.host_keys import HostKeys, Trust, describe
 from orchestrator.transport.identities import Identities
 from orchestrator.transport.passwords import SSH_VARIABLE, Password, Questions
 from orchestrator.transport.route import Hop, Routes
+from orchestrator.transport.session import Channel, Receiver
 
-CONNECT_TIMEOUT_S = 20
-"""For the whole login, apart from time spent on questions. ConnectTimeout in the ssh config replaces it."""
 KEEPALIVE_S = 2
 KEEPALIVES_MISSED = 4
 _ATTEMPTS = 5
@@ -34,8 +34,31 @@ class LoginFailed(Exception):
         self.remedy = remedy
 
 
-class Logins:
-    def __init__(self, routes: Routes, ssh: Ssh, questions: Questions, *, accept_new_host_keys: bool) -> None:
+class Connection(Protocol):
+    def is_closed(self) -> bool: ...
+
+    def close(self) -> None: ...
+
+    async def wait_closed(self) -> None: ...
+
+
+C = TypeVar("C", bound=Connection)
+
+
+class Library(Protocol[C]):
+    """An SSH library. Whichever it is, it fails with `OSError` or with asyncssh's errors."""
+
+    async def dial(self, client: Handshake, tunnel: C | None) -> C:
+        """Make one attempt to log in. `client` judges the host key and supplies the credentials."""
+
+    async def start(self, node: str, connection: C, command: str, receiver: Receiver) -> Channel: ...
+
+
+class Logins(Generic[C]):
+    def __init__(
+        self, library: Library[C], routes: Routes, ssh: Ssh, questions: Questions, *, accept_new_host_keys: bool
+    ) -> None:
+        self._library = library
         self._routes = routes
         self._questions = questions
         self._accept_new = accept_new_host_keys
@@ -46,10 +69,10 @@ class Logins:
         self._pending = asyncio.Semaphore(_PENDING_IN_ALL)
         self._pending_at: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_PENDING_PER_SERVER))
 
-    async def connect(self, hop: Hop, tunnel: SSHClientConnection | None) -> SSHClientConnection:
+    async def connect(self, hop: Hop, tunnel: C | None) -> C:
         """Raises `LoginFailed`."""
         # Proxy commands usually all lead through one server, which only they know.
-        server = None if self._proxy_command(hop) else (hop.via, hop.host, hop.port)
+        server = None if self._routes.proxy_command(hop) else (hop.via, hop.host, hop.port)
         attempt = 0
         while True:
             attempt += 1
@@ -71,31 +94,12 @@ class Logins:
     async def close(self) -> None:
         await self._identities.close()
 
-    async def _attempt(
-        self, client: Handshake, password: Password, tunnel: SSHClientConnection | None
-    ) -> SSHClientConnection:
-        hop, trust = client.hop, client.trust
+    async def _attempt(self, client: Handshake, password: Password, tunnel: C | None) -> C:
+        hop = client.hop
         async with client.cleanup:
             try:
-                async with asyncio.timeout(self._timeout_s(hop)) as client.clock:
-                    connection = await asyncssh.connect(
-                        hop.alias,
-                        hop.port,
-                        username=hop.user,
-                        config=self._routes.config_files,
-                        tunnel=tunnel,
-                        proxy_command=self._proxy_command(hop),
-                        client_factory=lambda: client,
-                        known_hosts=(trust.keys, trust.authorities, trust.revoked),
-                        server_host_key_algs=() if self._routes.text(hop, "HostKeyAlgorithms") else trust.algorithms,
-                        client_keys=None,
-                        agent_forwarding=False,
-                        connect_timeout=None,
-                        login_timeout=0,
-                        keepalive_interval=KEEPALIVE_S,
-                        keepalive_count_max=KEEPALIVES_MISSED,
-                        utf8_decode_errors="replace",
-                    )
+                async with asyncio.timeout(self._routes.timeout_s(hop)) as client.clock:
+                    connection = await self._library.dial(client, tunnel)
             except asyncssh.Error as error:
                 if client.sent_password and not _dropped(error):
                     password.refused(hop.alias)
@@ -108,7 +112,7 @@ class Logins:
             try:
                 self._record(hop, client.strange_key)
             except LoginFailed:
-                connection.abort()
+                connection.close()
                 raise
         return connection
 
@@ -166,7 +170,9 @@ class Logins:
                 f"Check the user name, then install your key with ssh-copy-id, name the right one as ssh.key"
                 f" in the inventory, or give the password in {SSH_VARIABLE}.",
             )
-        reason = f"no answer within {self._timeout_s(hop)} s" if isinstance(error, TimeoutError) else why(error)
+        reason = (
+            f"no answer within {self._routes.timeout_s(hop):g} s" if isinstance(error, TimeoutError) else why(error)
+        )
         return LoginFailed(
             "node-unreachable",
             f"Could not connect to {hop}: {reason}.",
@@ -175,15 +181,8 @@ class Logins:
 
     def _password(self, hop: Hop) -> Password:
         question = f"SSH password for {hop}" if hop.is_jump else f"SSH password for {hop.user} on the nodes"
-        return self._passwords.setdefault(question, Password(SSH_VARIABLE, question, self._questions))
-
-    def _timeout_s(self, hop: Hop) -> int:
-        return self._routes.seconds(hop, "ConnectTimeout") or CONNECT_TIMEOUT_S
-
-    def _proxy_command(self, hop: Hop) -> str | list[str] | None:
-        command = None if hop.via else self._routes.text(hop, "ProxyCommand")
-        # ssh gives it to a shell, and asyncssh would only split it into words.
-        return ["/bin/sh", "-c", f"exec {command}"] if command and os.name == "posix" else command
+        password = Password(SSH_VARIABLE, question, self._questions, self._routes.defaults(hop).password)
+        return self._passwords.setdefault(question, password)
 
 
 def why(error: BaseException) -> str:

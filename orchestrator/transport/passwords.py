@@ -52,8 +52,9 @@ class Password:
     Accounts are often shared between nodes, so a slip tried on all of them would lock the user out.
     """
 
-    def __init__(self, variable: str, question: str, questions: Questions) -> None:
+    def __init__(self, variable: str, question: str, questions: Questions, configured: str | None = None) -> None:
         self._variable = variable
+        self._given = os.environ.get(variable) or configured
         self._question = question
         self._questions = questions
         self._trial = asyncio.Lock()
@@ -62,12 +63,12 @@ class Password:
 
     @property
     def obtainable(self) -> bool:
-        return bool(os.environ.get(self._variable)) or self._questions.possible
+        return bool(self._given) or self._questions.possible
 
     @asynccontextmanager
     async def attempt(self) -> AsyncIterator[str]:
         """Call `accepted` or `refused` before leaving, if the outcome is known."""
-        text = os.environ.get(self._variable) or await self._questions.secret_once(self._question)
+        text = self._given or await self._questions.secret_once(self._question)
         if not text:
             raise NoPassword(f"a password is required: set {self._variable}, or type it when asked on a terminal")
         if "\n" in text:

@@ -24,11 +24,13 @@ OnLine = Callable[[str], None] | None
 
 
 class ShellTransport:
-    def __init__(self, connector: Connector, search: Sequence[str], questions: Questions) -> None:
+    def __init__(
+        self, connector: Connector, search: Sequence[str], questions: Questions, sudo_password: str | None = None
+    ) -> None:
         self._connector = connector
         self._search = search
         self._questions = questions
-        self._sudo_password = Password(SUDO_VARIABLE, "Password for sudo on the nodes", questions)
+        self._sudo_password = Password(SUDO_VARIABLE, "Password for sudo on the nodes", questions, sudo_password)
         self._pools: dict[str, Pool] = {}
 
     async def run(

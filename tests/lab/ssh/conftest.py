@@ -13,7 +13,7 @@ from tests.lab.ssh.support import TRANSPORTS, connect
 def network(tmp_path, monkeypatch):
     require(programs=(*PROGRAMS, "fish", "localedef", "perl", "ssh", "ssh-add", "ssh-agent", "tcsh"), root=True)
     monkeypatch.setenv("HOME", str(tmp_path))
-    for name in [name for name in os.environ if name.startswith(("RAILCHECK_", "SSH_"))]:
+    for name in [name for name in os.environ if name.startswith(("RAILCHECK_", "SSH_", "FABRIC_", "INVOKE_"))]:
         monkeypatch.delenv(name)
     with Network(tmp_path) as network:
         yield network

@@ -7,8 +7,9 @@ from orchestrator.spec.fabric import Fabric, Node, Ssh, Tools
 from orchestrator.transport.base import NodeUnavailable
 from orchestrator.transport.requests import Command, Server
 from orchestrator.transport.ssh import SshTransport
+from orchestrator.transport.via_fabric.transport import FabricTransport
 
-TRANSPORTS = {"asyncssh": SshTransport}
+TRANSPORTS = {"asyncssh": SshTransport, "fabric": FabricTransport}
 """Every test runs once for each."""
 
 WHOAMI = Command(("id", "-un"))

@@ -6,7 +6,7 @@ import pytest
 
 from tests.lab.namespaces import make_key, wait_until
 from tests.lab.ssh.support import Person, refusal, says
-from tests.transport.support import synchronous
+from tests.transport.support import eventually, synchronous
 
 PASSWORD = "s3cret é"
 METHODS = {"password": (), "challenge": ("PasswordAuthentication no", "KbdInteractiveAuthentication yes")}
@@ -114,6 +114,29 @@ async def test_a_wrong_password_is_tried_once_in_all(network, reach, settings):
     log = host.sshd_log
     assert log.count("Failed password") + log.count("PAM: Authentication failure") == 1
     assert log.count("Connection from") == 3
+
+
+@pytest.mark.parametrize("method", METHODS)
+@synchronous
+async def test_a_login_may_be_abandoned_at_its_prompt(network, reach, method):
+    host = guest(network.add_host("n1", *METHODS[method]), password=PASSWORD)
+    person = Person(delay_s=600)
+    async with reach(user="guest", prompter=person) as transport:
+        run = asyncio.create_task(says(transport))
+        assert await eventually(lambda: person.questions)
+        run.cancel()
+    assert await eventually(lambda: "Connection closed by" in host.sshd_log or "Disconnected" in host.sshd_log)
+    assert await eventually(lambda: len(asyncio.all_tasks()) <= 2, 2), asyncio.all_tasks()
+
+
+@synchronous
+async def test_a_key_with_a_certificate(network, host, reach):
+    key, authority = network.directory / "signed", network.directory / "authority"
+    make_key(key, "rsa")
+    guest(host).authorize("guest", f"cert-authority {make_key(authority)}")
+    subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "a", "-n", "guest", f"{key}.pub"], check=True)  # noqa: ASYNC221
+    async with reach(user="guest", key=key) as transport:
+        assert await says(transport) == "guest"
 
 
 @pytest.mark.parametrize(("count", "settings"), [(24, ()), (4, ("MaxStartups 2",))], ids=["default", "strict"])

@@ -1,0 +1,43 @@
+import subprocess
+import sys
+
+import fabric as fabric_library
+import pytest
+
+from orchestrator.spec.fabric import Fabric, Ssh
+from orchestrator.transport.choose import connect
+from orchestrator.transport.ssh import SshTransport
+from orchestrator.transport.via_fabric.transport import FabricTransport
+
+INVENTORY = "nodes: [{name: a, host: 127.0.0.1}]\ngpus: 1\nssh: {port: 1, transport: %s}\n"
+
+
+@pytest.mark.parametrize(
+    ("asked", "config", "chosen"),
+    [
+        ("asyncssh", None, SshTransport),
+        ("fabric", None, FabricTransport),
+        ("asyncssh", fabric_library.Config(lazy=True), FabricTransport),
+    ],
+)
+def test_the_inventory_or_a_fabfile_chooses(asked, config, chosen):
+    fabric = Fabric(name="lab", platform="generic", playbook="none", nodes=(), ssh=Ssh(transport=asked))
+    assert type(connect(fabric, accept_new_host_keys=False, prompter=None, fabric_config=config)) is chosen
+
+
+@pytest.mark.parametrize(("asked", "status", "said"), [("fabric", 2, "pip install fabric"), ("asyncssh", 3, "refused")])
+def test_only_its_own_transport_needs_the_library(tmp_path, asked, status, said):
+    (tmp_path / "fabric.yaml").write_text(INVENTORY % asked)
+    code = "import sys; sys.modules.update(fabric=None, paramiko=None)\nfrom orchestrator.cli import main\n"
+    command = [sys.executable, "-c", code + "sys.exit(main(['run']))"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=60)
+    assert (result.returncode, said in " ".join((result.stdout + result.stderr).split())) == (status, True), result
+
+
+@pytest.mark.parametrize(("asked", "said"), [("fabric", "fabric.json"), ("telnet", "asyncssh")])
+def test_bad_settings_are_bad_input(railcheck, tmp_path, asked, said):
+    (tmp_path / "fabric.yaml").write_text(INVENTORY % asked)
+    (tmp_path / "fabric.json").write_text("{")
+    outcome = railcheck("run", "--json")
+    assert (outcome.exit_status, outcome.json["error"]["code"]) == (2, "bad-input")
+    assert said in outcome.json["error"]["message"]
