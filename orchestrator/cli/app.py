@@ -110,6 +110,7 @@ def run(
     baseline: Annotated[str | None, Option(metavar="latest|N", help="Also look for regressions from it.")] = None,
     accept_new_host_keys: o.NewHostKeys = False,
     as_json: o.Json = False,
+    summary: o.Summary = False,
     events: Annotated[bool, Option("--events", help="Print one JSON object per line as things happen.")] = False,
     tui: o.Tui = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
@@ -137,7 +138,8 @@ def run(
         baseline=baseline,
         baselines_dir=baselines_dir,
     )
-    return running.run(request, running.Views(as_json=as_json, events=events, tui=tui, junit=junit, prom=prom))
+    views = running.Views(as_json=as_json, summary=summary, events=events, tui=tui, junit=junit, prom=prom)
+    return running.run(request, views)
 
 
 @app.command()
@@ -183,6 +185,7 @@ def runs(as_json: o.Json = False, runs_dir: o.RunsDir = o.RUNS) -> int:
 def show(
     name: o.RunName,
     item: Annotated[str | None, Argument(metavar="[STEP|RESULT]", help="Such as 8, or 8.2 for raw evidence.")] = None,
+    summary: o.Summary = False,
     tui: o.Tui = False,
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
@@ -195,6 +198,8 @@ def show(
         return dashboard.show(name, item, Request(runs_dir=runs_dir, baselines_dir=baselines_dir), for_programs=as_json)
     from orchestrator.cli import looking
 
+    if summary:
+        return looking.summary(runs_dir, name, item)
     return looking.show(runs_dir, name, item, as_json)
 
 
@@ -278,6 +283,40 @@ def parse(
     return logs.parse(tool, file, platform, inventory, collective, as_json)
 
 
+@app.command()
+def schema(
+    name: Annotated[str | None, Argument(help="Such as inventory or record. Left out, they are listed.")] = None,
+    as_json: o.Json = False,
+) -> int:
+    """Print the JSON Schema of a file or of a command's output."""
+    from orchestrator.cli import schemas
+
+    return schemas.schema(name, as_json)
+
+
+@app.command()
+def mcp(
+    inventory: o.Inventory = None,
+    playbook: Annotated[list[Path] | None, Option(metavar="FILE", help="Offer this beside the shipped ones.")] = None,
+    allow_apply: Annotated[bool, Option("--allow-apply", help="Let the client set up the ports.")] = False,
+    sim: Annotated[bool, Option("--sim", help="Simulate every run; no node is contacted.")] = False,
+    accept_new_host_keys: o.NewHostKeys = False,
+    runs_dir: o.RunsDir = o.RUNS,
+    baselines_dir: o.BaselinesDir = o.BASELINES,
+) -> int:
+    """Offer one fabric to an agent, over MCP on standard input and output."""
+    from orchestrator.cli import agents
+
+    fixed = Request(
+        inventory=inventory or INVENTORY,
+        sim=sim,
+        accept_new_host_keys=accept_new_host_keys,
+        runs_dir=runs_dir,
+        baselines_dir=baselines_dir,
+    )
+    return agents.mcp(fixed, playbook or (), allow_apply)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -287,4 +326,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         from orchestrator.cli import output
 
-        return output.fail(error, as_json="--json" in args or "--events" in args)
+        return output.fail(error, as_json=any(flag in args for flag in ("--json", "--events", "--summary")))

@@ -11,6 +11,7 @@ from orchestrator.store.files import StoreError
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
 from orchestrator.views.documents import FaultKind, FaultList, ListedRun, Pruned, ResultDetail, RunList, StepDetail
+from orchestrator.views.summary import summarise
 from orchestrator.views.words import printable
 
 
@@ -46,6 +47,13 @@ def show(runs_dir: Path, name: str, item: str | None, as_json: bool) -> int:
     else:
         message = f"Run {run.id} has no step or result {item!r}. `railcheck show {run.id} STEP` lists a step's results."
         raise Refusal("no-such-result", message)
+    return 0
+
+
+def summary(runs_dir: Path, name: str, item: str | None) -> int:
+    if item is not None:
+        raise Refusal("bad-usage", "--summary is of a whole run. For one step or result, use --json.")
+    output.answer(summarise(Runs(runs_dir).find(name).record(), runs_dir), (), as_json=True)
     return 0
 
 

@@ -15,6 +15,7 @@ from orchestrator.store import files
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
 from orchestrator.views.progress import Progress
+from orchestrator.views.summary import summarise
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +23,7 @@ class Views:
     """How a run is to be shown."""
 
     as_json: bool = False
+    summary: bool = False
     events: bool = False
     tui: bool = False
     junit: Path | None = None
@@ -37,6 +39,8 @@ def plan(request: Request, as_json: bool) -> int:
 def run(request: Request, views: Views) -> int:
     if views.as_json and views.events:
         raise Refusal("bad-usage", "Choose one of --json and --events.")
+    if views.summary and views.events:
+        raise Refusal("bad-usage", "Choose one of --summary and --events.")
     for path in filter(None, (views.junit, views.prom)):
         output.require_writable(path)
     if views.tui:
@@ -46,7 +50,9 @@ def run(request: Request, views: Views) -> int:
     else:
         record, exit_status = _run_in_lines(request, views)
     _write_files(record, request, views)
-    if not views.events:
+    if views.summary:
+        output.answer(summarise(record, request.runs_dir), (), as_json=True)
+    elif not views.events:
         output.answer(record, terminal.summary(record), as_json=views.as_json)
     return exit_status
 

@@ -67,9 +67,8 @@ class Summary(Frozen):
     detail: str | None
 
 
-def summarise(record: Record, runs_dir: Path | None = None) -> Summary:
-    """`runs_dir` is for the command that gives the detail, where the run is not in the default place."""
-    place = ["--runs-dir", str(runs_dir)] if runs_dir else []
+def summarise(record: Record, runs_dir: Path) -> Summary:
+    place = ["--runs-dir", str(runs_dir)]
     notes = caveats(record)
     steps = [_step(record, step) for step in sorted(record.steps, key=lambda step: severity(step.status))]
     findings = _varied(record.findings)

@@ -1,0 +1,99 @@
+"""What each tool takes and gives. An unknown argument is refused: `simulate` for `sim` must not start a real run."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from orchestrator.record.plan import OutlineStep
+from orchestrator.record.results import Evidence, Finding, Result
+from orchestrator.record.run import ConfigChange, Verdict
+from orchestrator.spec.fabric import Frozen
+from orchestrator.store.baseline import BaselineHead
+from orchestrator.store.comparison import Difference
+from orchestrator.views.documents import AboutRun
+
+MAX_WAIT_S = 50
+"""Under the minute after which clients commonly give up on a call."""
+
+Word = Annotated[str, Field(max_length=256)]
+
+
+class PlanArguments(Frozen):
+    playbook: Word | None = Field(None, description="One that `plan` lists. Left out, the platform's acceptance.")
+    steps: Word | None = Field(None, description="Such as 1-5,8: only these steps, and those that they need.")
+
+
+class StartArguments(PlanArguments):
+    resume: Word | None = Field(None, description="A run id, or `latest`: keep what it measured and still holds.")
+    baseline: Word | None = Field(None, description="A version, or `latest`: also look for regressions from it.")
+    apply: bool = Field(False, description="Set up the ports. Only where `plan` says `may_apply`.")
+    sim: bool = Field(False, description="Run on a simulated fabric; no node is contacted.")
+    faults: tuple[Word, ...] = Field((), max_length=256, description="With `sim`: KIND@PART, as link-down@a:rail0.")
+
+
+class RunArguments(Frozen):
+    run: Word = Field("latest", description="A run id, or `latest`.")
+
+
+class StatusArguments(RunArguments):
+    wait_s: float = Field(0, ge=0, le=MAX_WAIT_S, description="Wait this long for a run of this server to end.")
+
+
+class PageArguments(RunArguments):
+    offset: int = Field(0, ge=0, description="The `next_offset` of the page before.")
+
+
+class EvidenceArguments(PageArguments):
+    result: Word = Field(description="A result's id, STEP.N, as a finding gives it.")
+
+
+class CompareArguments(PageArguments):
+    baseline: Word = Field("latest", description="A version, `latest`, or the id of another run.")
+
+
+class Planned(Frozen):
+    fabric: str
+    platform: str
+    node_count: int
+    rail_count: int
+    playbook: str
+    narrowed: str | None
+    steps: tuple[OutlineStep, ...]
+    estimate_s: float
+    playbooks: tuple[str, ...]
+    may_apply: bool
+    always_simulated: bool
+
+
+class Started(AboutRun):
+    pass
+
+
+class Page(AboutRun):
+    total: int
+    next_offset: int | None
+
+
+class FindingsPage(Page):
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+
+
+class Excerpt(Evidence):
+    """A long command or output comes in pieces, which join up in order."""
+
+    piece: int
+    pieces: int
+
+
+class EvidencePage(Page):
+    result: Result | None
+    evidence: tuple[Excerpt, ...]
+
+
+class ComparisonPage(Page):
+    verdict: Verdict
+    baseline: BaselineHead
+    counts: dict[str, int]
+    measurements: tuple[Difference, ...]
+    config_changes: tuple[ConfigChange, ...]
