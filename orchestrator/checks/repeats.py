@@ -1,9 +1,11 @@
 """Measuring again before a doubtful figure is believed."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Sequence
 
 from orchestrator.checks.base import Context, Take
+from orchestrator.probes import scenes
 from orchestrator.record.results import Problem, Result, amount
 
 MARGINAL = 0.10
@@ -40,12 +42,24 @@ def second_attempt(first: Result, second: Result | None) -> Result:
     )
 
 
+def _in_scenes(take: Take, scene: str) -> Take:
+    """Each attempt is a scene of its own, so that a replay cannot mistake one for another."""
+    names = itertools.chain([scene], (f"{scenes.REPEAT} {number} of {scene}" for number in itertools.count(1)))
+
+    async def attempt() -> Sequence[Result]:
+        with scenes.scene(next(names)):
+            return await take()
+
+    return attempt
+
+
 async def measure(context: Context, take: Take, what: Iterable[str]) -> Sequence[Result]:
     """Take a round of measurements and report them. `what` tells it from the step's other rounds.
 
     A repeat takes the whole round again, so that the conditions are the same.
     """
     name = hashlib.sha256(" ".join(what).encode()).hexdigest()[:12]
+    take = _in_scenes(take, f"{scenes.current()}/{name}")
     results = context.carried(name) or await take()
     if any(map(marginal, results)):
         again = {_key(result): result for result in await take()}

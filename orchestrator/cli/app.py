@@ -102,7 +102,7 @@ def run(
     persist: o.Persist = False,
     steps: o.Steps = None,
     resume: Annotated[str | None, Option(metavar="RUN", help="Keep what that run measured and still holds.")] = None,
-    replay: Annotated[str | None, Option(metavar="RUN", help="Judge that run's raw output again; a path works.")] = None,
+    replay: Annotated[str | None, Option(metavar="RUN", help="Judge a run's raw output again; id or path.")] = None,
     sim: Annotated[bool, Option("--sim", help="Run on a simulated fabric; no node is contacted.")] = False,
     fault: o.Faults = None,
     seed: o.Seed = None,

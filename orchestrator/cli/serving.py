@@ -36,6 +36,7 @@ class Latest(Collector):
         self._runs = runs
         self._kinds: dict[Run, Kind] = {}
         self._read: dict[_Version, Record | Unused] = {}
+        self._replays: set[Run] = set()
         self._scraping = threading.Lock()
 
     def collect(self) -> list[Metric]:
@@ -58,7 +59,14 @@ class Latest(Collector):
             return kind in found or kind._replace(narrowed=False) in found
 
         for run in reversed(self._runs.all()):
-            kind = known.get(run) or _announced(run)
+            if run in self._replays:
+                continue
+            kind = known.get(run)
+            if kind is None and (announced := _announced(run)):
+                if announced.replay_of:  # It measured nothing, and says nothing of the fabric as it is now.
+                    self._replays.add(run)
+                    continue
+                kind = Kind.of(announced)
             if kind is None or not followed(kind):
                 outcome = self._outcome(run, earlier)
                 if isinstance(outcome, Record):
@@ -83,10 +91,10 @@ class Latest(Collector):
         return self._read[version]
 
 
-def _announced(run: Run) -> Kind | None:
+def _announced(run: Run) -> Record | None:
     with suppress(StoreError, OSError):
         for event in files.read_lines(run.directory / "events.jsonl", _FIRST_EVENT):
-            return Kind.of(event.record)
+            return event.record
     return None
 
 

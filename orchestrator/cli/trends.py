@@ -33,6 +33,7 @@ def history(runs_dir: Path, part: str | None, fabric: str | None, sim: bool, csv
     if csv and csv != "-":
         output.require_writable(Path(csv))
     records = [r for r in readable_records(runs_dir) if fabric in (None, r.fabric) and (r.simulated or not sim)]
+    records = [record for record in records if not record.replay_of]
     if not records:
         raise Refusal("no-such-run", f"{runs_dir} has no such runs. `railcheck runs` lists those that it has.")
     # The fabric of the latest real run. Simulated figures are never mixed with real ones.

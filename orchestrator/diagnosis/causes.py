@@ -96,6 +96,7 @@ CAUSES = {
     "no-partner": Cause("A port has nobody to send to."),
     "no-limit": Cause("A measurement has no limit to be held against.", fabric_wide=True),
     "nothing-measured": Cause("A step, or the whole run, gave no result."),
+    "not-recorded": Cause("A replay needs an answer that the recorded run does not hold.", fabric_wide=True),
     "node-busy": Cause("A node's rails carry someone's traffic, so it was left alone."),
     "regression": Cause(
         "A measurement is within its limit, but worse than its baseline.", symptom=True, in_switch=True

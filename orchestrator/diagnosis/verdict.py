@@ -40,6 +40,8 @@ def conclude(record: Record, stopped: Stop | None = None) -> tuple[Verdict, list
 
 def _command(record: Record, finding: Finding) -> str | None:
     """The run that follows the fix. A warning needs none, unless --apply is the fix."""
+    if record.replay_of:  # It cannot be resumed.
+        return None
     mendable = finding.cause in APPLIED and any(c.port.name in finding.parts for c in record.pending_changes)
     if finding.cause in ("not-comparable", "internal-error") or (finding.status == "warn" and not mendable):
         return None

@@ -26,7 +26,7 @@ class Blocks:
         else:
             block = Block(step, None, result.reason)
         # A tool that failed is put down to its node, but stands in the way only of the parts that it was testing.
-        own = problem and not (problem.cause in ("tool-failed", "tool-hangs") and result.parts)
+        own = problem and not (problem.cause in ("tool-failed", "tool-hangs", "not-recorded") and result.parts)
         for part in problem.parts if problem and own else result.parts:
             # Every GPU benchmark takes a node's GPUs together.
             self._by_part[node_of(part) if ":gpu" in part else part].append(block)

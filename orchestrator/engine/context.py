@@ -65,7 +65,7 @@ class StepContext:
             return []
         results = earlier.still_good(self.fabric, self.record, self.planned.step, round_name)
         cited = {entry.id: entry for result in results for entry in earlier.evidence(result)}
-        adopted = {number: self.nodes.adopt(entry) for number, entry in cited.items()}
+        adopted = {number: self.nodes.adopt(entry) for number, entry in sorted(cited.items())}
         for part in {node_of(part) for result in results for part in result.parts}:
             # What a benchmark learns as it runs, such as NCCL's version, is carried with it.
             known = self.record.facts.get(part, {})

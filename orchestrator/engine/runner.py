@@ -12,8 +12,10 @@ from orchestrator.engine import applying
 from orchestrator.engine.blocking import Blocks
 from orchestrator.engine.context import StepContext
 from orchestrator.engine.plan import Plan
+from orchestrator.engine.replay import NOT_RECORDED, Recording, step_scenes
 from orchestrator.engine.resume import Earlier
-from orchestrator.probes.nodes import Nodes
+from orchestrator.probes.nodes import Nodes, unavailable
+from orchestrator.probes.scenes import scene
 from orchestrator.record.events import BaselineCompared, Event, RunFinished, RunStarted, StepFinished, StepStarted
 from orchestrator.record.results import Problem, Result, worst
 from orchestrator.record.run import Invocation, Record, Simulation, StepRecord
@@ -36,6 +38,8 @@ class Runner:
         invocation: Invocation | None = None,
     ) -> None:
         self._earlier = earlier
+        self._recording = recording = transport if isinstance(transport, Recording) else None
+        self._scenes = step_scenes(plan.playbook.steps)
         self._regression = None
         if baseline:
             # It brings in pandas, which a run without a baseline should not wait for.
@@ -43,7 +47,7 @@ class Runner:
 
             self._regression = Regression(baseline)
         self._plan, self._run, self._listener = plan, run, listener
-        self._nodes = Nodes(plan.fabric, transport, run.add_evidence)
+        self._nodes = Nodes(plan.fabric, transport, run.add_evidence, batched=not recording)
         self._blocks = Blocks()
         self._begun = False
         self._record = Record(
@@ -55,15 +59,13 @@ class Runner:
             playbook=plan.playbook.name,
             railcheck_version=version("railcheck"),
             narrowed=plan.narrowed,
-            apply=plan.apply,
+            apply=plan.apply and not recording,
             invocation=invocation,
             resumed_from=earlier.record.run_id if earlier else None,
+            replay_of=recording.record.run_id if recording else None,
             waivers=plan.fabric.waivers,
             started=datetime.now(UTC),
-            steps=[
-                StepRecord(number=p.step.number, title=p.step.title, check=p.step.check, settings=p.step.settings)
-                for p in plan.steps
-            ],
+            steps=[StepRecord(**dict(planned.step)) for planned in plan.steps],
         )
 
     async def run(self) -> Record:
@@ -113,10 +115,12 @@ class Runner:
         self._emit(StepStarted(step=number))
         if planned.skip:
             context.report(Result(subject="all", metric=planned.check.name, status="skipped", reason=planned.skip))
+            await self._begin(context, changed=False)
         else:
             try:
                 await self._prepare(context)
-                await planned.check.run(context)
+                with scene(self._scenes[number]):
+                    await planned.check.run(context)
                 if self._regression:
                     await self._regression.review(context)
             except OSError:
@@ -125,21 +129,48 @@ class Runner:
                 context.report(_own_fault(context, "internal-error", _describe(error)))
             if not context.results:
                 context.report(_own_fault(context, "nothing-measured", "it gave no result"))
+            self._report_missed(context)
         context.block_on_results()
         status = worst(result.status for result in context.results)
         self._emit(StepFinished(step=number, status=status, duration_s=round(clock() - began, 3)))
 
     async def _prepare(self, context: StepContext) -> None:
-        check, changed = context.planned.check, False
-        if check.desired(context.fabric, persist=context.persist):
-            if context.apply:
-                changed = await applying.make_changes(context, functools.partial(self._run.journal, "making"))
-            else:
-                await applying.list_changes(context)
-        # A change can bounce a link, which must not then count as a flap.
-        if changed or (not self._begun and (check.uses_rails or check.uses_gpus)):
-            self._begun = True
+        name, changed = self._scenes[context.planned.step.number], False
+        if context.planned.check.desired(context.fabric, persist=context.persist):
+            with scene(f"changes of {name}"):
+                if not context.apply:
+                    await applying.list_changes(context)
+                elif self._recording:
+                    context.report(*self._recording.failed_changes(name))
+                    context.block_on_results()
+                else:
+                    changed = await applying.make_changes(context, functools.partial(self._run.journal, "making"))
+        await self._begin(context, changed=changed)
+
+    async def _begin(self, context: StepContext, *, changed: bool) -> None:
+        """A change can bounce a link, which must not then count as a flap."""
+        planned = context.planned
+        again = f"begin again in {self._scenes[planned.step.number]}"
+        if self._recording and self._recording.has(again):
+            name = again
+        elif changed or (
+            not self._begun and not planned.skip and (planned.check.uses_rails or planned.check.uses_gpus)
+        ):
+            name = again if self._begun else "begin"
+        else:
+            return
+        self._begun = True
+        with scene(name):
             await asyncio.gather(*(other.begin(context) for other in context.checks))
+
+    def _report_missed(self, context: StepContext) -> None:
+        """A check can do without some answers on a real node. That a recording lacks one must not go unseen."""
+        name = self._scenes[context.planned.step.number]
+        by_scene = self._recording.missed.items() if self._recording else ()
+        missed = next((errors[0] for where, errors in by_scene if where.partition("/")[0] == name), None)
+        if missed and not any(result.problem and result.problem.cause == NOT_RECORDED for result in context.results):
+            result = Result.of(context.planned.check.name, unavailable(missed).only_blocking())
+            context.report(result.model_copy(update={"subject": missed.node, "parts": (missed.node,)}))
 
 
 def _describe(error: Exception) -> str:

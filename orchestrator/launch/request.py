@@ -20,6 +20,7 @@ class Request:
     faults: Sequence[str] = ()
     seed: int | None = None
     resume: str | None = None
+    replay: str | None = None
     baseline: str | None = None
     accept_new_host_keys: bool = False
     runs_dir: Path = Path("runs")

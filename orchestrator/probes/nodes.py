@@ -1,18 +1,19 @@
 """The nodes as probes see them: requests are batched, and every answer is kept as evidence."""
 
 import asyncio
-import itertools
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from orchestrator.probes import scenes
 from orchestrator.probes.answers import Answer, Obstacle
+from orchestrator.probes.log import Exchange, Log
 from orchestrator.record.results import Evidence, Problem
 from orchestrator.spec.fabric import Fabric
 from orchestrator.transport.base import NodeUnavailable, Serving, Transport
-from orchestrator.transport.requests import Command, Output, Request, Server
+from orchestrator.transport.requests import Command, Request, Server
 
 T = TypeVar("T")
 
@@ -20,45 +21,47 @@ T = TypeVar("T")
 _GATHER_S = 0.002
 
 
-def _unavailable(error: NodeUnavailable) -> Obstacle:
-    return Obstacle(
-        Problem(status="error", cause=error.cause, parts=(error.node,), summary=error.summary, next=error.remedy)
-    )
+def unavailable(error: NodeUnavailable) -> Problem:
+    return Problem(status="error", cause=error.cause, parts=(error.node,), summary=error.summary, next=error.remedy)
 
 
 @dataclass
 class _Batch:
     requests: list[Request]
+    """As they were asked, so some can be there several times."""
     sent: asyncio.Task[list[Answer]]
 
 
 class Nodes:
     """Checks are written one port at a time. What they ask of a node in the same instant travels as one batch."""
 
-    def __init__(self, fabric: Fabric, transport: Transport, keep: Callable[[Evidence], None]) -> None:
+    def __init__(
+        self, fabric: Fabric, transport: Transport, keep: Callable[[Evidence], None], *, batched: bool = True
+    ) -> None:
         self.fabric = fabric
         self.memory: dict[tuple[str, str], Any] = {}
         """What was learned earlier in this run, by part and name."""
         self.learning: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._transport = transport
-        self._keep = keep
-        self._ids = itertools.count(1)
-        self._open: dict[tuple[str, bool], _Batch] = {}
+        self._batched = batched
+        self._log = Log(keep)
+        self._open: dict[tuple[str, bool, str], _Batch] = {}
         self._sending: set[asyncio.Task[list[Answer]]] = set()
 
     def session(self) -> "Session":
         return Session(self)
 
     async def ask(self, node: str, request: Request, *, together: bool) -> Answer:
-        key = (node, together)
+        if not self._batched:
+            return (await self.run(node, [request], together=together))[0]
+        key = (node, together, scenes.current())
         if key not in self._open:
             self._open[key] = _Batch([], task := asyncio.create_task(self._send(key)))
             self._sending.add(task)
             task.add_done_callback(self._sent)
         batch = self._open[key]
-        if request not in batch.requests:
-            batch.requests.append(request)
-        return (await asyncio.shield(batch.sent))[batch.requests.index(request)]
+        batch.requests.append(request)
+        return next(answer for answer in await asyncio.shield(batch.sent) if answer.request == request)
 
     async def run(
         self,
@@ -68,25 +71,32 @@ class Nodes:
         together: bool = False,
         on_line: Callable[[str], None] | None = None,
     ) -> list[Answer]:
-        try:
-            outputs = await self._transport.run(node, requests, together=together, on_line=on_line)
-        except NodeUnavailable as error:
-            raise _unavailable(error) from error
-        return self._answers(node, requests, outputs)
+        """One answer for each distinct request."""
+        exchange = self._log.exchange(node, requests)
+
+        def relay(line: str) -> None:
+            exchange.lines.append(line)
+            if on_line:
+                on_line(line)
+
+        with _witnessed(exchange):
+            return exchange.answered(
+                await self._transport.run(
+                    node, exchange.distinct, together=together, on_line=relay if on_line else None
+                )
+            )
 
     @asynccontextmanager
     async def serve(self, node: str, servers: Sequence[Server]) -> AsyncIterator["Servers"]:
-        try:
+        exchange = self._log.exchange(node, [server.command for server in servers])
+        with _witnessed(exchange):
             async with self._transport.serve(node, servers) as serving:
-                yield Servers(serving, lambda outputs: self._answers(node, [s.command for s in servers], outputs))
-        except NodeUnavailable as error:
-            raise _unavailable(error) from error
+                exchange.listening = serving.listening
+                yield Servers(serving, exchange)
 
     def adopt(self, evidence: Evidence) -> int:
         """Keep another run's evidence as part of this one's, under a new id."""
-        adopted = evidence.model_copy(update={"id": next(self._ids)})
-        self._keep(adopted)
-        return adopted.id
+        return self._log.add(evidence)
 
     async def close(self) -> None:
         for task in self._sending:
@@ -94,7 +104,7 @@ class Nodes:
         await asyncio.gather(*self._sending, return_exceptions=True)
         await self._transport.close()
 
-    async def _send(self, key: tuple[str, bool]) -> list[Answer]:
+    async def _send(self, key: tuple[str, bool, str]) -> list[Answer]:
         await asyncio.sleep(_GATHER_S)
         return await self.run(key[0], self._open.pop(key).requests, together=key[1])
 
@@ -103,32 +113,28 @@ class Nodes:
         if not task.cancelled():
             task.exception()  # Whoever asked gets it. If they were all cancelled, asyncio must not log it as lost.
 
-    def _answers(self, node: str, requests: Sequence[Request], outputs: Sequence[Output]) -> list[Answer]:
-        answers = [Answer(node, *pair, next(self._ids)) for pair in zip(requests, outputs, strict=True)]
-        for answer in answers:
-            output = answer.output
-            self._keep(
-                Evidence(
-                    id=answer.evidence,
-                    node=node,
-                    command=str(answer.request),
-                    exit_status=output.exit_status,
-                    ending=output.ending,
-                    duration_s=round(output.duration_s, 3),
-                    stdout=output.stdout,
-                    stderr=output.stderr,
-                )
-            )
-        return answers
+
+@contextmanager
+def _witnessed(exchange: Exchange) -> Iterator[None]:
+    """That no answer came is evidence too."""
+    try:
+        yield
+    except NodeUnavailable as error:
+        exchange.unanswered(unavailable(error))
+        raise Obstacle(unavailable(error)) from error
+    except asyncio.CancelledError:
+        exchange.unanswered(None)
+        raise
 
 
 @dataclass(frozen=True)
 class Servers:
     serving: Serving
-    _as_answers: Callable[[Sequence[Output]], list[Answer]]
+    _exchange: Exchange
 
     async def finish(self, grace_s: float) -> list[Answer]:
-        return self._as_answers(await self.serving.finish(grace_s))
+        with _witnessed(self._exchange):
+            return self._exchange.answered(await self.serving.finish(grace_s))
 
 
 @dataclass

@@ -35,19 +35,6 @@ def amount(value: float, unit: str | None) -> str:
     return f"{number}{'' if unit in (None, '%') else ' '}{unit or ''}"
 
 
-class Evidence(Frozen):
-    """One request to one node, and its raw answer."""
-
-    id: int
-    node: str
-    command: str
-    exit_status: int | None
-    ending: str
-    duration_s: float
-    stdout: str
-    stderr: str
-
-
 class Limit(Frozen):
     """A bound in the result's unit, and how it was arrived at."""
 
@@ -98,6 +85,30 @@ class Problem(Frozen):
 
     def only_blocking(self, *checks: str) -> "Problem":
         return self.model_copy(update={"blocks": checks})
+
+
+class Evidence(Frozen):
+    """One request to one node, and its raw answer."""
+
+    id: int
+    node: str
+    command: str
+    exit_status: int | None
+    ending: str
+    duration_s: float
+    stdout: str
+    stderr: str
+    truncated: bool = False
+    scene: str = ""
+    """Where in the run it was asked: the step, and the round or attempt within it."""
+    asked: int = 1
+    """How many parts of a check shared this one answer."""
+    ended_s: float = 0
+    """When it was answered, from the start of the run."""
+    listening: bool | None = None
+    """For a server, whether it got as far as listening."""
+    unavailable: Problem | None = None
+    """Why the node gave no answer."""
 
 
 class Comparison(Frozen):

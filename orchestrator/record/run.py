@@ -69,6 +69,7 @@ class StepRecord(BaseModel):
     number: int
     title: str
     check: str
+    needs: tuple[int, ...] = ()
     settings: dict[str, Any] = {}
     status: Status = "blocked"
     """`blocked` until the step has run."""
@@ -93,6 +94,8 @@ class Record(BaseModel):
     apply: bool = False
     invocation: Invocation | None = None
     resumed_from: str | None = None
+    replay_of: str | None = None
+    """The run whose raw output this one judged again, without contacting a node."""
     started: datetime
     finished: datetime | None = None
     duration_s: float = 0.0

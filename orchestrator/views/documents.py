@@ -46,6 +46,7 @@ class AboutRun(Frozen):
 
     run_id: str
     simulated: bool
+    replay_of: str | None
     narrowed: str | None
 
     @classmethod

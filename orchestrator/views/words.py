@@ -28,6 +28,8 @@ def caveats(record: Record) -> list[str]:
     if record.simulated:
         faults = record.simulation.faults if record.simulation else ()
         notes.append("SIMULATED: no hardware was measured." + (f" Faults: {', '.join(faults)}." if faults else ""))
+    if record.replay_of:
+        notes.append(f"REPLAY of {record.replay_of}: its raw output was judged again, and no node was contacted.")
     if record.narrowed:
         notes.append(f"NARROWED to steps {record.narrowed} and those that they need.")
     if record.resumed_from:

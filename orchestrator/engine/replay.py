@@ -1,0 +1,154 @@
+"""A transport that answers from a recorded run's evidence, so that it can be judged again.
+
+An answer is found by scene, node and exact request. It is given as often as it was asked for when it was recorded, and
+at the same time on the run's clock.
+"""
+
+import asyncio
+import shlex
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import cast
+
+from orchestrator.probes import scenes
+from orchestrator.record.results import Evidence, Result
+from orchestrator.spec.playbook import Playbook, Step
+from orchestrator.store.runs import Run
+from orchestrator.transport.base import AccessCause, NodeUnavailable, Serving
+from orchestrator.transport.requests import Ending, Locate, Output, Request, Server
+
+NOT_RECORDED: AccessCause = "not-recorded"
+# A check that waits this long between two looks wants to see what has changed.
+_PAUSE_S = 0.25
+# Whoever gave up on a request in the recorded run does so again well within this.
+_GIVE_UP_S = 60
+_SHOWN_CHARS = 120
+
+
+def step_scenes(steps: Sequence[Step]) -> dict[int, str]:
+    """By number. A step is known as the nth of its check, so that renumbering a playbook loses nothing."""
+    checks = [step.check for step in steps]
+    return {step.number: f"{step.check} {checks[: n + 1].count(step.check)}" for n, step in enumerate(steps)}
+
+
+class Recording:
+    def __init__(self, run: Run) -> None:
+        self.record = run.record()
+        self.fabric = run.fabric()
+        self.missed: dict[str, list[NodeUnavailable]] = defaultdict(list)
+        """By scene, what was asked for and is not there."""
+        self._left: dict[tuple[str, str], dict[str, deque[Evidence]]] = defaultdict(lambda: defaultdict(deque))
+        self._scenes: set[str] = set()
+        self._searches: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for entry in run.evidence():
+            self._left[entry.node, entry.command][entry.scene].extend([entry] * entry.asked)
+            self._scenes.add(entry.scene)
+            if entry.command.startswith(str(Locate(()))):
+                self._searches[entry.node, entry.scene].append(entry.command)
+        self._fresh: dict[tuple[str, str, str], Evidence] = {}
+        self._waiting = 0
+        self._answered_s = 0.0
+
+    def playbook(self) -> Playbook:
+        steps = (Step(**step.model_dump(include=set(Step.model_fields))) for step in self.record.steps)
+        return Playbook(name=self.record.playbook, steps=tuple(steps))
+
+    def has(self, scene: str) -> bool:
+        return scene in self._scenes
+
+    def failed_changes(self, scene: str) -> list[Result]:
+        """The changes that a step could not make. They are not tried again, so they stand."""
+        numbers = [number for number, name in step_scenes(self.playbook().steps).items() if name == scene]
+        results = (result for number in numbers for result in self.record.step(number).results)
+        return [result.model_copy(update={"evidence": ()}) for result in results if result.metric == "change"]
+
+    async def run(
+        self,
+        node: str,
+        requests: Sequence[Request],
+        *,
+        together: bool = False,
+        on_line: Callable[[str], None] | None = None,
+    ) -> list[Output]:
+        outputs = []
+        for request in requests:
+            entry = self._take(node, self._as_recorded(node, request), measures=together or on_line is not None)
+            if on_line:
+                for line in entry.stdout.split("\n"):
+                    on_line(line)
+            # A benchmark is watched for how long it takes, so a wait that came before it must not be added.
+            outputs.append(await self._answer(entry, entry.duration_s if together else entry.ended_s))
+        return outputs
+
+    @asynccontextmanager
+    async def serve(self, node: str, servers: Sequence[Server]) -> AsyncIterator[Serving]:
+        entries = [self._take(node, str(server.command), measures=True) for server in servers]
+        for entry in entries:
+            if entry.listening is None:  # The node was lost before they were started.
+                await self._answer(entry, entry.ended_s)
+        yield _Servers(self, entries)
+
+    async def close(self) -> None:
+        """Nothing was started."""
+
+    def _as_recorded(self, node: str, request: Request) -> str:
+        """Fewer steps need fewer programs, and a search for more of them answers that too."""
+        searches = self._searches[node, scenes.current()]
+        if not isinstance(request, Locate) or str(request) in searches:
+            return str(request)
+        return next((text for text in searches if set(request.names) <= set(shlex.split(text)[2:])), str(request))
+
+    def _take(self, node: str, command: str, *, measures: bool) -> Evidence:
+        """A measurement is given only where and as often as it was taken. Two attempts are never one answer."""
+        scene, by_scene = scenes.current(), self._left.get((node, command), {})
+        if measures or (not self._waiting and asyncio.get_running_loop().time() - self._answered_s > _PAUSE_S):
+            self._fresh.clear()
+        left = by_scene.get(scene)
+        if left is None and not measures and self.has(scene) and len(by_scene) == 1:
+            # A fact that is learned once in a run, by whichever step comes to need it first.
+            (left,) = by_scene.values()
+        # Today's checks may look more often than the recorded ones did, with nothing happening in between.
+        entry = left.popleft() if left else self._fresh.get((scene, node, command))
+        if entry is None:
+            raise self._missing(node, command)
+        if not measures:
+            self._fresh[scene, node, command] = entry
+        return entry
+
+    async def _answer(self, entry: Evidence, longest_s: float) -> Output:
+        clock = asyncio.get_running_loop().time
+        self._waiting += 1
+        try:
+            await asyncio.sleep(min(entry.ended_s - clock(), longest_s))
+            if entry.ending == "abandoned":
+                await asyncio.sleep(_GIVE_UP_S)
+                raise self._missing(entry.node, entry.command)
+        finally:
+            self._waiting -= 1
+            self._answered_s = clock()
+        if lost := entry.unavailable:
+            raise NodeUnavailable(entry.node, cast(AccessCause, lost.cause), lost.summary, lost.next)
+        ending = cast(Ending, entry.ending)
+        return Output(entry.stdout, entry.stderr, entry.exit_status, ending, entry.duration_s, entry.truncated)
+
+    def _missing(self, node: str, command: str) -> NodeUnavailable:
+        shown = command if len(command) <= _SHOWN_CHARS else f"{command[:_SHOWN_CHARS]}..."
+        summary = f"Run {self.record.run_id} has no answer from {node} to `{shown}` at this point."
+        error = NodeUnavailable(node, NOT_RECORDED, summary, "Record a new run with this inventory and playbook.")
+        self.missed[scenes.current()].append(error)
+        return error
+
+
+@dataclass(frozen=True)
+class _Servers:
+    recording: Recording
+    entries: Sequence[Evidence]
+
+    @property
+    def listening(self) -> Sequence[bool]:
+        return [bool(entry.listening) for entry in self.entries]
+
+    async def finish(self, grace_s: float) -> list[Output]:
+        return [await self.recording._answer(entry, entry.ended_s) for entry in self.entries]

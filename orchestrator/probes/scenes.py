@@ -1,0 +1,23 @@
+"""Where in a run a request is made. The same command means something else in another step, round or attempt."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_CURRENT = ContextVar("scene", default="")
+REPEAT = "repeat"
+"""Begins the name of a scene in which a round is measured once more."""
+
+
+def current() -> str:
+    return _CURRENT.get()
+
+
+@contextmanager
+def scene(name: str) -> Iterator[None]:
+    """Holds for this task, and for those that it starts meanwhile."""
+    token = _CURRENT.set(name)
+    try:
+        yield
+    finally:
+        _CURRENT.reset(token)
