@@ -37,6 +37,7 @@ _NOTES_SHOWN = 3
 class Dashboard(App[None]):
     CSS_PATH = "dashboard.tcss"
     TITLE = "railcheck"
+    AUTO_FOCUS = "Steps"
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open"),
@@ -106,7 +107,7 @@ class Dashboard(App[None]):
     def _begin(self, board: Board) -> None:
         self.board, self._doing = board, ""
         self.steps.touched = self.findings.touched = False
-        self.screen_stack[0].set_class(len(board.feed.fabric.subnets) > 4, "many-rails")
+        self.grid.fit_to(board.feed.fabric)
         rows = max(len(board.record.steps), len(board.feed.fabric.nodes) + 1)
         self.screen_stack[0].query_one("#top").styles.max_height = rows + 1
 

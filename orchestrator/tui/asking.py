@@ -29,6 +29,7 @@ async def rerun_request(ask: Ask, first: Request, record: Record) -> Request | N
     return dataclasses.replace(
         first,
         resume=record.run_id,
+        replay=None,
         apply=choice == "a",
         persist=choice == "a" and first.persist,
         faults=() if choice == "m" else faults,

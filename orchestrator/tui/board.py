@@ -86,6 +86,8 @@ class Board:
         statuses = [status for status, results in self._results[part].items() if results]
         if any(status in ("fail", "error", "warn") for status in statuses):
             return "involved"
+        if "pass" in statuses and "blocked" in statuses:
+            return "partial"
         return worst(statuses) if statuses else "waiting"
 
     def step_state(self, step: StepRecord) -> str:

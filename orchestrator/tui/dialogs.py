@@ -62,6 +62,7 @@ class Pager(ScrollView, can_focus=True):
 
 
 class Page(ModalScreen[None]):
+    AUTO_FOCUS = "Pager"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,enter,question_mark", "dismiss")]
 
     def __init__(self, title: str, content: Content) -> None:
@@ -95,6 +96,8 @@ class Dialog(ModalScreen[str | None]):
 
 class Choice(Dialog):
     """Answers with the key that was pressed."""
+
+    AUTO_FOCUS = "VerticalScroll"
 
     def __init__(self, title: str, body: Sequence[str], choices: Mapping[str, str], back: str = "go back") -> None:
         super().__init__(title, body)

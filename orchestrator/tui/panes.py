@@ -7,13 +7,14 @@ from rich.cells import cell_len
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.geometry import Size
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
 from orchestrator.record.results import Finding, Result
 from orchestrator.record.run import StepRecord
-from orchestrator.spec.fabric import Node
+from orchestrator.spec.fabric import Fabric, Node
 from orchestrator.tui import lines
 from orchestrator.tui.board import PROBLEMS, Board, Scope
 from orchestrator.views.terminal import text
@@ -22,6 +23,8 @@ Item = TypeVar("Item")
 
 _FAR = 10**9
 _SAMPLED = 200
+_LONGEST_NAME = 16
+_NARROWEST_GRID = 30
 
 
 class Moved(Message):
@@ -160,20 +163,26 @@ class Grid(Pane[Node]):
     ]
     column = 0
     """The node's own cell comes first, and then its rails."""
+    _columns = _name_width = 1
 
     @property
     def part(self) -> str | None:
         return _cells(self.selected)[self.column] if self.selected else None
 
+    def fit_to(self, fabric: Fabric) -> None:
+        self._name_width = min(max(cell_len(node.name) for node in fabric.nodes), _LONGEST_NAME)
+        self._columns = len(fabric.nodes[0].ports) + 1
+        self.column = min(self.column, self._columns - 1)
+        self.refresh(layout=True)
+
+    def get_content_width(self, container: Size, viewport: Size) -> int:
+        cell, columns = self._layout(viewport.width // 2)
+        return max(self._name_width + cell * len(columns) + 2, _NARROWEST_GRID)
+
     def update(self, board: Board, only_problems: bool) -> None:
         nodes = board.feed.fabric.nodes
-        self._name_width = min(max(cell_len(node.name) for node in nodes), 16)
-        self._columns = len(nodes[0].ports) + 1
-        self.column = min(self.column, self._columns - 1)
         if only_problems:
-            # One fault blocks a collective on every node, which would leave none out.
-            wanted = set(PROBLEMS) - {"blocked"}
-            nodes = tuple(node for node in nodes if not wanted.isdisjoint(map(board.cell_state, _cells(node))))
+            nodes = tuple(node for node in nodes if any(board.cell_state(part) in PROBLEMS for part in _cells(node)))
         self.show(board, nodes, "Nodes by rail", "No node has a problem.")
 
     def _layout(self, width: int) -> tuple[int, range]:
