@@ -1,0 +1,109 @@
+"""A run as one blocking call."""
+
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from orchestrator.launch.errors import EXIT, Refusal
+from orchestrator.launch.request import Request
+from orchestrator.launch.run import Launch
+from orchestrator.record.events import Event
+from orchestrator.record.run import Record
+
+# On Windows, Ctrl-C cannot break into a wait that has no timeout.
+_WAKE_S = 0.2
+
+
+def run(
+    inventory: str | Path | None,
+    playbook: str | Path | None = None,
+    *,
+    steps: str | None = None,
+    apply: bool = False,
+    persist: bool = False,
+    sim: bool = False,
+    faults: Sequence[str] = (),
+    seed: int | None = None,
+    resume: str | None = None,
+    replay: str | Path | None = None,
+    baseline: str | int | None = None,
+    accept_new_host_keys: bool = False,
+    runs_dir: str | Path = "runs",
+    baselines_dir: str | Path = "baselines",
+    on_event: Callable[[Event], object] | None = None,
+    fabric_config: object = None,
+) -> Record:
+    """Take a fabric through a playbook, as `railcheck run` does, and return the record whatever its verdict.
+
+    It never prompts or prints, and raises `Refusal` if the run cannot be made. `on_event` is called in the caller's
+    thread. What that raises, like KeyboardInterrupt, propagates once the nodes are clean and the record is saved.
+    """
+    with _only_refusals():
+        request = Request(
+            inventory=None if inventory is None else Path(inventory),
+            playbook=_name_or_path(playbook),
+            steps=steps,
+            apply=apply,
+            persist=persist,
+            sim=sim,
+            faults=(faults,) if isinstance(faults, str) else tuple(faults),
+            seed=seed,
+            resume=resume,
+            replay=_name_or_path(replay),
+            baseline=None if baseline is None else str(baseline),
+            accept_new_host_keys=accept_new_host_keys,
+            runs_dir=Path(runs_dir),
+            baselines_dir=Path(baselines_dir),
+            fabric_config=fabric_config,
+        )
+        launch = Launch(request)
+    ended = _in_own_thread(launch, on_event)
+    with _only_refusals():
+        return ended.result()
+
+
+def _name_or_path(value: str | Path | None) -> str | None:
+    """A `Path` is never taken for the name of a shipped playbook or of a run."""
+    return str(value.absolute()) if isinstance(value, Path) else value
+
+
+@contextmanager
+def _only_refusals() -> Iterator[None]:
+    try:
+        yield
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Refusal("internal-error", f"railcheck itself failed: {error!r}", EXIT["incomplete"]) from error
+
+
+def _in_own_thread(launch: Launch, on_event: Callable[[Event], object] | None) -> futures.Future[Record]:
+    """There, neither the caller's event loop, nor its signals, nor a slow `on_event` can get in the run's way."""
+    events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+    with futures.ThreadPoolExecutor(1, "railcheck") as pool:
+        work = pool.submit(launch.run, events.put)
+        try:
+            work.add_done_callback(lambda _: events.put(None))
+            for event in _until_none(events):
+                if on_event:
+                    on_event(event)
+        finally:
+            while not work.done():
+                # A second Ctrl-C must not leave benchmarks running.
+                with suppress(KeyboardInterrupt):
+                    launch.stop()
+                    futures.wait([work], _WAKE_S)
+    return work
+
+
+def _until_none(events: queue.SimpleQueue[Event | None]) -> Iterator[Event]:
+    while True:
+        try:
+            event = events.get(timeout=_WAKE_S)
+        except queue.Empty:
+            continue
+        if event is None:
+            return
+        yield event
