@@ -15,6 +15,8 @@ def save(
     root: Path, runs_dir: Path, names: Sequence[str], why: str, by: str | None = None, *, force: bool = False
 ) -> tuple[Baseline, Path]:
     records = [run.record() for run in dict.fromkeys(map(Runs(runs_dir).find, names))]
+    if replay := next((record for record in records if record.replay_of), None):
+        raise Refusal("unfit-run", f"Run {replay.run_id} is a replay, and measured nothing. Save {replay.replay_of}.")
     if not force and (objections := frames.objections(records)):
         message = f"This cannot be a baseline: {'; '.join(objections)}. --force saves it anyway, marked as such."
         raise Refusal("unfit-run", message)

@@ -50,7 +50,7 @@ class Progress:
             self._current, self._since = event.step, time.monotonic()
         if isinstance(event, StepFinished) and not self._console.is_terminal:
             step = self._record.step(event.step)
-            mark = "simulated " if self._record.simulated else ""
+            mark = ("replayed " if self._record.replay_of else "") + ("simulated " if self._record.simulated else "")
             # Losing the reader of the progress is no reason to lose the run.
             with contextlib.suppress(BrokenPipeError):
                 line = words.printable(f"{mark}step {step.number} {step.check}: {step.status}")

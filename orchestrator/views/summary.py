@@ -10,6 +10,7 @@ from typing import Literal
 from orchestrator.record.results import Finding, Status, severity, worst
 from orchestrator.record.run import Record, StepRecord, Verdict
 from orchestrator.spec.fabric import Frozen
+from orchestrator.views.documents import AboutRun
 from orchestrator.views.words import caveats
 
 MAX_BYTES = 4000
@@ -48,16 +49,15 @@ class LeftOut(Frozen):
     findings: int
 
 
-class Summary(Frozen):
+class Summary(AboutRun):
     """The verdict and the worst findings. Text that was cut ends in `...`; a command is whole, or else null.
 
     A finding's `result` is the id for `railcheck show RUN ID`. `detail` prints all that was left out.
     """
 
-    run_id: str
     finished: bool
     verdict: Verdict
-    simulated: bool
+    replay_of: str | None
     fabric: str
     playbook: str
     caveats: tuple[str, ...]
@@ -74,11 +74,11 @@ def summarise(record: Record, runs_dir: Path) -> Summary:
     findings = _varied(record.findings)
 
     def holding(counts: Counter[str]) -> Summary:
-        return Summary(
-            run_id=record.run_id,
+        return Summary.of(
+            record,
+            narrowed=record.narrowed and _cut(record.narrowed, _NAME_BYTES),
             finished=record.finished is not None,
-            verdict=record.verdict,
-            simulated=record.simulated,
+            replay_of=record.replay_of,
             fabric=_cut(record.fabric, _NAME_BYTES),
             playbook=_cut(record.playbook, _NAME_BYTES),
             caveats=tuple(_cut(note, _CAVEAT_BYTES) for note in notes[: counts["caveats"]]),
