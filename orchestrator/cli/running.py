@@ -46,7 +46,7 @@ def run(request: Request, views: Views) -> int:
     if views.tui:
         from orchestrator.cli import dashboard
 
-        record, exit_status = dashboard.run(request, for_programs=views.as_json or views.events)
+        record, exit_status = dashboard.run(request, for_programs=views.as_json or views.summary or views.events)
     else:
         record, exit_status = _run_in_lines(request, views)
     _write_files(record, request, views)

@@ -5,15 +5,16 @@ import operator
 from typing import Any
 
 from pydantic import BaseModel, RootModel
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
+from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import output
 from orchestrator.launch.errors import Refusal
 from orchestrator.record.cables import Cables
 from orchestrator.record.events import Event
 from orchestrator.record.plan import Outline
 from orchestrator.record.run import Record
-from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile
+from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile, StepEntry
 from orchestrator.spec.problems import unknown
 from orchestrator.store.baseline import Baseline
 from orchestrator.store.diff import Diff
@@ -63,13 +64,17 @@ class _AsWritten(GenerateJsonSchema):
     def int_schema(self, schema: Any) -> JsonSchemaValue:
         return {**super().int_schema(schema), "type": ["integer", "string"], "pattern": "^[0-9]+$"}
 
+    def float_schema(self, schema: Any) -> JsonSchemaValue:
+        return {**super().float_schema(schema), "type": ["number", "string"], "pattern": "^[0-9.eE+-]+$"}
+
     def bool_schema(self, schema: Any) -> JsonSchemaValue:
         return {"anyOf": [{"type": "boolean"}, _any_case(["true", "false", "yes", "no", "on", "off"])]}
 
     def literal_schema(self, schema: Any) -> JsonSchemaValue:
         words = schema["expected"]
         retyped = [value for word, value in (("off", False), ("none", None)) if word in words]
-        return {"anyOf": [{"enum": [*words, *retyped]}, _any_case(words)]}
+        synonyms = ["null", "~"] if "none" in words else []
+        return {"anyOf": [{"enum": [*words, *retyped]}, _any_case([*words, *synonyms])]}
 
 
 def _any_case(words: list[str]) -> JsonSchemaValue:
@@ -78,8 +83,26 @@ def _any_case(words: list[str]) -> JsonSchemaValue:
     return {"type": "string", "pattern": f"^({'|'.join(spelled)})$"}
 
 
+def _playbook() -> JsonSchemaValue:
+    """With the checks and the settings of each, which the file's model leaves to the catalog."""
+    models: list[type[BaseModel]] = [PlaybookFile, *(shape.settings for shape in CATALOG.values())]
+    refs, body = models_json_schema([(model, "validation") for model in models], schema_generator=_AsWritten)
+    step = body["$defs"][StepEntry.__name__]
+    step["properties"]["check"]["anyOf"] = [{"enum": list(CATALOG)}, _any_case(list(CATALOG))]
+    step["allOf"] = [
+        {
+            "if": {"properties": {"check": _any_case([name])}},
+            "then": {"properties": {"with": refs[shape.settings, "validation"]}},
+        }
+        for name, shape in CATALOG.items()
+    ]
+    return {**body["$defs"].pop(PlaybookFile.__name__), **body}
+
+
 def published(name: str) -> dict[str, Any]:
-    if name in FILES:
+    if name == "playbook":
+        body = _playbook()
+    elif name in FILES:
         body = FILES[name][0].model_json_schema(schema_generator=_AsWritten)
     elif name in OUTPUTS:
         body = d.output_schema(OUTPUTS[name][0])

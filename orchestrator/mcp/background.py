@@ -11,6 +11,7 @@ from orchestrator.record.run import Record
 
 
 class _Job(NamedTuple):
+    run_id: str
     launch: Launch
     ended: Future[Record]
 
@@ -21,7 +22,7 @@ class Background:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._lock = threading.Lock()
-        self._jobs: dict[str, _Job] = {}
+        self._job: _Job | None = None
 
     def start(self, launch: Launch) -> Record:
         """Returns the record as it begins. What keeps the run from beginning, such as a lock, is raised here."""
@@ -32,31 +33,30 @@ class Background:
                 begun.set_result(event.record)
 
         with self._lock:
-            if going := next((run_id for run_id, job in self._jobs.items() if not job.ended.done()), None):
-                raise Refusal(
-                    "run-in-progress", f"Run {going} is still going. Wait for it with `status`, or `stop` it."
-                )
+            if (job := self._job) and not job.ended.done():
+                message = f"Run {job.run_id} is still going. Wait for it with `status`, or `stop` it."
+                raise Refusal("run-in-progress", message)
             ended = self._thread.submit(launch.run, listen)
             wait([begun, ended], return_when=FIRST_COMPLETED)
             record = (begun if begun.done() else ended).result()
-            # The earlier runs have ended and are on disk.
-            self._jobs = {record.run_id: _Job(launch, ended)}
+            self._job = _Job(record.run_id, launch, ended)
         return record
 
     def wait(self, run_id: str, seconds: float) -> None:
         """Raises what ended the run, if that left it without a record."""
-        if (job := self._jobs.get(run_id)) and wait([job.ended], seconds).done:
+        if (job := self._job) and job.run_id == run_id and wait([job.ended], seconds).done:
             job.ended.result()
 
     def stop(self, run_id: str) -> bool:
         """Whether it is the run that was started here."""
-        if job := self._jobs.get(run_id):
+        if (job := self._job) and job.run_id == run_id:
             job.launch.stop()
-        return job is not None
+            return True
+        return False
 
     def close(self) -> None:
         """Returns once the nodes are cleaned up and the record is saved. No run starts after this."""
         with self._lock:
-            for job in self._jobs.values():
-                job.launch.stop()
+            if self._job:
+                self._job.launch.stop()
             self._thread.shutdown()

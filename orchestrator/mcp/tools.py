@@ -76,7 +76,11 @@ class Tools:
         """A run's verdict, steps and worst findings, in under 4 KB. The verdict counts once `finished` is true."""
         run = self._runs.find(asked.run)
         self.background.wait(run.id, asked.wait_s)
-        return summarise(run.record(), self._runs.directory)
+        record = run.record()
+        if record.finished:
+            # Its last event comes before its record is saved and its nodes are let go, which the next run needs.
+            self.background.wait(run.id, m.MAX_WAIT_S)
+        return summarise(record, self._runs.directory)
 
     def stop(self, asked: m.RunArguments) -> Summary:
         """Stop a run that this server started. It is `finished` once the nodes are cleaned up."""

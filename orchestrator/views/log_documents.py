@@ -30,4 +30,5 @@ def log_model(tool: str) -> type[ParsedLog]:
         for name, kind in get_type_hints(plain).items()
     }
     fields: dict[str, Any] = {field.name: types[field.name] for field in dataclasses.fields(plain)}
-    return create_model(f"Parsed{tool.title().replace('-', '')}", __base__=ParsedLog, tool=Literal[tool], **fields)
+    fields["tool"] = Literal[tool]
+    return create_model(f"Parsed{tool.title().replace('-', '')}", __base__=ParsedLog, **fields)
