@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from typing import ClassVar
@@ -29,6 +30,7 @@ from orchestrator.tui.questions import Question, Questions
 from orchestrator.views.terminal import text
 
 _TICK_S = 0.1
+_REDRAW_S = 0.25
 _EVENTS_PER_TICK = 1000
 _DIAGNOSIS_PAUSE_S = 1
 _NOTES_SHOWN = 3
@@ -62,7 +64,8 @@ class Dashboard(App[None]):
         self._source: Steps | Grid = self.steps
         self._bars = {name: Static(id=name) for name in ("heading", "notes", "keys")}
         self._asked: tuple[Question, Dialog] | None = None
-        self._diagnosing = False
+        self._diagnosing = self._stale = False
+        self._drawn_s = 0.0
         self._doing = ""
 
     def compose(self) -> ComposeResult:
@@ -88,7 +91,7 @@ class Dashboard(App[None]):
         if ended and self.leaving:
             self.exit()
             return
-        stale = bool(feed.events) or not ended
+        self._stale |= bool(feed.events) or not ended
         for _ in range(min(len(feed.events), _EVENTS_PER_TICK)):
             event = feed.events.popleft()
             if isinstance(event, RunStarted):
@@ -101,7 +104,7 @@ class Dashboard(App[None]):
         if self.board and self.board.undiagnosed and not self._diagnosing:
             self._diagnosing = True
             self._diagnose(self.board)
-        if stale or self._doing:
+        if self._stale and time.monotonic() - self._drawn_s > _REDRAW_S:
             self._draw()
 
     def _begin(self, board: Board) -> None:
@@ -115,7 +118,7 @@ class Dashboard(App[None]):
         """A second run that was refused leaves the first on show. Anything else ends the dashboard."""
         refusal = as_refusal(error)
         if refusal and self.board and self.board.feed is not self.feed:
-            self.feed, self._doing = self.board.feed, ""
+            self.feed, self._doing, self._stale = self.board.feed, "", True
             self._tell("Not started", str(refusal))
         else:
             self.exit()
@@ -156,6 +159,7 @@ class Dashboard(App[None]):
     def _draw(self) -> None:
         if not (board := self.board):
             return
+        self._stale, self._drawn_s = False, time.monotonic()
         if self.steps.has_focus or self.grid.has_focus:
             self._source = self.steps if self.steps.has_focus else self.grid
         self.steps.update(board, self.only_problems)
@@ -239,6 +243,7 @@ class Dashboard(App[None]):
         if not record or not (request := await asking.rerun_request(self.push_screen_wait, self._request, record)):
             return
         self._doing = "Starting the run…"
+        self._draw()
         try:
             feed = await asyncio.to_thread(lambda: Running(Launch(request, self._questions)))
         except Refusal as refusal:
@@ -255,6 +260,7 @@ class Dashboard(App[None]):
         if not (record := self._ended()):
             return
         self._doing = "Saving a baseline…"
+        self._draw()
         try:
             await asking.save_baseline(self.push_screen_wait, self._request, record)
         except Refusal as refusal:

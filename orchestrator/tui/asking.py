@@ -64,7 +64,7 @@ async def save_baseline(ask: Ask, request: Request, record: Record) -> None:
     try:
         version, path = await asyncio.to_thread(save, force=False)
     except Refusal as refusal:
-        if refusal.code != "unfit-run":
+        if refusal.code != "unfit-run" or record.replay_of:
             raise
         if not await ask(Choice("Not saved", [str(refusal)], {"f": "force it"})):
             return

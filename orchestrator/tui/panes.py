@@ -141,7 +141,7 @@ class Steps(Pane[StepRecord]):
     def update(self, board: Board, only_problems: bool) -> None:
         steps = [s for s in board.record.steps if not only_problems or board.step_state(s) in (*PROBLEMS, "running")]
         if not self.touched:
-            self.cursor = _worth_a_look(board, steps)
+            self.items, self.cursor = steps, _worth_a_look(board, steps)
         self.show(board, steps, "Steps", "No step has a problem.")
 
     def entry(self, item: StepRecord, width: int) -> list[Text]:

@@ -45,7 +45,7 @@ def read(terminal, seconds, wanted=None):
         if select.select([terminal], [], [], left_s)[0]:
             seen += os.read(terminal, 1 << 20)
     if wanted and wanted not in seen:
-        raise TimeoutError(f"{wanted!r} was not drawn")
+        raise TimeoutError(f"{wanted!r} was not drawn; the last output was {seen[-2000:]!r}")
     return seen
 
 

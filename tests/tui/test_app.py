@@ -34,6 +34,9 @@ def test_a_failing_run_leads_to_its_evidence_and_filters_to_its_problems(tmp_pat
         assert "Reach every node" not in page
         assert "FAIL  station-a:rail1 speed" in page
 
+        await pilot.press("p")
+        await sees(pilot, "Reach every node")
+
         await pilot.press("tab", "down", "right", "right")
         await sees(pilot, "Results of station-b:rail1: station-b QSFP1 (mlx5_1)")
         await pilot.press("enter", "enter")
