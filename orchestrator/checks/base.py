@@ -102,7 +102,7 @@ class Context(Protocol):
         """Keep a port's error counters in the record."""
 
     def proved(self, nccl_env: dict[str, dict[str, str]]) -> None:
-        """Keep the environment under which NCCL passed. Empty means as in the run that is being resumed."""
+        """Keep the environment under which NCCL passed."""
 
 
 def unblocked(context: Context, metric: str, subjects: Iterable[S]) -> list[S]:

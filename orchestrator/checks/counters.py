@@ -128,6 +128,10 @@ def _unmeasured(metric: str, parts: tuple[str, ...], cause: str, summary: str) -
     return Result.of(metric, Problem(status="error", cause=cause, parts=parts, summary=summary, next=remedy))
 
 
+def _watched(snapshot: Snapshot) -> dict[str, int]:
+    return {name: snapshot.counters[name] for family in FAMILIES for name in family.names if name in snapshot.counters}
+
+
 async def _snapshot(session: Session, port: Port) -> Snapshot:
     found, identity, entry = await asyncio.gather(
         counters.read(session, port), host.identity(session, port.node), network.interface(session, port)
@@ -155,7 +159,11 @@ class Counters(Check):
     async def begin(self, context: Context) -> None:
         ports = context.fabric.ports
         taken = await asyncio.gather(*(attempt(_snapshot(context.nodes.session(), port)) for port in ports))
-        context.nodes.memory.update({(port.name, "counters"): first for port, first in zip(ports, taken, strict=True)})
+        for port, first in zip(ports, taken, strict=True):
+            context.nodes.memory[port.name, "counters"] = first
+            # From these, a run that resumes this one sees errors that this one did not live to judge.
+            if isinstance(first, Snapshot):
+                context.totals(port.name, _watched(first))
 
     async def run(self, context: Context) -> None:
         async def test(session: Session, port: Port) -> list[Result]:
@@ -165,7 +173,7 @@ class Counters(Check):
             session.evidence += before.evidence
             await asyncio.sleep(before.time_s + self.min_seconds - asyncio.get_running_loop().time())
             after = await _snapshot(session, port)
-            context.totals(port.name, {n: after.counters[n] for f in FAMILIES for n in f.names if n in after.counters})
+            context.totals(port.name, _watched(after))
             results = judge(context.fabric, port, before, after)
             if (port.name, "address") in context.nodes.memory:
                 results.append(await guarded("address", _still_addressed(session, port)))

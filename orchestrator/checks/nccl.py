@@ -75,13 +75,13 @@ class Nccl(Check):
         group = _group("all", nodes)
         if len(nodes) == 1:
             context.report(about(group, Result(metric=metric, status="blocked", reason="no other node is ready")))
-        elif nodes and (ran := await self._job(context, group, nodes)) is not None:
+        elif nodes and (members := await self._job(context, group, nodes)):
             for member in members:
                 context.note(member.node.name, {"hostname": member.full_hostname})
-            context.proved({member.node.name: member.env for member in ran})
+            context.proved({member.node.name: member.env for member in members})
 
-    async def _job(self, context: Context, group: Group, nodes: Sequence[Node]) -> list[Member] | None:
-        """Run every collective. If all passed, return the members as last run: none if all were carried over."""
+    async def _job(self, context: Context, group: Group, nodes: Sequence[Node]) -> list[Member]:
+        """Run every collective. If all passed, return the members as they were last run."""
         results: list[Result] = []
         last: list[Member] = []
         for collective in self.collectives:
@@ -91,10 +91,10 @@ class Nccl(Check):
                 context.report(about(group, Result(metric=collective, status="blocked", reason=reason)))
                 continue
             test = functools.partial(self._test, context, nodes, collective, last)
-            results += await repeats.measure(
-                context, functools.partial(tested, context, collective, group, test), (collective, *group.parts)
-            )
-        return last if all(result.status in ("pass", "warn") for result in results) else None
+            take = functools.partial(tested, context, collective, group, test)
+            # NCCL shows its version only when it runs, so a resumed run launches once before it carries the rest over.
+            results += await repeats.measure(context, take, (collective, *group.parts), afresh=not results)
+        return last if all(result.status in ("pass", "warn") for result in results) else []
 
     async def _test(
         self,

@@ -53,14 +53,14 @@ def _in_scenes(take: Take, scene: str) -> Take:
     return attempt
 
 
-async def measure(context: Context, take: Take, what: Iterable[str]) -> Sequence[Result]:
+async def measure(context: Context, take: Take, what: Iterable[str], *, afresh: bool = False) -> Sequence[Result]:
     """Take a round of measurements and report them. `what` tells it from the step's other rounds.
 
-    A repeat takes the whole round again, so that the conditions are the same.
+    A repeat takes the whole round again, so that the conditions are the same. `afresh` never carries it over.
     """
     name = hashlib.sha256(" ".join(what).encode()).hexdigest()[:12]
     take = _in_scenes(take, f"{scenes.current()}/{name}")
-    results = context.carried(name) or await take()
+    results = (not afresh and context.carried(name)) or await take()
     if any(map(marginal, results)):
         again = {_key(result): result for result in await take()}
         results = [second_attempt(r, again.get(_key(r))) if marginal(r) else r for r in results]

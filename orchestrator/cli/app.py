@@ -326,4 +326,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         from orchestrator.cli import output
 
-        return output.fail(error, as_json=any(flag in args for flag in ("--json", "--events", "--summary")))
+        return output.fail(error, as_json="--json" in args or "--summary" in args, as_event="--events" in args)

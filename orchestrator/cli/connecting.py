@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -28,6 +29,8 @@ def signals(stop: Callable[[], None]) -> Iterator[list[int]]:
 
     def handle(number: int, _: object) -> None:
         caught.append(128 + number)
+        # Work that is cancelled before it has begun is no news to whoever asked for that.
+        warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
         stop()
 
     # A signal that we were told to ignore, as by nohup, stays ignored.

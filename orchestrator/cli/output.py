@@ -1,10 +1,10 @@
 """How commands answer: text or one JSON document, and errors with a stable code."""
 
-import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -14,13 +14,16 @@ from typer import TyperException
 
 from orchestrator.launch.errors import Refusal, as_refusal, own_fault
 from orchestrator.views import terminal
+from orchestrator.views.documents import FailureEvent
 from orchestrator.views.words import printable
 
 
 def require_writable(path: Path) -> None:
     """Checked before the work, so that a typing mistake does not cost a run."""
-    if path.is_dir() or not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
-        raise Refusal("bad-usage", f"{path} cannot be written. Give a file in a directory that exists.")
+    directory = path.resolve().parent
+    # Writing is by renaming, which would put a file in the place of a device or a pipe.
+    if (path.exists() and not path.is_file()) or not directory.is_dir() or not os.access(directory, os.W_OK):
+        raise Refusal("bad-usage", f"{path} cannot be written. Give a regular file in a directory that exists.")
 
 
 @contextmanager
@@ -40,15 +43,17 @@ def answer(document: BaseModel, lines: Iterable[RenderableType], *, as_json: boo
             terminal.show(lines)
 
 
-def fail(error: Exception, *, as_json: bool) -> int:
+def fail(error: Exception, *, as_json: bool, as_event: bool = False) -> int:
     """Report an error that ended a command, and give the exit status."""
     refusal = as_refusal(error)
     if isinstance(error, TyperException):
         refusal = Refusal("bad-usage", f"{error.format_message()} See `railcheck --help`.")
     if refusal is None:
         refusal = own_fault(error)
-    if as_json:
-        print(json.dumps(refusal.document().model_dump()))
+    document = refusal.document()
+    if as_json or as_event:
+        line = FailureEvent(error=document.error, time=datetime.now(UTC)) if as_event else document
+        print(line.model_dump_json(ensure_ascii=True))
     else:
         print(printable(str(refusal), lines=True), file=sys.stderr)
     return refusal.exit_status

@@ -4,8 +4,7 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.cli.output import answer
-from orchestrator.launch.errors import Refusal
+from orchestrator.cli.output import answer, require_writable
 from orchestrator.store import files
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
@@ -17,7 +16,7 @@ def report(
     runs_dir: Path, name: str, kind: Literal["html", "md", "csv", "junit"], output: Path | None, as_json: bool
 ) -> int:
     if output:
-        _refuse_unwritable(output)
+        require_writable(output)
     run = Runs(runs_dir).find(name)
     record = run.record()
     if kind == "html":
@@ -25,7 +24,7 @@ def report(
     else:
         text = {"md": markdown, "csv": table, "junit": junit}[kind].render(record)
     if output:
-        files.replace(output.resolve(), text)
+        files.replace(output, text)
         answer(
             Report.of(record, kind=kind, path=str(output), text=None),
             [terminal.text(f"Wrote {output}.")],
@@ -38,11 +37,3 @@ def report(
         sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()
     return 0
-
-
-def _refuse_unwritable(output: Path) -> None:
-    """Writing is by renaming, which would put a file in the place of a device or a pipe."""
-    if output.exists() and not output.is_file():
-        raise Refusal("bad-usage", f"{output} is not a plain file. Name one, or leave out -o to print the report.")
-    if not output.resolve().parent.is_dir():
-        raise Refusal("bad-usage", f"{output} cannot be written: its directory does not exist.")

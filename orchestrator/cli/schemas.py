@@ -32,7 +32,7 @@ FILES: dict[str, tuple[type[BaseModel], str]] = {
 }
 OUTPUTS: dict[str, tuple[Any, str]] = {
     "record": (Record, "`run`, `demo` and `show RUN`, and a run's record.json"),
-    "event": (Event, "One line of `--events`, or of a run's events.jsonl"),
+    "event": (Event | d.FailureEvent, "One line of `--events`, or of a run's events.jsonl"),
     "summary": (Summary, "`--summary`"),
     "error": (d.Failure, "Any command that could not do what it was asked"),
     "baseline": (Baseline, "`baseline show`, and a baseline's file"),

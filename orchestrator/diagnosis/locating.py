@@ -122,6 +122,6 @@ def locate(signs: Sequence[Sign]) -> Place:
     # A part that all the failed paths share, each with a different partner, is the one at fault.
     common = [part for part, count in mentions.items() if count == len(open_cases)]
     candidates = sorted(in_order(common or mentions), key=lambda part: -mentions[part])
-    test = "it fails with another partner too"
+    test = "it still fails with another cable, or with another partner where there is one"
     suspects = [Suspect(cause=problems[0].cause, parts=(part,), test=test) for part in candidates]
     return Place(in_order((*certain, *candidates)), tuple(suspects) if len(candidates) > 1 else ())

@@ -45,12 +45,16 @@ def _command(record: Record, finding: Finding) -> str | None:
     mendable = finding.cause in APPLIED and any(c.port.name in finding.parts for c in record.pending_changes)
     if finding.cause in ("not-comparable", "internal-error") or (finding.status == "warn" and not mendable):
         return None
+    asked = record.invocation
     words = ["railcheck", "run", "--resume", record.run_id]
+    if asked and asked.unattended and mendable:
+        # That playbook may not change a node, so the platform's own has to.
+        words = ["railcheck", "run", "-i", asked.inventory, *(["--sim"] if record.simulated else [])]
     # Ports that a failure kept from being set up still need it.
     words += ["--apply"] if record.apply or mendable else []
     words += ["--accept-new-host-keys"] if finding.cause == "host-key-unknown" else []
-    if record.invocation and record.invocation.runs_dir:
-        words += ["--runs-dir", record.invocation.runs_dir]
+    words += ["--persist"] if asked and asked.persist else []
+    words += ["--runs-dir", asked.runs_dir] if asked and asked.runs_dir else []
     return shlex.join(words)
 
 

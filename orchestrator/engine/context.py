@@ -7,11 +7,11 @@ from orchestrator.checks.base import Check, Subject, Take, parts_of
 from orchestrator.engine.blocking import Blocks
 from orchestrator.engine.plan import Plan, PlannedStep
 from orchestrator.engine.resume import Earlier
-from orchestrator.engine.waivers import waive
+from orchestrator.engine.waivers import waived
 from orchestrator.probes.nodes import Nodes
 from orchestrator.record.events import CountersSeen, Event, FactsSeen, NcclProved, ResultRevised, ResultTaken
 from orchestrator.record.measurements import is_path
-from orchestrator.record.results import Result, node_of
+from orchestrator.record.results import Result
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
 
@@ -55,7 +55,7 @@ class StepContext:
         for result in results:
             hop = {"hop": "cable" if self.fabric.direct else "switch"} if result.parameters and is_path(result) else {}
             filled = {"id": f"{number}.{len(self.results) + 1}", "parameters": result.parameters | hop}
-            self.results.append(self._waived(result.model_copy(update=filled)))
+            self.results.append(result.model_copy(update=filled))
             self.emit(ResultTaken(step=number, result=self.results[-1]))
             if take:
                 self.takes[self.results[-1].id] = take
@@ -63,13 +63,9 @@ class StepContext:
     def carried(self, round_name: str) -> Sequence[Result]:
         if not (earlier := self.earlier):
             return []
-        results = earlier.still_good(self.fabric, self.record, self.planned.step, round_name)
+        results = earlier.still_good(self.fabric, self.record, self.planned.step.number, round_name)
         cited = {entry.id: entry for result in results for entry in earlier.evidence(result)}
         adopted = {number: self.nodes.adopt(entry) for number, entry in sorted(cited.items())}
-        for part in {node_of(part) for result in results for part in result.parts}:
-            # What a benchmark learns as it runs, such as NCCL's version, is carried with it.
-            known = self.record.facts.get(part, {})
-            self.note(part, {name: v for name, v in earlier.record.facts.get(part, {}).items() if name not in known})
         return [
             result.model_copy(
                 update={
@@ -83,11 +79,13 @@ class StepContext:
 
     def revise(self, result: Result) -> None:
         if result != self.results[result.position]:
-            self.results[result.position] = self._waived(result)
-            self.emit(ResultRevised(step=self.planned.step.number, result=self.results[result.position]))
+            self.results[result.position] = result
+            self.emit(ResultRevised(step=self.planned.step.number, result=result))
 
-    def _waived(self, result: Result) -> Result:
-        return waive(result, self.planned.check.name, self.fabric.waivers, self.record.started.date())
+    def apply_waivers(self) -> None:
+        step, today = self.record.step(self.planned.step.number), self.record.started.date()
+        for result in list(waived(self.fabric, step, today, benchmark=self.planned.check.limit_shape is not None)):
+            self.revise(result)
 
     def block_on_results(self) -> None:
         """From now on, what did not pass in this step stands in the way of whatever needs it."""
@@ -102,4 +100,4 @@ class StepContext:
         self.emit(CountersSeen(part=part, counters=counters))
 
     def proved(self, nccl_env: dict[str, dict[str, str]]) -> None:
-        self.emit(NcclProved(env=nccl_env or (self.earlier.record.nccl_env if self.earlier else {})))
+        self.emit(NcclProved(env=nccl_env))

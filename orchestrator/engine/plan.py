@@ -8,6 +8,8 @@ from orchestrator.record.plan import Outline, OutlineStep
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import Playbook, Step, select
 
+NOT_CHOSEN = "not among the steps asked for"
+
 
 @dataclass(frozen=True)
 class PlannedStep:
@@ -41,7 +43,7 @@ def make_plan(
     for step in playbook.steps:
         check = CHECKS[step.check].model_validate(step.settings)
         needs = frozenset(step.needs).union(*(planned[number].needs for number in step.needs))
-        skip = check.absent(fabric) if step.number in chosen else "not among the steps asked for"
+        skip = check.absent(fabric) if step.number in chosen else NOT_CHOSEN
         planned[step.number] = PlannedStep(step, check, needs, skip)
     return Plan(fabric, playbook, tuple(planned.values()), None if chosen == everything else steps, apply, persist)
 

@@ -38,7 +38,7 @@ class Reconnecting:
 
     def __init__(self, connect: Connect, prompter: Prompter | None = None) -> None:
         secrets: dict[str, str] = {}
-        self._connect = lambda: connect(_Recalling(prompter, secrets) if prompter else None)
+        self._connect: Callable[[], Transport] = lambda: connect(_Recalling(prompter, secrets) if prompter else None)
         self._first = self._connect()
         self._open = [self._first]
         self._via: dict[str, Transport] = defaultdict(lambda: self._first)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from orchestrator.checks.base import Take
 from orchestrator.engine.context import StepContext
+from orchestrator.engine.plan import NOT_CHOSEN
 from orchestrator.record.measurements import is_benchmark, keys, loss, parameters_text
-from orchestrator.record.results import Comparison, Problem, Result, amount
+from orchestrator.record.results import Comparison, Problem, Result, amount, node_of
 from orchestrator.record.run import BaselineUse, Record
 from orchestrator.store import noise
 from orchestrator.store.baseline import Baseline
@@ -35,7 +36,7 @@ class Regression:
             fleet = noise.fleet([result.value or 0 for result in like], like[0].unit)
             for result in like:
                 compared = self._compared(check, result, fleet)
-                if compared.status in ("pass", "warn") and not compared.waiver and _suspicious(compared):
+                if compared.status in ("pass", "warn") and _suspicious(compared):
                     suspects[context.takes[result.id]].append((result, fleet))
                 else:
                     context.revise(compared)
@@ -89,19 +90,24 @@ class Regression:
 
     def summary(self, record: Record) -> BaselineUse:
         baseline = self._reference.baseline
-        measured = [(step.check, result) for step, result in record.results() if is_benchmark(result)]
+        # A baseline leaves out what was waived, which is no news.
+        measured = [
+            (step.check, r) for step, r in record.results() if is_benchmark(r) and (r.comparisons or not r.waiver)
+        ]
         compared = sum(any(c.against == "baseline" for c in result.comparisons) for _, result in measured)
         # A part that was blocked or could not be measured has a finding of its own.
         touched = {name for _, result in record.results() for name in (result.subject, *result.parts)}
-        ran = {step.check for step in record.steps if any(result.parts for result in step.results)}
+        # A step that was skipped because the inventory has lost its parts is just what has to be noticed.
+        chosen = {step.check for step in record.steps if step.results and step.results[0].reason != NOT_CHOSEN}
+        troubled = {part for _, result in record.results() if result.status == "error" for part in result.parts}
         known = {measurement.part for measurement in baseline.measurements}
-        expected = {measurement.part for measurement in baseline.measurements if measurement.check in ran}
+        expected = {measurement.part for measurement in baseline.measurements if measurement.check in chosen}
         return BaselineUse(
             version=baseline.version,
             marks=baseline.marks,
             compared=compared,
             uncompared=len(measured) - compared,
-            missing=_hardware(expected - touched),
+            missing=_hardware({part for part in expected - touched if node_of(part) not in troubled}),
             new=_hardware({key.part for check, result in measured for key in keys(check, result)} - known),
             config_changes=tuple(config_changes(baseline, record.facts, record.counters)),
         )

@@ -5,13 +5,12 @@ has happened to a part since, comes to be seen.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
 from orchestrator.record.results import Evidence, Result, node_of
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
-from orchestrator.spec.playbook import Step
 from orchestrator.store.runs import Run
 
 # An edit to these cannot change what a part measures. Nodes, subnets and limits are compared piece by piece.
@@ -27,18 +26,24 @@ class Earlier:
         self._rounds: dict[tuple[str, str], list[Result]] = defaultdict(list)
         for step, result in self.record.results():
             if result.round:
-                self._rounds[_step_key(step.check, step.settings), result.round].append(result)
+                self._rounds[_step_key(self.record, step.number), result.round].append(result)
         # Read now: doing it in mid-run could hold up the heartbeats.
         cited = {number for results in self._rounds.values() for result in results for number in result.evidence}
         self._evidence = {entry.id: entry for entry in run.evidence(cited)}
 
-    def still_good(self, fabric: Fabric, now: Record, step: Step, round_name: str) -> Sequence[Result]:
+    def still_good(self, fabric: Fabric, now: Record, number: int, round_name: str) -> Sequence[Result]:
         """A round's results if all of them passed and nothing has touched their parts since; otherwise none."""
-        results = self._rounds.get((_step_key(step.check, step.settings), round_name), [])
-        if not all(result.status == "pass" for result in results) or self._edited(fabric, step.check):
+        results = self._rounds.get((_step_key(now, number), round_name), [])
+        if not all(result.status == "pass" for result in results) or self._edited(fabric, now.step(number).check):
             return []
         parts = {name for result in results for part in result.parts for name in (part, node_of(part))}
         return [] if parts & self._touched(fabric, now) else results
+
+    def forget(self, run_ids: Collection[str]) -> None:
+        """Carry nothing that these runs measured. A baseline's own samples cannot show a regression from it."""
+        for results in self._rounds.values():
+            if any((result.carried_from or self.record.run_id) in run_ids for result in results):
+                results.clear()
 
     def evidence(self, result: Result) -> list[Evidence]:
         return [self._evidence[number] for number in result.evidence if number in self._evidence]
@@ -71,9 +76,11 @@ class Earlier:
         yield from (port.name for port in fabric.ports if (port, fabric.subnets[port.rail]) not in ports)
 
 
-def _step_key(check: str, settings: dict[str, object]) -> str:
-    """A step is known by what it does, so that renumbering a playbook loses nothing."""
-    return f"{check} {sorted(settings.items())}"
+def _step_key(record: Record, number: int) -> str:
+    """A step is known by what it does and how many like it came before, so that renumbering loses nothing."""
+    step = record.step(number)
+    twins = [other.number for other in record.steps if (other.check, other.settings) == (step.check, step.settings)]
+    return f"{step.check} {sorted(step.settings.items())} {twins.index(number)}"
 
 
 def _differing(before: dict[str, dict[str, Value]], now: dict[str, dict[str, Value]]) -> Iterable[str]:

@@ -130,6 +130,7 @@ class Runner:
             if not context.results:
                 context.report(_own_fault(context, "nothing-measured", "it gave no result"))
             self._report_missed(context)
+        context.apply_waivers()
         context.block_on_results()
         status = worst(result.status for result in context.results)
         self._emit(StepFinished(step=number, status=status, duration_s=round(clock() - began, 3)))

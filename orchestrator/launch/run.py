@@ -54,6 +54,8 @@ class Launch:
                 request.baselines_dir, fabric.name, recording.record.simulated if recording else request.sim
             )
             self.baseline = None if request.baseline is None else series.load(request.baseline)
+        if self._earlier and self.baseline:
+            self._earlier.forget(self.baseline.runs)
         self._simulation = Simulation(faults=tuple(request.faults), seed=request.seed or 0) if request.sim else None
         self._transport: Transport
         self._offline = request.sim or recording is not None
@@ -77,7 +79,7 @@ class Launch:
                 self._simulation,
                 self.baseline,
                 earlier=self._earlier,
-                invocation=None if self.request.replay else _invocation(self.request),
+                invocation=None if self.request.replay else _invocation(self.request, self.plan),
             )
             return self._work.finish(runner.run())
 
@@ -93,12 +95,14 @@ class Launch:
             raise Refusal("io-error", message) from error
 
 
-def _invocation(request: Request) -> Invocation:
+def _invocation(request: Request, plan: Plan) -> Invocation:
     playbook = request.playbook
     return Invocation(
         inventory=str((request.inventory or INVENTORY).absolute()),
         playbook=str(Path(playbook).absolute()) if playbook and is_path(playbook) else playbook,
         steps=request.steps,
+        persist=request.persist,
+        unattended=plan.playbook.unattended,
         runs_dir=None if request.runs_dir == Request.runs_dir else str(request.runs_dir),
         baseline=request.baseline,
         baselines_dir=str(request.baselines_dir.absolute()),
@@ -112,7 +116,9 @@ def _as_before(request: Request, earlier: Record) -> Request:
     if not (before := earlier.invocation):
         return request
     if request.baseline is None and before.baseline is not None:
-        request = dataclasses.replace(request, baseline=before.baseline, baselines_dir=Path(before.baselines_dir))
+        moved = request.baselines_dir != Request.baselines_dir
+        directory = request.baselines_dir if moved else Path(before.baselines_dir)
+        request = dataclasses.replace(request, baseline=before.baseline, baselines_dir=directory)
     return dataclasses.replace(
         request,
         inventory=request.inventory or Path(before.inventory),

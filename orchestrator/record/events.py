@@ -38,7 +38,7 @@ class ResultTaken(_Event):
 
 
 class ResultRevised(_Event):
-    """Takes the place of the result with the same id, once that has been held against the baseline."""
+    """Takes the place of the result with the same id, once the baseline or a waiver has been applied to that."""
 
     event: Literal["result-revised"] = "result-revised"
     step: int

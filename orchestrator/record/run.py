@@ -31,6 +31,8 @@ class Invocation(Frozen):
     inventory: str
     playbook: str | None
     steps: str | None
+    persist: bool = False
+    unattended: bool = False
     runs_dir: str | None
     """None for the default."""
     baseline: str | None

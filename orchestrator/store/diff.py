@@ -12,7 +12,7 @@ from orchestrator.store.runs import Runs
 
 
 class Diff(Frozen):
-    """`fail` if something has regressed, and `incomplete` if nothing can be compared. A run has version 0."""
+    """`fail` if something has regressed, and `incomplete` if too little can be compared. A run has version 0."""
 
     verdict: Verdict
     simulated: bool
@@ -32,8 +32,10 @@ def between(series: Callable[[], Series], runs: Runs, old_name: str, new_name: s
     old, new = load(old_name), load(new_name)
     differences = comparison.differences(old, new)
     states = {difference.state for difference in differences}
+    # A part can be gone from a sound run by design. From one that did not pass, it may be the very fault.
+    unmeasured = states <= {"missing", "new"} or ("missing" in states and bool(new.marks))
     return Diff(
-        verdict="fail" if "regressed" in states else "incomplete" if states <= {"missing", "new"} else "pass",
+        verdict="fail" if "regressed" in states else "incomplete" if unmeasured else "pass",
         simulated=new.simulated,
         old=old.head(),
         new=new.head(),

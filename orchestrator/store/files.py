@@ -37,8 +37,9 @@ def staged(directory: Path, text: str) -> Iterator[Path]:
 
 
 def replace(path: Path, text: str) -> None:
-    with staged(path.parent, text) as temporary:
-        temporary.replace(path)
+    target = path.resolve()
+    with staged(target.parent, text) as temporary:
+        temporary.replace(target)
 
 
 def append(path: Path, entry: BaseModel, *, durable: bool = False) -> None:

@@ -82,7 +82,7 @@ def make_baseline(records: Sequence[Record], *, saved_by: str = "", why: str = "
         saved_by=saved_by,
         why=why,
         marks=tuple(objections(records)),
-        runs=tuple(record.run_id for record in records),
+        runs=tuple(sorted({*table["run_id"], *(record.run_id for record in records)})),
         railcheck_version=version("railcheck"),
         configuration=configuration,
         counters=last.counters,

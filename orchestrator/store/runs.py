@@ -120,7 +120,7 @@ class Runs:
     def prunable(self, before: datetime, keep: int) -> list[Run]:
         """The runs begun before then, but for the latest `keep` and any whose journal `revert` still needs."""
         older = self.all()[: -keep or None]
-        return [run for run in older if run.id < f"{before:%Y%m%d-%H%M%S}" and not run.changes_in_place()]
+        return [run for run in older if run.id < f"{before:%Y%m%d-%H%M%S}" and not _may_need_reverting(run)]
 
     def to_revert(self, name: str) -> Run:
         """`latest` is the latest run with changes still in place."""
@@ -130,3 +130,10 @@ class Runs:
         if run is None:
             raise StoreError("no-such-run", f"No run in {self.directory} has changes still in place.")
         return run
+
+
+def _may_need_reverting(run: Run) -> bool:
+    try:
+        return bool(run.changes_in_place())
+    except StoreError:
+        return True

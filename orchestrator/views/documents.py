@@ -41,6 +41,13 @@ class Failure(Frozen):
     error: Error
 
 
+class FailureEvent(Failure):
+    """The same, as the last line of `--events`."""
+
+    event: Literal["error"] = "error"
+    time: datetime
+
+
 class AboutRun(Frozen):
     """What every part of a run has to say about the whole."""
 

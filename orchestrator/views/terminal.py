@@ -1,5 +1,6 @@
 """Runs, plans and evidence as terminal text. Nothing here is ever read as markup."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console, RenderableType
@@ -9,7 +10,7 @@ from rich.text import Text
 
 from orchestrator.record.changes import Change, Undoing
 from orchestrator.record.plan import Outline
-from orchestrator.record.results import Evidence, Finding, Result, amount
+from orchestrator.record.results import Evidence, Finding, Result, Suspect, amount
 from orchestrator.record.run import Record, StepRecord
 from orchestrator.views import words
 
@@ -110,10 +111,9 @@ def finding_detail(record: Record, finding: Finding) -> Lines:
     word.pad_right(max(5 - len(word), 0))
     yield Text.assemble(word, " ", text(finding.cause, "bold"), "   ", text(parts))
     yield _indented(finding.summary)
-    for rank, suspect in enumerate(finding.suspects[:_PARTS_SHOWN], 1):
-        cause = "" if suspect.cause == finding.cause and len(suspect.parts) == 1 else f"{suspect.cause} on "
+    for test, alike in itertools.groupby(finding.suspects[:_PARTS_SHOWN], key=lambda suspect: suspect.test):
         yield _indented(
-            f"Suspect {rank}: {cause}{', '.join(suspect.parts[:_PARTS_SHOWN])}. To confirm: {suspect.test}."
+            f"Suspect: {'; or '.join(_suspect(finding, suspect) for suspect in alike)}. To confirm: {test}."
         )
     if finding.config_changes:
         yield _indented(f"Changed since the baseline: {'; '.join(finding.config_changes[:_PARTS_SHOWN])}.")
@@ -122,6 +122,11 @@ def finding_detail(record: Record, finding: Finding) -> Lines:
     yield _indented(f"Next: {finding.next}")
     if finding.command:
         yield text(f"      Then: {finding.command}")
+
+
+def _suspect(finding: Finding, suspect: Suspect) -> str:
+    cause = "" if suspect.cause == finding.cause and len(suspect.parts) == 1 else f"{suspect.cause} on "
+    return cause + ", ".join(suspect.parts[:_PARTS_SHOWN])
 
 
 def step_detail(record: Record, step: StepRecord) -> Lines:

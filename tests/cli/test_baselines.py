@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 from pathlib import Path
 
 import pytest
@@ -118,3 +119,22 @@ def test_prune_keeps_baselines_the_latest_runs_and_what_revert_needs(railcheck, 
     railcheck("prune", "--older-than", 30, "--keep", 1)
     assert sorted(path.name for path in Path("runs").iterdir()) == [aged[0], aged[3]]
     assert run("--baseline", "latest").exit_status == 0
+
+
+def test_a_diff_with_a_run_that_lost_a_rail_is_incomplete(railcheck, run):
+    good, broken = run().json["run_id"], run("--fault", "link-down@station-a:rail1").json["run_id"]
+    assert railcheck("baseline", "diff", good, broken).exit_status == 3
+
+
+def test_prune_keeps_a_run_whose_journal_it_cannot_read(railcheck, run):
+    old = Path("runs", run().json["run_id"]).rename("runs/20200101-000000-0000")
+    (old / "changes.jsonl").write_text("{bad}\n")
+    assert railcheck("prune", "--older-than", 1, "--keep", 0, "--json").json["runs"] == []
+
+
+def test_an_output_file_is_written_through_its_link_and_a_pipe_is_refused(run):
+    Path("link.xml").symlink_to("real.xml")
+    assert run("--junit", "link.xml").exit_status == 0
+    assert (Path("link.xml").is_symlink(), "<testcase" in Path("real.xml").read_text()) == (True, True)
+    os.mkfifo("pipe")
+    assert (run("--prom", "pipe").exit_status, Path("pipe").is_fifo()) == (2, True)

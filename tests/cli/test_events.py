@@ -43,12 +43,13 @@ def test_each_line_is_an_event_and_folding_them_gives_the_record(towers):
         for event in events:
             event.apply(events[0].record)
         assert events[0].record.model_dump(mode="json") == towers("show", "latest", "--json").json
-    assert seen == schema["discriminator"]["mapping"].keys()
+    assert seen == schema["anyOf"][0]["discriminator"]["mapping"].keys()
     assert not validator.is_valid({"event": "step-started", "step": 1})
 
 
 def test_a_run_that_cannot_start_gives_one_line_with_its_error(towers):
     outcome = towers("run", "--sim", "--events", "--steps", "99")
     [line] = outcome.stdout.splitlines()
-    Draft202012Validator(published("error")).validate(json.loads(line))
+    Draft202012Validator(published("event")).validate(json.loads(line))
+    assert (outcome.json["event"], "time" in outcome.json) == ("error", True)
     assert (outcome.exit_status, outcome.json["error"]["code"]) == (2, "bad-input")

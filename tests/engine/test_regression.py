@@ -2,6 +2,7 @@ import pytest
 
 from orchestrator.store.frames import make_baseline
 from tests.benchmarks.nightly import trial
+from tests.rig import STATIONS
 
 WRITE = ["check: access", "check: write-bw"]
 RAILS = "rails: [{device: mlx5_0, subnet: 10.0.0.0/24}, {device: mlx5_1, subnet: 10.0.1.0/24}]\n"
@@ -126,3 +127,10 @@ def test_acceptance_and_nightly_measure_the_same_things(rig):
     record = rig(seed=9).run("nightly", baseline=make_baseline([rig().run()]))
     assert summary(record) == ("pass", [])
     assert (record.baseline.compared, record.baseline.uncompared) == (27, 0)
+
+
+def test_gpus_that_left_the_inventory_are_missed_and_steps_left_out_are_not(rig):
+    baseline = make_baseline([rig().run()])
+    record = rig(inventory=STATIONS + "gpus: 0\n").run("nightly", baseline=baseline)
+    assert summary(record) == ("pass", [("warn", "baseline-missing", {"station-a:gpu0", "station-b:gpu0"})])
+    assert summary(rig().run("nightly", steps="9", baseline=baseline)) == ("pass", [])

@@ -1,3 +1,4 @@
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,12 +62,9 @@ def test_a_wholly_carried_run_keeps_its_origin_and_its_nccl_environment(railchec
     railcheck("run", "--resume", "latest")
     after = railcheck("run", "--resume", "latest", "--json").json
     origins = [result["carried_from"] for step in after["steps"] for result in step["results"] if result["parameters"]]
-    assert (origins, after["nccl_env"], after["facts"]) == (
-        [before["run_id"]] * 27,
-        before["nccl_env"],
-        before["facts"],
-    )
-    assert {len(trend["points"]) for trend in railcheck("history", "--json").json["trends"]} == {1}
+    assert origins == [before["run_id"]] * 22 + [None] + [before["run_id"]] * 4
+    assert (after["nccl_env"], after["facts"]) == (before["nccl_env"], before["facts"])
+    assert {len(trend["points"]) for trend in railcheck("history", "station-a", "--json").json["trends"]} == {1}
 
 
 BOTH = {(check, rail) for check in ("write-bw", "write-lat") for rail in ("rail0", "rail1")}
@@ -114,3 +112,46 @@ def test_another_fabrics_run_is_refused(railcheck, first):
     assert (
         railcheck("run", "--resume", "latest", "-i", "other.yaml", "--json").json["error"]["code"] == "not-comparable"
     )
+
+
+def test_another_nccl_is_seen_before_its_results_are_carried(railcheck, first):
+    first()
+    after = railcheck("run", "--resume", "latest", "--json", "--fault", "version-skew@station-b").json
+    assert [finding["cause"] for finding in after["findings"]] == ["version-skew"]
+    assert "nccl" not in {check for check, _ in carried(after)}
+
+
+def test_errors_that_a_cut_short_run_never_judged_void_its_figures(railcheck, first, monkeypatch):
+    Path("cut.yaml").write_text("time_limit: 15 s\nsteps: [{number: 1, check: write-bw}, {number: 2, check: counters}]")
+    kept = []
+    original = transports.simulated
+    monkeypatch.setattr(
+        transports, "simulated", lambda *args: kept[0] if kept else kept.append(original(*args)) or kept[0]
+    )
+    assert first("cut.yaml", "--fault", "dirty-optic-ber@station-a:rail0")["verdict"] == "incomplete"
+    assert carried(railcheck("run", "--resume", "latest", "--json").json) == set()
+
+
+def test_a_baseline_is_never_compared_with_its_own_samples(railcheck, first):
+    origin = first("short.yaml")["run_id"]
+    railcheck("run", "--resume", "latest")
+    assert origin in railcheck("baseline", "save", "latest", "--json").json["runs"]
+    slow = ("--fault", "slow-path@station-a:rail0=8%")
+    after = railcheck("run", "--resume", "latest", "--baseline", "1", "--json", *slow).json
+    assert ([finding["cause"] for finding in after["findings"]], carried(after)) == (["regression"], set())
+
+
+def test_a_step_that_is_there_twice_keeps_each_of_its_results(railcheck, first):
+    Path("twice.yaml").write_text("steps: [{number: 1, check: write-bw}, {number: 2, check: write-bw}]")
+    before, after = first("twice.yaml"), railcheck("run", "--resume", "latest", "--json").json
+    values = [[[result["value"] for result in step["results"]] for step in run["steps"]] for run in (before, after)]
+    assert values[0] == values[1]
+
+
+@pytest.mark.parametrize(
+    ("args", "ending"), [(["nightly"], "--sim --apply"), (["--apply", "--persist", *RAIL1_DOWN], "--apply --persist")]
+)
+def test_a_findings_command_is_one_that_can_mend_it(railcheck, first, args, ending):
+    command = first(*args, "--fault", "unconfigured@station-b")["findings"][0]["command"]
+    assert command.endswith(ending)
+    assert railcheck(*shlex.split(command)[1:]).exit_status == 0

@@ -76,3 +76,24 @@ def test_the_time_limit_ends_a_run_and_keeps_what_was_measured(rig, tmp_path, fa
     assert (record.verdict, "time-limit" in [finding.cause for finding in record.findings]) == (verdict, True)
     assert record.duration_s == pytest.approx(120, abs=5)
     assert len(record.steps[0].results) == 4
+
+
+@pytest.mark.parametrize(
+    ("fault", "part", "check"),
+    [
+        ("data-direct-acs@station-a", "station-a", "gpudirect-bw"),
+        ("nccl-slow@station-b=90%", "station-a", "nccl"),
+        ("rails-crossed@station-b", "station-a:rail0", "cabling"),
+    ],
+    ids=["no figure", "another node", "another rail"],
+)
+def test_a_waiver_hides_nothing_beyond_itself(rig, fault, part, check):
+    assert rig(fault, inventory=waived(part, check)).run([f"check: {check}"]).verdict == "fail"
+
+
+@pytest.mark.parametrize(("slow", "verdict"), [("c", "pass"), ("b", "fail"), ("d", "fail")])
+def test_on_a_switch_a_waived_port_does_not_cover_its_partners(rig, slow, verdict):
+    inventory = waived("c:rail0").replace(
+        STATIONS, "nodes: [a, b, c, d]\nrails: [{device: mlx5_0, subnet: 10.0.0.0/24}]\n"
+    )
+    assert rig(f"slow-path@{slow}:rail0=30%", inventory=inventory).run(["check: write-bw"]).verdict == verdict
