@@ -40,6 +40,7 @@ class Dashboard(App[None]):
     CSS_PATH = "dashboard.tcss"
     TITLE = "railcheck"
     AUTO_FOCUS = "Steps"
+    ALLOW_IN_MAXIMIZED_VIEW = "#heading, #notes, #keys"
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open"),

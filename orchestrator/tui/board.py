@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from orchestrator.record.events import Event, ResultRevised, ResultTaken, RunFinished, StepFinished, StepStarted
 from orchestrator.record.results import Finding, Result, Status, node_of, severity, worst
 from orchestrator.record.run import Record, StepRecord
+from orchestrator.spec.fabric import Node
 from orchestrator.tui.feeds import Feed
 from orchestrator.views import words
 
@@ -21,6 +22,10 @@ def cell_of(part: str) -> str:
     return part if ":rail" in part else node_of(part)
 
 
+def cells(node: Node) -> list[str]:
+    return [node.name, *(port.name for port in node.ports)]
+
+
 class Board:
     def __init__(self, record: Record, feed: Feed) -> None:
         self.record, self.feed = record, feed
@@ -30,6 +35,7 @@ class Board:
         """Results have come since the findings were worked out."""
         self._results: dict[Scope, dict[Status, dict[str, Result]]] = defaultdict(lambda: defaultdict(dict))
         self._headlines: dict[int, str] = {}
+        self._rows: dict[str, tuple[str, ...]] = {}
         self._blamed: dict[str, Status] = {}
         for step, result in record.results():
             self._add(step.number, result)
@@ -57,10 +63,14 @@ class Board:
     def _add(self, step: int, result: Result) -> None:
         for scope in _scopes(step, result):
             self._results[scope][result.status][result.id] = result
+        for part in result.parts:
+            self._rows.pop(node_of(part), None)
 
     def set_findings(self, findings: Iterable[Finding]) -> None:
         self.record.findings = sorted(findings, key=lambda finding: severity(finding.status))
-        self._blamed = {cell_of(part): f.status for f in reversed(self.record.findings) for part in f.parts}
+        blamed = {cell_of(part): f.status for f in reversed(self.record.findings) for part in f.parts}
+        if blamed != self._blamed:
+            self._blamed, self._rows = blamed, {}
 
     def snapshot(self) -> Record:
         """A record that another thread can read while this one grows."""
@@ -78,6 +88,11 @@ class Board:
     def result(self, result_id: str) -> Result:
         number, _, position = result_id.partition(".")
         return self.record.step(int(number)).results[int(position) - 1]
+
+    def row_states(self, node: Node) -> tuple[str, ...]:
+        if node.name not in self._rows:
+            self._rows[node.name] = tuple(map(self.cell_state, cells(node)))
+        return self._rows[node.name]
 
     def cell_state(self, part: str) -> str:
         """Only a finding condemns a part. The good end of a bad path is merely `involved`."""

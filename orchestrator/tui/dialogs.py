@@ -30,8 +30,9 @@ def key_hints(keys: Mapping[str, str], separator: str = "  ") -> Text:
 class Pager(ScrollView, can_focus=True):
     """Its content is read and folded in a thread, since evidence can run to megabytes."""
 
-    def __init__(self, content: Content) -> None:
+    def __init__(self, title: str, content: Content) -> None:
         super().__init__()
+        self.border_title = self._caption = title
         self._content, self._folded_to = content, 0
         self.rows: list[Strip] = []
 
@@ -53,7 +54,18 @@ class Pager(ScrollView, can_focus=True):
     def _folded(self, rows: list[Strip], width: int) -> None:
         if width == self._folded_to:
             self.rows, self.virtual_size = rows, Size(width, len(rows))
-            self.refresh()
+            self._say_where()
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self._say_where()
+
+    def _say_where(self) -> None:
+        """Without colour, the scroll bar cannot be seen."""
+        top = self.scroll_offset.y
+        last = min(top + self.size.height, len(self.rows))
+        self.border_title = f"{self._caption} (lines {top + 1}-{last} of {len(self.rows)})"
+        self.refresh()
 
     def render_line(self, y: int) -> Strip:
         rows, index = self.rows or [Strip(Text("Reading…").render(self.app.console))], self.scroll_offset.y + y
@@ -67,8 +79,7 @@ class Page(ModalScreen[None]):
 
     def __init__(self, title: str, content: Content) -> None:
         super().__init__()
-        self._pager = Pager(content)
-        self._pager.border_title = text(title)
+        self._pager = Pager(title, content)
 
     def compose(self) -> ComposeResult:
         yield self._pager

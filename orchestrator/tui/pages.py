@@ -11,13 +11,13 @@ from orchestrator.views.terminal import Lines, text
 
 _KEYS = {
     "tab": "go to the next pane; arrows, PgUp, PgDn, Home and End move in it",
-    "enter": "open a step or cell; on a result or finding, the raw commands and output",
+    "enter": "open a step or cell; on a result or finding, its raw output",
     "esc": "go back, and follow the running step again",
     "z": "give the pane the whole screen, or put it back",
     "p": "show only problems, or everything",
     "r": "run again what failed, after a fix; what still holds is kept",
     "b": "save this run as a baseline",
-    "q": "quit; a run is first stopped and its nodes cleaned up (Ctrl-C does not ask)",
+    "q": "stop the run, clean up the nodes and quit; Ctrl-C does not ask first",
 }
 _BAR = "━━━━━━|━◆·]  ━ measured, | floor or ceiling, ◆ baseline, ] line rate"
 
@@ -25,15 +25,16 @@ _BAR = "━━━━━━|━◆·]  ━ measured, | floor or ceiling, ◆ base
 def help_page(notes: list[str]) -> Lines:
     yield terminal.grid((text(key, "bold cyan"), meaning) for key, meaning in _KEYS.items())
     yield Text()
-    yield from lines.legend()
-    yield Text()
     yield Text(_BAR)
+    yield Text()
+    yield from lines.legend()
     yield Text("The grid's first column (n) is the node itself, with its GPUs.")
     yield from (text(note, "yellow") for note in notes)
 
 
 def result_page(run: Run, record: Record, result: Result) -> Lines:
-    evidence = run.evidence(set(result.evidence))
+    # The benchmark itself comes before the quick reads that prepared it.
+    evidence = sorted(run.evidence(set(result.evidence)), key=lambda entry: entry.duration_s < 1)
     yield from terminal.result_detail(record, result, evidence)
     if not evidence:
         yield text("No command was run for this result.", "dim")

@@ -1,140 +1,24 @@
-"""The four panes. Each draws only the rows that are in view, however many there are."""
+"""The four panes: steps, the grid, results and findings."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 from rich.cells import cell_len
 from rich.text import Text
-from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
-from textual.message import Message
-from textual.strip import Strip
-from textual.widget import Widget
 
 from orchestrator.record.results import Finding, Result
 from orchestrator.record.run import StepRecord
 from orchestrator.spec.fabric import Fabric, Node
 from orchestrator.tui import lines
-from orchestrator.tui.board import PROBLEMS, Board, Scope
+from orchestrator.tui.board import PROBLEMS, Board, Scope, cells
+from orchestrator.tui.pane import Pane
 from orchestrator.views.terminal import text
 
-Item = TypeVar("Item")
-
-_FAR = 10**9
-_SAMPLED = 200
+_SAMPLED = 60
 _LONGEST_NAME = 16
 _NARROWEST_GRID = 30
-
-
-class Moved(Message):
-    """The cursor of a pane, or the focus, has moved."""
-
-
-class Pane(Widget, Generic[Item], can_focus=True):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up,k", "move(-1)", show=False),
-        Binding("down,j", "move(1)", show=False),
-        Binding("pageup", "page(-1)", show=False),
-        Binding("pagedown", "page(1)", show=False),
-        Binding("home", f"move(-{_FAR})", show=False),
-        Binding("end", f"move({_FAR})", show=False),
-    ]
-    ALLOW_SELECT = False
-    board: Board
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.items: Sequence[Item] = ()
-        self.cursor = 0
-        self.touched = False
-        """Whether the cursor is the user's, or still follows the run."""
-        self.rows: list[Text] = []
-        self._owners: list[int | None] = []
-        self._top = 0
-        self._caption = self._empty = self._shown_title = ""
-
-    @property
-    def selected(self) -> Item | None:
-        return self.items[self.cursor] if self.items else None
-
-    def header(self, width: int) -> list[Text]:
-        return []
-
-    def entry(self, item: Item, width: int) -> list[Text]:
-        raise NotImplementedError
-
-    def marked(self, row: Text) -> Text:
-        """The first row of the entry under the cursor, while this pane has the focus."""
-        return Text(row.plain.ljust(self.size.width - 2), "reverse")
-
-    def show(self, board: Board, items: Sequence[Item], caption: str, empty: str) -> None:
-        held, self.board, self.items = self.selected, board, items
-        self._caption, self._empty = caption, empty
-        self.cursor = max(min(self.cursor, len(items) - 1), 0)
-        if self.touched and self.selected is not held:
-            self.cursor = next((index for index, item in enumerate(items) if item is held), self.cursor)
-        self.draw()
-
-    def draw(self) -> None:
-        width = self.size.width - 2
-        if width <= 0:
-            return
-        rows = [Text(" ") + row for row in self.header(width)] if self.items else [text(f" {self._empty}", "dim")]
-        owners: list[int | None] = [None] * len(rows)
-        for index, entry in self._in_view(width, max(self.size.height - len(rows), 1)).items():
-            here = index == self.cursor
-            first = self.marked(entry[0]) if here and self.has_focus else entry[0]
-            rows += [Text("▸" if here else " ") + first, *(Text(" ") + row for row in entry[1:])]
-            owners += [index] * len(entry)
-        more = len(set(owners) - {None}) < len(self.items) or len(rows) > self.size.height
-        title = self._caption + (f" ({self.cursor + 1} of {len(self.items)})" if more and self.items else "")
-        if title != self._shown_title:
-            self._shown_title, self.border_title = title, text(title)
-        if rows != self.rows:
-            self.refresh()
-        self.rows, self._owners = rows, owners
-
-    def _in_view(self, width: int, height: int) -> dict[int, list[Text]]:
-        self._top = max(min(self._top, self.cursor, len(self.items) - height), self.cursor - height + 1, 0)
-        entries: dict[int, list[Text]] = {}
-        for index in range(self._top, len(self.items)):
-            if index > self.cursor and sum(map(len, entries.values())) >= height:
-                break
-            entries[index] = self.entry(self.items[index], width)
-            while index == self.cursor and len(entries) > 1 and sum(map(len, entries.values())) > height:
-                del entries[min(entries)]
-        return entries
-
-    def render_line(self, y: int) -> Strip:
-        row = self.rows[y] if y < len(self.rows) else Text()
-        return Strip(row.render(self.app.console)).adjust_cell_length(self.size.width).apply_style(self.rich_style)
-
-    def action_move(self, by: int) -> None:
-        self.cursor, self.touched = max(min(self.cursor + by, len(self.items) - 1), 0), True
-        self.draw()
-        self.post_message(Moved())
-
-    def action_page(self, direction: int) -> None:
-        self.action_move(direction * max(len(set(self._owners)) - 1, 1))
-
-    def watch_has_focus(self, _has_focus: bool) -> None:
-        super().watch_has_focus(_has_focus)
-        self.post_message(Moved())
-
-    def on_resize(self) -> None:
-        self.draw()
-
-    def on_mouse_scroll_down(self) -> None:
-        self.action_move(1)
-
-    def on_mouse_scroll_up(self) -> None:
-        self.action_move(-1)
-
-    def on_click(self, event: events.Click) -> None:
-        at = event.get_content_offset(self)
-        if at and at.y < len(self._owners) and (index := self._owners[at.y]) is not None:
-            self.action_move(index - self.cursor)
 
 
 class Steps(Pane[StepRecord]):
@@ -143,6 +27,10 @@ class Steps(Pane[StepRecord]):
         if not self.touched:
             self.items, self.cursor = steps, _worth_a_look(board, steps)
         self.show(board, steps, "Steps", "No step has a problem.")
+
+    def looks(self, item: StepRecord) -> object:
+        board = self.board
+        return board, item.number, board.step_state(item), round(board.elapsed_s(item)), board.headline(item)
 
     def entry(self, item: StepRecord, width: int) -> list[Text]:
         return [lines.step_row(self.board, item, width)]
@@ -167,7 +55,7 @@ class Grid(Pane[Node]):
 
     @property
     def part(self) -> str | None:
-        return _cells(self.selected)[self.column] if self.selected else None
+        return cells(self.selected)[self.column] if self.selected else None
 
     def fit_to(self, fabric: Fabric) -> None:
         self._name_width = min(max(cell_len(node.name) for node in fabric.nodes), _LONGEST_NAME)
@@ -182,7 +70,7 @@ class Grid(Pane[Node]):
     def update(self, board: Board, only_problems: bool) -> None:
         nodes = board.feed.fabric.nodes
         if only_problems:
-            nodes = tuple(node for node in nodes if any(board.cell_state(part) in PROBLEMS for part in _cells(node)))
+            nodes = tuple(node for node in nodes if any(state in PROBLEMS for state in board.row_states(node)))
         self.show(board, nodes, "Nodes by rail", "No node has a problem.")
 
     def _layout(self, width: int) -> tuple[int, range]:
@@ -201,14 +89,19 @@ class Grid(Pane[Node]):
             names = [f"{(column - 1) % 10 ** (cell - 1) if column else 'n':>{cell}}" for column in columns]
         return [Text(" " * self._name_width + "".join(names), "dim")]
 
+    def looks(self, item: Node) -> object:
+        place = self.column if item is self.selected else None
+        return item.name, self.board.row_states(item), self._layout(self.size.width - 2), place
+
     def entry(self, item: Node, width: int) -> list[Text]:
-        (cell, columns), parts = self._layout(width), _cells(item)
+        (cell, columns), states = self._layout(width), self.board.row_states(item)
         row = Text.assemble(lines.fit(item.name, self._name_width))
         for column in columns:
-            look = lines.LOOKS[self.board.cell_state(parts[column])]
+            look = lines.LOOKS[states[column]]
             here = self.has_focus and item is self.selected and column == self.column
             shown = look.word.ljust(cell - 1) if cell > lines.WORD_WIDTH else look.letter
-            row.append(" " * (cell - len(shown))).append(shown, look.style + " reverse" * here)
+            # Alike neighbours then become one piece, which is what makes a wide grid quick to send.
+            row.append(" " * (cell - len(shown)), look.style).append(shown, look.style + " reverse" * here)
         return [row]
 
     def marked(self, row: Text) -> Text:
@@ -218,10 +111,6 @@ class Grid(Pane[Node]):
         if self.items:
             self.column = max(min(self.column + by, self._columns - 1), 0)
             self.action_move(0)
-
-
-def _cells(node: Node) -> list[str]:
-    return [node.name, *(port.name for port in node.ports)]
 
 
 class Results(Pane[Result]):
@@ -235,6 +124,9 @@ class Results(Pane[Result]):
         self._metric_width = max((cell_len(result.metric) for result in results[:_SAMPLED]), default=0)
         empty = "No problem here." if only_problems else "Nothing yet."
         self.show(board, results, "Results" if scope is None else f"Results of {_called(board, scope)}", empty)
+
+    def looks(self, item: Result) -> object:
+        return item, self._subject_width, self._metric_width
 
     def entry(self, item: Result, width: int) -> list[Text]:
         subject_width, metric_width = min(self._subject_width, width // 3 + 1), min(self._metric_width, width // 5)

@@ -45,7 +45,10 @@ def test_a_failing_run_leads_to_its_evidence_and_filters_to_its_problems(tmp_pat
 
         await pilot.press("escape", "tab", "enter")
         await sees(pilot, "Then: railcheck run --resume")
-        await pilot.press("escape", "question_mark")
+        await pilot.press("escape", "z")
+        await until(lambda: "Nodes by rail" not in screen(pilot.app))
+        assert "SIMULATED" in screen(pilot.app)
+        await pilot.press("question_mark")
         await sees(pilot, "save this run as a baseline")
 
     drive(session.of_run(demo(tmp_path, SLOW, steps="3")), script)
