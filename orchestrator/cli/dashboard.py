@@ -1,6 +1,8 @@
 """`--tui`."""
 
+import os
 import sys
+import threading
 
 from orchestrator.cli import connecting, output
 from orchestrator.launch.errors import EXIT, Refusal
@@ -11,6 +13,7 @@ from orchestrator.tui.app import Dashboard
 from orchestrator.views import terminal
 
 _INTERRUPTED = 130
+_STDERR = 2
 
 
 def run(request: Request, *, for_programs: bool) -> tuple[Record, int]:
@@ -37,6 +40,16 @@ def _require_person(for_programs: bool) -> None:
 
 
 def _watch(dashboard: Dashboard) -> tuple[Record, int]:
-    with connecting.signals(dashboard.leave) as caught:
+    def leave() -> None:
+        dashboard.leave()
+        if not os.isatty(_STDERR):
+            threading.Thread(target=exit_once_clean).start()
+
+    def exit_once_clean() -> None:
+        """The terminal has gone, as when SSH drops, and Textual would wait for ever to write to it."""
+        dashboard.feed.close()
+        os._exit(caught[0])
+
+    with connecting.signals(leave) as caught:
         record = session.show(dashboard)
     return record, caught[0] if caught else _INTERRUPTED if dashboard.interrupted else EXIT[record.verdict]

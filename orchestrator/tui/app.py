@@ -60,7 +60,7 @@ class Dashboard(App[None]):
         self.animation_level = "none"
         self.feed, self._request, self._questions = feed, request, questions
         self.board: Board | None = None
-        self.only_problems = self.leaving = self.interrupted = False
+        self.only_problems = self.leaving = False
         self.steps, self.grid, self.results, self.findings = Steps(), Grid(), Results(), Findings()
         self._source: Steps | Grid = self.steps
         self._bars = {name: Static(id=name) for name in ("heading", "notes", "keys")}
@@ -81,10 +81,16 @@ class Dashboard(App[None]):
         self.feed.start()
         self.set_interval(_TICK_S, self._tick)
 
+    @property
+    def interrupted(self) -> bool:
+        """Whether leaving cut a run of its own short."""
+        record = self.feed.record
+        cut_short = bool(record and any(finding.cause == "interrupted" for finding in record.findings))
+        return cut_short and isinstance(self.feed, Running)
+
     def leave(self) -> None:
         """Also from a signal handler. The dashboard stays up until the nodes are clean."""
         self.leaving = True
-        self.interrupted |= isinstance(self.feed, Running) and self.feed.busy
         self.feed.stop()
 
     def _tick(self) -> None:
@@ -186,7 +192,8 @@ class Dashboard(App[None]):
             bar.update(content, layout=False)
 
     def _keys(self, board: Board) -> Text:
-        if doing := "Stopping, and cleaning up the nodes…" if self.interrupted else self._doing:
+        stopping = self.leaving and isinstance(self.feed, Running)
+        if doing := "Stopping, and cleaning up the nodes…" if stopping else self._doing:
             return text(doing, "bold")
         keys = {"tab": "pane", "enter": "open", "z": "zoom", "p": "show all" if self.only_problems else "problems"}
         keys |= {"r": "rerun", "b": "baseline"} if board.record.finished else {}

@@ -24,7 +24,7 @@ def main(output):
         good = demo(Path(name))
         baselines.save(good.baselines_dir, good.runs_dir, [Launch(good).run().run_id], "accepted")
         slow = demo(Path(name), "slow-path@station-a:rail1=30%", baseline="latest", seed=1)
-        drive(session.of_run(slow), script, size=(132, 33))
+        drive(session.of_run(slow), script, size=(132, 34))
 
 
 if __name__ == "__main__":
