@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lab-test lint
+.PHONY: screenshot demo test lab-test lint docs
 
 demo: .venv/installed
 	$(BIN)/railcheck demo
@@ -17,6 +17,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/python -m tests.reference
+
+screenshot: .venv/installed
+	$(BIN)/python -m tests.tui.screenshot docs/dashboard.svg
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
