@@ -4,9 +4,9 @@ from ipaddress import IPv4Network
 import pytest
 
 from orchestrator.checks.catalog import CATALOG
-from orchestrator.cli import connecting
 from orchestrator.engine.draft import draft
 from orchestrator.engine.survey import SeenNode, SeenPort
+from orchestrator.launch import transports
 from orchestrator.spec.fabric import Ssh
 from orchestrator.spec.load import bare_fabric, load_fabric, load_platform
 from tests.conftest import STATIONS
@@ -22,7 +22,7 @@ def init(railcheck, monkeypatch):
     """Runs `init` with a simulated fabric in the place of SSH."""
 
     def run(fabric):
-        monkeypatch.setattr(connecting, "over_ssh", lambda *_, **__: fabric.transport)
+        monkeypatch.setattr(transports, "over_ssh", lambda *_, **__: fabric.transport)
         return railcheck("init", *(node.name for node in fabric.fabric.nodes), "-o", "seen.yaml", "--json")
 
     return run
