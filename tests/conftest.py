@@ -1,10 +1,18 @@
 import json
+import signal
 from dataclasses import dataclass
 
 import pytest
 
 from orchestrator.cli import main
 from tests.rig import STATIONS, Rig
+
+
+def pytest_configure():
+    """A background job ignores SIGINT, and nohup SIGHUP. The processes that tests signal would inherit that."""
+    for name, handler in (("SIGINT", signal.default_int_handler), ("SIGHUP", signal.SIG_DFL)):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_IGN:
+            signal.signal(getattr(signal, name), handler)
 
 
 @dataclass

@@ -143,3 +143,5 @@ def test_procfs():
     assert procfs.parse_memlock("Max locked memory         unlimited            unlimited            bytes") is None
     connected = "   9: 0100007F:1F90 0100007F:A000 01 00000000:00000000\n"
     assert procfs.parse_listening(sample("other/lab-proc-net-tcp") + connected) == {22, 18515}
+    unanswered = "  10: 0164A8C0:9C40 0264A8C0:4854 02 00000001:00000000\n"
+    assert procfs.parse_connecting(sample("other/lab-proc-net-tcp") + connected + unanswered) == {18516}
