@@ -75,8 +75,9 @@ rc_tools_since() {
 }
 
 # WORD... Runs what a request needs, with none of our descriptors. Tools only ever start here.
+# Once the connection is gone, SIGPIPE would kill a tool at its first word, before it could tidy up.
 rc_start() {
-    (export RAILCHECK_SESSION="$rc_id"; exec "$@" 2>&4 3>&- 4>&- 5>&- 8>&- 9>&-)
+    (trap '' PIPE; export RAILCHECK_SESSION="$rc_id"; exec "$@" 2>&4 3>&- 4>&- 5>&- 8>&- 9>&-)
 }
 
 # NAME PATH WORD...

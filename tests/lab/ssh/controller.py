@@ -8,10 +8,10 @@ from pathlib import Path
 from tests.lab.ssh.support import connect, server
 from tests.transport.support import sh
 
-# A tool that notes a gentle stop, and descendants that ignore it: in its group, in another, and in a new session.
+# A tool that prints as it tidies up, and descendants that ignore TERM: in its group, in another, and in a new session.
 STUBBORN = """
 (trap '' TERM INT HUP; sleep 601 & setsid sleep 601 & exec env -i perl -e 'setpgrp; exec "sleep", 601') &
-trap 'touch /tmp/tidied-$1' TERM
+trap 'echo tidying >&2; touch /tmp/tidied-$1' TERM
 while :; do sleep 602 & wait $!; done
 """
 SLEEPERS = 4 * 3
