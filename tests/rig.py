@@ -1,6 +1,7 @@
 """Runs playbooks on a simulated fabric, in this process."""
 
 import asyncio
+import dataclasses
 
 from orchestrator import sim
 from orchestrator.checks.catalog import CATALOG
@@ -28,13 +29,14 @@ class Rig:
         with asyncio.Runner(loop_factory=sim.virtual_loop) as runner:
             return runner.run(work)
 
-    def runner(self, playbook="acceptance", steps=None, listener=None, baseline=None, **options):
+    def runner(self, playbook="acceptance", steps=None, listener=None, baseline=None, operator=None, **options):
         """`playbook` is a shipped name, or a list of steps as YAML mappings without their numbers."""
         if not isinstance(playbook, str):
             lines = [f"  - {{number: {number}, {step}}}\n" for number, step in enumerate(playbook, 1)]
             playbook = str(self.directory / "playbook.yaml")
             (self.directory / "playbook.yaml").write_text("steps:\n" + "".join(lines))
         plan = make_plan(self.fabric, load_playbook(playbook, CATALOG), steps, **options)
+        plan = dataclasses.replace(plan, operator=operator or plan.operator)
         return Runner(plan, self.transport, self.runs.create(self.fabric), listener, self.simulation, baseline)
 
     def run(self, *args, **options):

@@ -35,7 +35,7 @@ async def planned_addresses(session: Session, subnet: IPv4Network) -> Mapping[Po
 
     async def learn() -> dict[Port, IPv4Address]:
         fabric = session.fabric
-        ports = [port for rail, own in enumerate(fabric.subnets) if own == subnet for port in fabric.rail(rail)]
+        ports = [port for rail, own in enumerate(fabric.subnets) if own == subnet for port in fabric.lanes[rail]]
         looker = session.nodes.session()
         entries = await asyncio.gather(*(attempt(network.interface(looker, port)) for port in ports))
         held = [
@@ -61,7 +61,7 @@ async def _change(
     if before == after:
         return []
     netdev = await rdma.netdev(session, port)
-    subnet, refused = session.fabric.subnets[port.rail], None
+    subnet, refused = session.fabric.subnet(port), None
     if netdev in await network.carrying_ssh(session, port.node):
         refused = f"{netdev} carries this SSH login"
     elif routes and await network.diverts_ssh(session, port.node, subnet):
@@ -97,7 +97,7 @@ async def link_local(session: Session, port: Port) -> list[Change]:
 
 
 async def addressing(session: Session, port: Port, *, persist: bool) -> list[Change]:
-    subnet, mtu = session.fabric.subnets[port.rail], session.fabric.mtu
+    subnet, mtu = session.fabric.subnet(port), session.fabric.mtu
     planned, entry = await asyncio.gather(planned_addresses(session, subnet), network.interface(session, port))
     held = network.held_address(session, port, entry)
     address = str(held or IPv4Interface((planned[port], subnet.prefixlen)))

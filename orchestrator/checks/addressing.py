@@ -36,7 +36,7 @@ def judge_mtu(fabric: Fabric, port: Port, mtu: int, *, addressed: bool, rail_mtu
 
 def judge_address(fabric: Fabric, port: Port, held: IPv4Interface, holders: list[Port], manager: str) -> Result:
     """`holders` are all the ports with this address, and `manager` is NetworkManager's state for this one."""
-    result, subnet = passed("address", str(held)), fabric.subnets[port.rail]
+    result, subnet = passed("address", str(held)), fabric.subnet(port)
     if len(holders) > 1:
         return result.showing(
             Problem(
@@ -67,7 +67,7 @@ def judge_route(
     interfaces: Mapping[str, Interface],
 ) -> Result:
     """`netdevs` names the interface of each of the node's ports. Traffic for `peer` would leave by `used`."""
-    subnet, own = fabric.subnets[port.rail], netdevs[port]
+    subnet, own = fabric.subnet(port), netdevs[port]
     rivals = {
         name: address
         for name, entry in interfaces.items()
@@ -152,9 +152,9 @@ class Addressing(Check):
 
 
 async def _route(session: Session, port: Port, held: IPv4Interface) -> Result:
-    fabric, subnet = session.fabric, session.fabric.subnets[port.rail]
+    fabric, subnet = session.fabric, session.fabric.subnet(port)
     planned = await pending.planned_addresses(session, subnet)
-    peers = (planned[node.ports[port.rail]] for node in fabric.nodes if node.name != port.node)
+    peers = (planned[node.ports[port.lane]] for node in fabric.nodes if node.name != port.node)
     peer = next(address for address in itertools.chain(peers, subnet.hosts()) if address != held.ip)
     used, interfaces = await asyncio.gather(
         network.route_netdev(session, port.node, str(peer), str(held.ip)), network.interfaces(session, port.node)

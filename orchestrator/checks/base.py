@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypeVar
 
+from orchestrator.checks.operator import Operator
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record.changes import Change
 from orchestrator.record.results import Limit, Result
 from orchestrator.spec.fabric import Fabric, Frozen, Node, Port
-from orchestrator.spec.playbook import LimitShape
+from orchestrator.spec.playbook import LimitShape, Step
 
 
 @dataclass(frozen=True)
@@ -86,11 +87,24 @@ class Context(Protocol):
     @property
     def persist(self) -> bool: ...
 
+    @property
+    def step(self) -> Step: ...
+
+    @property
+    def operator(self) -> Operator: ...
+
+    @property
+    def rotation(self) -> int:
+        """A number that goes up by one from run to run."""
+
     def blocker(self, subject: Subject) -> str | None:
         """Why this subject cannot be tested in this step, if something that the step needs did not pass on it."""
 
-    def report(self, *results: Result, take: Take | None = None) -> None:
-        """`take` measures them all again. Every benchmark has one, for when it looks worse than its baseline."""
+    def report(self, *results: Result, take: Take | None = None) -> list[Result]:
+        """Give them their ids. `take` measures them again; every benchmark has one, for its baseline's sake."""
+
+    def revise(self, result: Result) -> None:
+        """Replace the reported result that has this id."""
 
     def carried(self, round_name: str) -> Sequence[Result]:
         """A round's results from the run that is being resumed, if they still hold."""

@@ -24,12 +24,14 @@ def ring(ports: Sequence[Port]) -> list[Round]:
 
 def count(fabric: Fabric, *, side_by_side: bool) -> int:
     """The number of rounds on a healthy fabric."""
-    return len(ring(fabric.rail(0))) * (1 if side_by_side else len(fabric.subnets))
+    return len(ring(fabric.lanes[0])) * (1 if side_by_side else len(fabric.subnets))
 
 
 def rounds(context: Context, metric: str, *, side_by_side: bool) -> list[Round]:
     """Rounds that cover every port that can be tested, in both directions. The other ports are reported."""
-    per_rail = [_rail_rounds(context, metric, context.fabric.rail(rail)) for rail in range(len(context.fabric.subnets))]
+    per_rail = [
+        _rail_rounds(context, metric, context.fabric.lanes[rail]) for rail in range(len(context.fabric.subnets))
+    ]
     if not side_by_side:
         return [paths for rail in per_rail for paths in rail]
     longest = max(map(len, per_rail))

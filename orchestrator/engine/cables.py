@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from orchestrator.checks.base import Check, Subject, Take
 from orchestrator.checks.cabling import Cabling
 from orchestrator.checks.link import Link
+from orchestrator.checks.operator import Operator
 from orchestrator.engine.reconnecting import Reconnecting
 from orchestrator.probes.nodes import Nodes
 from orchestrator.record.cables import WRONG, CabledPort, Cables, Sight, State
 from orchestrator.record.results import Problem, Result
 from orchestrator.spec.fabric import Fabric, Port
+from orchestrator.spec.playbook import Step
 
 PAUSE_S = 0.5
 
@@ -38,6 +40,9 @@ class _Look:
     checks: Sequence[Check] = (_LINK, _CABLING)
     apply: bool = False
     persist: bool = False
+    rotation: int = 0
+    step: Step = field(default_factory=lambda: Step(number=0, title="Cables", check=_CABLING.name))
+    operator: Operator = field(default_factory=Operator)
     links: dict[str, Result] = field(default_factory=dict)
     results: dict[str, Result] = field(default_factory=dict)
     far_ends: dict[str, str] = field(default_factory=dict)
@@ -57,8 +62,12 @@ class _Look:
         link = self.links.get(subject.name)
         return link.reason if link and link.value is None else None
 
-    def report(self, *results: Result, take: Take | None = None) -> None:
+    def report(self, *results: Result, take: Take | None = None) -> list[Result]:
         self.results |= {result.subject: result for result in results}
+        return list(results)
+
+    def revise(self, result: Result) -> None:
+        self.report(result)
 
     def note(self, part: str, facts: dict[str, str]) -> None:
         if "far end" in facts:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.checks.base import Check, Subject, Take, parts_of
+from orchestrator.checks.operator import Operator
 from orchestrator.engine.blocking import Blocks
 from orchestrator.engine.plan import Plan, PlannedStep
 from orchestrator.engine.resume import Earlier
@@ -14,6 +15,7 @@ from orchestrator.record.measurements import is_path
 from orchestrator.record.results import Result
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.playbook import Step
 
 
 @dataclass
@@ -45,13 +47,25 @@ class StepContext:
     def persist(self) -> bool:
         return self.plan.persist
 
+    @property
+    def step(self) -> Step:
+        return self.planned.step
+
+    @property
+    def operator(self) -> Operator:
+        return self.plan.operator
+
+    @property
+    def rotation(self) -> int:
+        return self.record.rotation
+
     def blocker(self, subject: Subject) -> str | None:
         # The step's own number is there for its changes: a port that could not be set up is not then judged.
         steps = self.planned.needs | {self.planned.step.number}
         return self.blocks.reason(parts_of(subject), steps, self.planned.check.name)
 
-    def report(self, *results: Result, take: Take | None = None) -> None:
-        number = self.planned.step.number
+    def report(self, *results: Result, take: Take | None = None) -> list[Result]:
+        number, first = self.planned.step.number, len(self.results)
         for result in results:
             hop = {"hop": "cable" if self.fabric.direct else "switch"} if result.parameters and is_path(result) else {}
             filled = {"id": f"{number}.{len(self.results) + 1}", "parameters": result.parameters | hop}
@@ -59,6 +73,7 @@ class StepContext:
             self.emit(ResultTaken(step=number, result=self.results[-1]))
             if take:
                 self.takes[self.results[-1].id] = take
+        return self.results[first:]
 
     def carried(self, round_name: str) -> Sequence[Result]:
         if not (earlier := self.earlier):

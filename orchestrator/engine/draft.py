@@ -58,7 +58,7 @@ def _node(seen: SeenNode, usual: SeenNode) -> str:
 
 def _spare(platform: Fabric, nodes: int) -> Iterator[IPv4Network]:
     prefix = min(24, 32 - (nodes + 1).bit_length())
-    yield from (subnet for subnet in platform.subnets if subnet.num_addresses >= nodes + 2)
+    yield from (subnet for subnet in platform.subnets if subnet and subnet.num_addresses >= nodes + 2)
     for block in _PRIVATE:
         yield from itertools.islice(block.subnets(new_prefix=prefix), _FIRST_SPARE, None)
 

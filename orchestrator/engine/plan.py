@@ -1,9 +1,10 @@
 """What a run is going to do. Working that out contacts nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.checks.base import Check
 from orchestrator.checks.catalog import CHECKS
+from orchestrator.checks.operator import Operator
 from orchestrator.record.plan import Outline, OutlineStep
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import Playbook, Step, select
@@ -28,6 +29,7 @@ class Plan:
     narrowed: str | None
     apply: bool
     persist: bool
+    operator: Operator = field(default_factory=Operator)
 
     @property
     def checks(self) -> list[Check]:
@@ -41,7 +43,7 @@ def make_plan(
     chosen = everything if steps is None else select(playbook, steps)
     planned: dict[int, PlannedStep] = {}
     for step in playbook.steps:
-        check = CHECKS[step.check].model_validate(step.settings)
+        check = CHECKS[step.check].model_validate(fabric.settings.get(step.check, {}) | step.settings)
         needs = frozenset(step.needs).union(*(planned[number].needs for number in step.needs))
         skip = check.absent(fabric) if step.number in chosen else NOT_CHOSEN
         planned[step.number] = PlannedStep(step, check, needs, skip)

@@ -71,9 +71,9 @@ class Earlier:
 
     def _redesigned(self, fabric: Fabric) -> Iterable[str]:
         hosts = {node.name: (node.host, node.ssh_port) for node in self._fabric.nodes}
-        ports = {(port, self._fabric.subnets[port.rail]) for port in self._fabric.ports}
+        ports = {(port, self._fabric.subnet(port)) for port in self._fabric.ports}
         yield from (node.name for node in fabric.nodes if hosts.get(node.name) != (node.host, node.ssh_port))
-        yield from (port.name for port in fabric.ports if (port, fabric.subnets[port.rail]) not in ports)
+        yield from (port.name for port in fabric.ports if (port, fabric.subnet(port)) not in ports)
 
 
 def _step_key(record: Record, number: int) -> str:

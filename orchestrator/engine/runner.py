@@ -36,6 +36,7 @@ class Runner:
         *,
         earlier: Earlier | None = None,
         invocation: Invocation | None = None,
+        rotation: int = 0,
     ) -> None:
         self._earlier = earlier
         self._recording = recording = transport if isinstance(transport, Recording) else None
@@ -63,6 +64,7 @@ class Runner:
             invocation=invocation,
             resumed_from=earlier.record.run_id if earlier else None,
             replay_of=recording.record.run_id if recording else None,
+            rotation=recording.record.rotation if recording else earlier.record.rotation if earlier else rotation,
             waivers=plan.fabric.waivers,
             started=datetime.now(UTC),
             steps=[StepRecord(**dict(planned.step)) for planned in plan.steps],

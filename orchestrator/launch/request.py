@@ -23,6 +23,8 @@ class Request:
     replay: str | None = None
     baseline: str | None = None
     accept_new_host_keys: bool = False
+    allow_drills: bool = False
+    confirm: Sequence[int] = ()
     runs_dir: Path = Path("runs")
     baselines_dir: Path = Path("baselines")
     pace: float = 0

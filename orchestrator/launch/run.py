@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from orchestrator.checks.catalog import CATALOG
+from orchestrator.checks.operator import Operator
 from orchestrator.engine.plan import Plan, make_plan
 from orchestrator.engine.resume import Earlier
 from orchestrator.engine.runner import Runner
@@ -57,6 +58,9 @@ class Launch:
         if self._earlier and self.baseline:
             self._earlier.forget(self.baseline.runs)
         self._simulation = Simulation(faults=tuple(request.faults), seed=request.seed or 0) if request.sim else None
+        asks = None if self.plan.playbook.unattended or recording else prompter
+        operator = Operator(request.allow_drills, frozenset(request.confirm), asks)
+        self.plan = dataclasses.replace(self.plan, operator=operator)
         self._transport: Transport
         self._offline = request.sim or recording is not None
         if recording:
@@ -64,7 +68,6 @@ class Launch:
         elif self._simulation:
             self._transport = transports.simulated(fabric, self._simulation)
         else:
-            asks = None if self.plan.playbook.unattended else prompter
             self._transport = transports.over_ssh(fabric, request.accept_new_host_keys, asks, request.fabric_config)
         self._work = transports.Work[Record](virtual_time=self._offline, pace=request.pace)
 
@@ -80,6 +83,7 @@ class Launch:
                 self.baseline,
                 earlier=self._earlier,
                 invocation=None if self.request.replay else _invocation(self.request, self.plan),
+                rotation=Runs(self.request.runs_dir).next_rotation(),
             )
             return self._work.finish(runner.run())
 

@@ -37,7 +37,7 @@ def link_locals(entry: Interface) -> list[Address]:
 
 def held_address(session: Session, port: Port, entry: Interface) -> IPv4Interface | None:
     """The port's address in its rail's subnet. Noting that it had one lets a later loss be told from a lack."""
-    held = next((address for address in ipv4(entry) if address.ip in session.fabric.subnets[port.rail]), None)
+    held = next((address for address in ipv4(entry) if address.ip in session.fabric.subnet(port)), None)
     if held:
         session.nodes.memory[port.name, "address"] = held
     return held
@@ -57,7 +57,7 @@ def address_lacking(session: Session, port: Port) -> Problem:
         status="fail",
         cause="unconfigured",
         parts=(port.name,),
-        summary=f"{port} has no address in {session.fabric.subnets[port.rail]}.",
+        summary=f"{port} has no address in {session.fabric.subnet(port)}.",
         next=APPLY,
     )
 

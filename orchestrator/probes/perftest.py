@@ -124,7 +124,7 @@ async def _prepare(job: Job) -> _Ready:
         host.listening_ports(job.session, job.target.node),
     )
     # Each rail has its own series of ports. One that is taken may be a stray server's, which must not get our client.
-    series = itertools.count(_FIRST_TCP_PORT + job.target.rail, len(job.session.fabric.subnets))
+    series = itertools.count(_FIRST_TCP_PORT + job.target.lane, len(job.session.fabric.subnets))
     return _Ready(job, source, target, next(port for port in series if port not in taken))
 
 

@@ -139,6 +139,8 @@ class Result(Frozen):
     """What was seen, or why nothing was."""
     parts: tuple[str, ...] = ()
     """The parts under test."""
+    via: tuple[str, ...] = ()
+    """The leaves and uplinks that the design puts on its way, in order."""
     parameters: dict[str, str | int] = Field(default_factory=dict)
     """The settings that the value depends on. Only a benchmark has any."""
     attempts: tuple[float, ...] = ()

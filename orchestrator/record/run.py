@@ -98,6 +98,8 @@ class Record(BaseModel):
     resumed_from: str | None = None
     replay_of: str | None = None
     """The run whose raw output this one judged again, without contacting a node."""
+    rotation: int = 0
+    """Picks the partners. It goes up by one from run to run."""
     started: datetime
     finished: datetime | None = None
     duration_s: float = 0.0

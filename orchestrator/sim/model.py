@@ -12,6 +12,9 @@ from ipaddress import IPv4Address, IPv4Interface, IPv6Address
 
 from orchestrator.sim import pci
 from orchestrator.sim.hardware import Hardware
+from orchestrator.sim.state import Stateful
+from orchestrator.sim.switches import Switch
+from orchestrator.spec.fabric import Port
 
 ROCE_HEADERS_BYTES = 44
 """IPv4, UDP, BTH and ICRC, which have to fit in the interface's MTU beside the payload."""
@@ -33,7 +36,7 @@ class Segment:
 
 
 @dataclass(eq=False, repr=False)
-class Interface:
+class Interface(Stateful):
     host: Host
     name: str
     index: int
@@ -85,6 +88,10 @@ class Gid:
 class RailPort(Interface):
     """A ConnectX port: a network interface and an RDMA port."""
 
+    design: Port
+    switch: Switch | None
+    """The switch that its cable really leads to."""
+    switch_port: int
     rail: int
     device: str
     number: int
@@ -130,7 +137,7 @@ class RailPort(Interface):
 
 
 @dataclass(eq=False)
-class Gpu:
+class Gpu(Stateful):
     name: str
     uuid: str
     function: pci.Device
@@ -171,7 +178,7 @@ class Software:
 
 
 @dataclass(eq=False, repr=False)
-class Host:
+class Host(Stateful):
     name: str
     index: int
     user: str

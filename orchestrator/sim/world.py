@@ -10,6 +10,8 @@ from orchestrator.sim.hardware import hardware_of
 from orchestrator.sim.model import Gpu, Host, Interface, RailPort, Segment, Software, stable_uuid
 from orchestrator.sim.network import Network
 from orchestrator.sim.pci import FULL_WIDTH, PAYLOAD_SHARE, build_tree
+from orchestrator.sim.state import Stateful
+from orchestrator.sim.switches import Switch
 from orchestrator.sim.traffic import Traffic
 from orchestrator.spec.fabric import Fabric, Node
 
@@ -19,7 +21,7 @@ DOCKER = IPv4Interface("172.17.0.1/16")
 DISPLAY_CARD_MIB = 16311
 
 
-class World:
+class World(Stateful):
     def __init__(self, fabric: Fabric, programs: Mapping[str, str], seed: int, noise: float) -> None:
         self.fabric = fabric
         self.hardware = hardware_of(fabric.platform)
@@ -32,6 +34,12 @@ class World:
         self._draws: Counter[str] = Counter()
         self._management = Segment(switched=True)
         self._rails = [Segment(switched=not fabric.direct) for _ in fabric.subnets]
+        self.switches = {leaf.name: Switch(leaf) for leaf in fabric.leaves}
+        self._sockets = {
+            port: (self.switches[leaf.name], number // (fabric.planes if fabric.halves else 1) + 1)
+            for leaf in fabric.leaves
+            for number, port in enumerate(leaf.ports)
+        }
         self.hosts = {node.name: self._host(index, node, programs) for index, node in enumerate(fabric.nodes)}
         self._names = {name: self.hosts[node.name] for node in fabric.nodes for name in (node.host, node.name)}
 
@@ -64,23 +72,27 @@ class World:
         self._plug_in(uplink, IPv4Interface((MANAGEMENT[index + 2], MANAGEMENT.prefixlen)))
         for design in node.ports:
             function = tree.nics[devices.index(design.device)]
+            switch, switch_port = self._sockets.get(design, (None, 0))
             port = RailPort(
                 host,
                 f"enP{function.domain}p{function.bus}s0np{design.number - 1}",
-                3 + design.rail,
-                self._rails[design.rail],
+                3 + design.lane,
+                self._rails[design.lane],
                 mtu=fabric.mtu,
+                design=design,
+                switch=switch,
+                switch_port=switch_port,
                 rail=design.rail,
                 device=design.device,
                 number=design.number,
                 function=function,
-                top_speed_gbps=fabric.speed_gbps,
+                top_speed_gbps=fabric.link_gbps,
                 trust=fabric.roce.trust or "pcp",
                 pfc=frozenset(fabric.roce.pfc or ()),
                 tos=fabric.roce.tos or 0,
             )
-            subnet = fabric.subnets[design.rail]
-            taken = fabric.subnets[: design.rail].count(subnet) * len(fabric.nodes)
+            subnet = fabric.subnet(design)
+            taken = fabric.subnets[: design.lane].count(subnet) * len(fabric.nodes)
             self._plug_in(port, IPv4Interface((subnet[taken + index + 1], subnet.prefixlen)))
             host.ports.append(port)
         bridge = Interface(host, "docker0", 3 + len(node.ports), Segment(switched=True), carrier=False)

@@ -4,43 +4,13 @@ from datetime import date
 from functools import cached_property
 from ipaddress import IPv4Network
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
-
-
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Port(Frozen):
-    """One node's end of one rail."""
-
-    node: str
-    rail: int
-    device: str
-    """The RDMA device, such as mlx5_0."""
-    number: int = 1
-    """The port number on that device."""
-    label: str | None = None
-    """What is printed beside the cage, such as QSFP0."""
-
-    @property
-    def name(self) -> str:
-        return f"{self.node}:rail{self.rail}"
-
-    def __str__(self) -> str:
-        return f"{self.node} {self.label} ({self.device})" if self.label else f"{self.node} {self.device}"
-
-
-class Node(Frozen):
-    name: str
-    host: str
-    user: str | None = None
-    ssh_port: int | None = None
-    ports: tuple[Port, ...] = ()
-    """One per rail, in rail order."""
-
+from orchestrator.spec.parts import Frozen as Frozen
+from orchestrator.spec.parts import Node as Node
+from orchestrator.spec.parts import Port as Port
+from orchestrator.spec.slurm import Slurm
+from orchestrator.spec.switches import Leaf, Switching, lay_out
 
 SshLibrary = Literal["asyncssh", "fabric"]
 
@@ -76,6 +46,15 @@ class Roce(Frozen):
     tos: int | None = None
 
 
+class Infiniband(Frozen):
+    """What the design asks of an InfiniBand port."""
+
+    width: int = 4
+    pkey: int = 0x7FFF
+    """The partition, without its membership bit."""
+    rdma_mtu: int = 4096
+
+
 GpuDirect = Literal["data-direct", "dmabuf", "peermem"]
 
 
@@ -88,6 +67,12 @@ class Gpus(Frozen):
     """The ways a NIC may reach GPU memory, best first. Empty where the platform has none."""
     acs: Literal["off", "data-direct", "any"] = "any"
     """The PCIe access-control rule between GPU and NIC."""
+    nvlinks: int = 0
+    """Of each GPU."""
+    nvlink_gbytes_s: float = 0
+    """Of one link, one way, as nvidia-smi gives it."""
+    nvlink_nodes: int = 1
+    """How many nodes, in the inventory's order, share one NVLink domain."""
 
 
 class Quantity(Frozen):
@@ -126,17 +111,32 @@ class Fabric(Frozen):
     playbook: str
     """The platform's acceptance playbook: a shipped name or a path."""
     nodes: tuple[Node, ...]
-    subnets: tuple[IPv4Network, ...] = ()
-    """One per rail, in rail order."""
+    subnets: tuple[IPv4Network | None, ...] = ()
+    """One per lane. None on InfiniBand without IPoIB. A routed lane's holds the subnets of all its leaves or links."""
+    routed: Literal["leaf", "link"] | None = None
+    """What has a subnet of its own, where the rails are routed."""
+    infiniband: Infiniband | None = None
+    """None on Ethernet."""
+    planes: int = 1
+    """How many ports each rail is split into. They run together, and their sum is the rail's rate."""
+    halves: bool = False
+    """The planes are PCIe functions of one port: they share its cable and switch, and each reports its whole speed."""
+    switching: Switching | None = None
+    nodes_per_unit: int = 4
+    nodes_per_rack: int | None = None
     shared_subnet: bool = False
     """Rails may share a subnet, and the nodes keep them apart with ARP settings and source routing."""
     speed_gbps: float = 0
+    """Of a whole rail."""
     mtu: int = 9000
     roce: Roce = Roce()
     gpus: Gpus = Gpus()
     nccl_env: dict[str, str] = {}
     limits: dict[str, LimitSpec] = {}
     """By `CHECK`, or by `CHECK.METRIC` where a check has several."""
+    settings: dict[str, dict[str, Any]] = {}
+    """By check, what its steps use where their own `with` is silent."""
+    slurm: Slurm | None = None
     ssh: Ssh = Ssh()
     tools: Tools = Tools()
     waivers: tuple[Waiver, ...] = ()
@@ -149,20 +149,67 @@ class Fabric(Frozen):
     def _by_name(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
 
+    @cached_property
+    def lanes(self) -> tuple[tuple[Port, ...], ...]:
+        """The ports that exchange traffic: every node's port on one rail, or on one plane of it."""
+        return tuple(zip(*(node.ports for node in self.nodes), strict=True))
+
+    @cached_property
+    def leaves(self) -> tuple[Leaf, ...]:
+        return () if self.direct else lay_out([node.ports for node in self.nodes], self.switching, halves=self.halves)
+
+    @cached_property
+    def _leaf_of(self) -> dict[Port, Leaf]:
+        return {port: leaf for leaf in self.leaves for port in leaf.ports}
+
+    @property
+    def rails(self) -> int:
+        return len(self.subnets) // self.planes
+
+    @property
+    def addressed(self) -> bool:
+        """Whether the rails carry IP. Either every lane has a subnet, or none has."""
+        return any(self.subnets)
+
+    @property
+    def port_gbps(self) -> float:
+        """A port's share of its rail's line rate."""
+        return self.speed_gbps / self.planes
+
+    @property
+    def link_gbps(self) -> float:
+        """The speed at which a port should train."""
+        return self.speed_gbps if self.halves else self.port_gbps
+
     @property
     def direct(self) -> bool:
-        """Two nodes are cabled to each other; more share one switch per rail."""
-        return len(self.nodes) == 2
+        """Two nodes are cabled to each other, unless the design has switches."""
+        return len(self.nodes) == 2 and self.switching is None
 
     def node(self, name: str) -> Node:
         return self._by_name[name]
 
-    def rail(self, index: int) -> tuple[Port, ...]:
-        return tuple(node.ports[index] for node in self.nodes)
+    def subnet(self, port: Port) -> IPv4Network:
+        subnet = self.subnets[port.lane]
+        assert subnet, "only an addressed fabric has subnets"
+        return subnet
+
+    def leaf(self, port: Port) -> Leaf | None:
+        """The switch that this port should be cabled to. None on a direct cable."""
+        return self._leaf_of.get(port)
+
+    def siblings(self, port: Port) -> tuple[Port, ...]:
+        """All the planes of this port's rail on its node."""
+        return self.node(port.node).ports[port.rail * self.planes : (port.rail + 1) * self.planes]
 
     def cable(self, port: Port) -> tuple[Port, ...]:
-        """The node ports on this port's cable: both ends when cabled directly, otherwise this one alone."""
-        return self.rail(port.rail) if self.direct else (port,)
+        """The node ports on this port's cable: both ends when cabled directly, and every half of an end."""
+        ends = self.lanes[port.lane] if self.direct else (port,)
+        return tuple(half for end in ends for half in self.siblings(end)) if self.halves else ends
+
+    def groups(self, size: int) -> tuple[tuple[Node, ...], ...]:
+        """The nodes in order, so many at a time, as in units, racks and NVLink domains."""
+        return tuple(self.nodes[start : start + size] for start in range(0, len(self.nodes), size))
 
     def limit(self, check: str, metric: str | None = None) -> LimitSpec | None:
         return self.limits.get(f"{check}.{metric}") or self.limits.get(check)

@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -108,6 +109,15 @@ class Runs:
     def all(self) -> list[Run]:
         """Oldest first."""
         return [Run(path) for path in sorted(self.directory.glob("*")) if _RUN_ID.fullmatch(path.name)]
+
+    def next_rotation(self) -> int:
+        """One more than the latest run's. A run that cannot be read must not stand in the way of the next."""
+        for run in reversed(self.all()):
+            with suppress(StoreError, OSError):
+                first = next(files.read_lines(run.directory / "events.jsonl", TypeAdapter(RunStarted)), None)
+                if first:
+                    return first.record.rotation + 1
+        return 0
 
     def find(self, name: str) -> Run:
         runs = self.all()

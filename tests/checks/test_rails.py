@@ -212,7 +212,7 @@ def ends(paths):
 
 @pytest.mark.parametrize("count", range(2, 8))
 def test_a_ring_has_every_port_send_and_receive_once(count):
-    ports = design("abcdefg"[:count]).rail(0)
+    ports = design("abcdefg"[:count]).lanes[0]
     rounds = schedule.ring(ports)
     assert all(len(set(ends(paths))) == 2 * len(paths) for paths in rounds)
     paths = [path for paths in rounds for path in paths]
@@ -224,6 +224,6 @@ def test_a_ring_has_every_port_send_and_receive_once(count):
     [("ab", "ab", ""), ("abc", "ab", "ac cb"), ("abcd", "ab bc", ""), ("abcde", "ab cd", "ae eb ce ed")],
 )
 def test_cross_checks(nodes, failed, expected):
-    tested = [path for paths in schedule.ring(design(nodes).rail(0)) for path in paths]
+    tested = [path for paths in schedule.ring(design(nodes).lanes[0]) for path in paths]
     rounds = schedule.cross_checks([p for p in tested if p.source.node + p.target.node in failed.split()], tested)
     assert ["".join(end.node for end in ends(paths)) for paths in rounds] == expected.split()

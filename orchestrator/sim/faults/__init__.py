@@ -1,15 +1,17 @@
 """Faults: reading `KIND@PART=VALUE`, and changing the model to match."""
 
+import importlib
+import pkgutil
 import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-from orchestrator.sim.faults import gpus, hosts, rails
 from orchestrator.sim.faults.kind import Fault, FaultError, Kind, PartForm, Site, require
 from orchestrator.sim.world import World
 from orchestrator.spec.fabric import Fabric
 
-KINDS: tuple[Kind, ...] = (*rails.KINDS, *hosts.KINDS, *gpus.KINDS)
+_MODULES = [importlib.import_module(module.name) for module in pkgutil.iter_modules(__path__, f"{__name__}.")]
+KINDS: tuple[Kind, ...] = tuple(kind for module in _MODULES for kind in getattr(module, "KINDS", ()))
 _BY_ID = {kind.id: kind for kind in KINDS}
 
 

@@ -54,7 +54,7 @@ def _share_subnets(site: Site) -> None:
         site.host.rails_kept_apart = False
         return
     for port in site.ports:
-        subnet = site.world.fabric.subnets[_next_port(port).rail]
+        subnet = site.world.fabric.subnet(_next_port(port).design)
         site.world.network.add_address(port, IPv4Interface((subnet[-2 - site.host.index], subnet.prefixlen)))
         site.host.routes.insert(0, site.host.routes.pop())
 

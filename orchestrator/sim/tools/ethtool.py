@@ -3,10 +3,12 @@
 from orchestrator.sim import counters
 from orchestrator.sim.model import Interface, RailPort
 from orchestrator.sim.process import Process
+from orchestrator.sim.programs import SBIN, installed
 
 _MODES = {25: "CR", 50: "CR2", 100: "CR4", 200: "CR4", 400: "CR4", 800: "CR8"}
 
 
+@installed("ethtool", directory=SBIN)
 async def ethtool(process: Process, args: list[str]) -> None:
     interfaces = process.host.interfaces
     match args:

@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv4Interface
 from orchestrator.sim.model import Interface, RailPort
 from orchestrator.sim.network import route
 from orchestrator.sim.process import Process
+from orchestrator.sim.programs import SBIN, installed
 from orchestrator.sim.world import MANAGEMENT
 
 MLX5_MTUS = range(68, 9979)
@@ -29,6 +30,7 @@ _LOOPBACK = {
 }
 
 
+@installed("ip", directory=SBIN)
 async def ip(process: Process, args: list[str]) -> None:
     interfaces = process.host.interfaces.values()
     match args:

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from orchestrator.sim.model import Host
 from orchestrator.sim.process import Exit, Process, forever
+from orchestrator.sim.programs import has_gpus, installed
 from orchestrator.sim.tools.mpi_options import Request, boxed, read_request, start
 from orchestrator.sim.tools.nccl import job
 from orchestrator.sim.world import DOCKER
@@ -43,6 +44,7 @@ def _addresses(host: Host, mca: dict[str, str], layer: str) -> list[IPv4Address]
     return [ip for name, ip in everything if (listed(include, name, ip) if include else not listed(exclude, name, ip))]
 
 
+@installed("mpirun", where=has_gpus)
 async def mpirun(process: Process, args: list[str]) -> None:
     if args == ["--version"]:
         process.say(f"mpirun (Open MPI) {VERSION}", "", "Report bugs to http://www.open-mpi.org/community/help/")
@@ -141,6 +143,7 @@ async def _join_ranks(process: Process, request: Request, hosts: list[Host]) -> 
                 await forever()
 
 
+@installed("orted", where=has_gpus)
 async def orted(process: Process, args: list[str]) -> None:
     settings = {args[n + 1]: args[n + 2] for n in range(len(args) - 2) if args[n] == "-mca"}
     launch, network = process.world.launches.get(settings.get("ess_base_jobid", "")), process.world.network

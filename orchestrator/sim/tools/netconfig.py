@@ -8,6 +8,7 @@ from ruamel.yaml.error import YAMLError
 
 from orchestrator.sim.model import Interface
 from orchestrator.sim.process import Process
+from orchestrator.sim.programs import SBIN, installed
 
 NETPLAN_DIRECTORY = "/etc/netplan"
 
@@ -24,6 +25,7 @@ def _state(interface: Interface) -> str:
     return "connected (externally)" if interface.addresses else "disconnected"
 
 
+@installed("nmcli")
 async def nmcli(process: Process, args: list[str]) -> None:
     interfaces = process.host.interfaces
     match args:
@@ -45,6 +47,7 @@ def _merged(base: Any, more: Any) -> Any:
     return more
 
 
+@installed("netplan", directory=SBIN)
 async def netplan(process: Process, args: list[str]) -> None:
     if args not in (["generate"], ["get"]):
         process.not_modelled(args)

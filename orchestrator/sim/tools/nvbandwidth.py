@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from orchestrator.sim.model import Gpu
 from orchestrator.sim.process import Process
+from orchestrator.sim.programs import has_gpus, installed
 from orchestrator.sim.sysfs import DRIVER_VERSION
 from orchestrator.sim.tools.cuda import host_copy_gbytes_s, peer_copy_gbytes_s, visible_gpus, working
 from orchestrator.sim.tools.nvidia_smi import bus_id
@@ -21,6 +22,7 @@ _HEADINGS = {
 _OTHER_TESTS = re.compile(r"bidirectional|all_to_|_to_all|latency|device_local_copy")
 
 
+@installed("nvbandwidth", where=has_gpus)
 async def nvbandwidth(process: Process, args: list[str]) -> None:
     process.say(*_VERSION)
     if args in (["--help"], ["-h"]):

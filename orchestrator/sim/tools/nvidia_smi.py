@@ -2,6 +2,7 @@
 
 from orchestrator.sim.model import Gpu
 from orchestrator.sim.process import Process
+from orchestrator.sim.programs import has_gpus, installed
 from orchestrator.sim.sysfs import DRIVER_VERSION, current_speed_gts
 
 TENANT_PID = 31337
@@ -65,6 +66,7 @@ def _topology(process: Process) -> None:
     process.say("", "Legend:", "", "  X    = Self")
 
 
+@installed("nvidia-smi", where=has_gpus)
 async def nvidia_smi(process: Process, args: list[str]) -> None:
     if args == ["topo", "-m"]:
         _topology(process)

@@ -1,7 +1,9 @@
 """lspci and rdma_topo."""
 
 from orchestrator.sim import pci
+from orchestrator.sim.hardware import hardware_of
 from orchestrator.sim.process import Exit, Process
+from orchestrator.sim.programs import SBIN, has_gpus, installed
 from orchestrator.sim.sysfs import current_speed_gts
 
 _ACS_BITS = ("SrcValid", "TransBlk", "ReqRedir", "CmpltRedir", "UpstreamFwd", "EgressCtrl", "DirectTrans")
@@ -9,6 +11,7 @@ _PORT_TYPES = {"root": "Root Port (Slot+)", "upstream": "Upstream Port", "downst
 _TOPO_FAILED = 100
 
 
+@installed("lspci")
 async def lspci(process: Process, args: list[str]) -> None:
     options, _ = process.options(args, "vDs:")
     flags = dict(options)
@@ -68,6 +71,9 @@ def _capabilities(process: Process, device: pci.Device) -> list[str]:
     return lines
 
 
+@installed(
+    "rdma_topo", directory=SBIN, where=lambda fabric: has_gpus(fabric) and hardware_of(fabric.platform).data_direct
+)
 async def rdma_topo(process: Process, args: list[str]) -> None:
     if args != ["check"]:
         process.not_modelled(args)

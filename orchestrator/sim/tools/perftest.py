@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from orchestrator.sim.model import ROCE_HEADERS_BYTES, Gid, RailPort
 from orchestrator.sim.process import Exit, Process, forever
+from orchestrator.sim.programs import installed
 from orchestrator.sim.tools import perftest_report as report
 from orchestrator.sim.tools.cuda import working
 from orchestrator.sim.tools.perftest_memory import register
@@ -36,6 +37,7 @@ class _End:
     status: asyncio.Future[int]
 
 
+@installed("ib_write_bw", "ib_write_lat")
 async def perftest(process: Process, args: list[str]) -> None:
     process.buffered = True
     end = _open(process, read_options(process, args))

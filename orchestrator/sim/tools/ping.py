@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 from orchestrator.sim.model import Interface
 from orchestrator.sim.network import Route, route
 from orchestrator.sim.process import Exit, Process
+from orchestrator.sim.programs import installed
 
 IPV4_HEADERS_BYTES = 28
 ALL_NODES = "ff02::1"
@@ -37,6 +38,7 @@ class _Echo:
     """Our own address, which reports that ARP got no answer."""
 
 
+@installed("ping")
 async def ping(process: Process, args: list[str]) -> None:
     options, targets = process.options(args, "46nqLI:M:s:c:i:W:w:", status=2)
     flags = dict(options)

@@ -2,10 +2,12 @@
 
 from orchestrator.sim.model import RDMA_MTUS, RailPort
 from orchestrator.sim.process import Process
+from orchestrator.sim.programs import SBIN, installed
 
 PRIORITIES = range(8)
 
 
+@installed("ibv_devinfo")
 async def ibv_devinfo(process: Process, args: list[str]) -> None:
     host, hardware = process.host, process.world.hardware
     wanted = dict(process.options(args, "d:")[0]).get("-d")
@@ -41,6 +43,7 @@ async def ibv_devinfo(process: Process, args: list[str]) -> None:
             )
 
 
+@installed("mlnx_qos")
 async def mlnx_qos(process: Process, args: list[str]) -> None:
     flags = dict(process.options(args, "i:", ("trust=", "pfc="), status=2)[0])
     if "-i" not in flags:
@@ -83,6 +86,7 @@ def _print_qos(process: Process, port: RailPort) -> None:
         process.say(f"tc: {traffic_class} ratelimit: unlimited, tsa: vendor", f"\t priority:  {priority}")
 
 
+@installed("cma_roce_tos", directory=SBIN)
 async def cma_roce_tos(process: Process, args: list[str]) -> None:
     flags = dict(process.options(args, "d:p:t:")[0])
     device, number = flags.get("-d", "mlx5_0"), flags.get("-p", "1")

@@ -4,24 +4,29 @@ import re
 import shlex
 
 from orchestrator.sim.process import Exit, Process
+from orchestrator.sim.programs import installed
 
 
+@installed("true")
 async def true(process: Process, args: list[str]) -> None:
     """Succeed, whatever the arguments."""
 
 
+@installed("id")
 async def user_id(process: Process, args: list[str]) -> None:
     if args != ["-u"]:
         process.not_modelled(args)
     process.say("0" if process.root else "1000")
 
 
+@installed("printenv")
 async def printenv(process: Process, args: list[str]) -> None:
     process.say(*(process.env[name] for name in args if name in process.env))
     if not set(args) <= process.env.keys():
         raise Exit(1)
 
 
+@installed("rm")
 async def rm(process: Process, args: list[str]) -> None:
     flags, paths = process.options(args, "f")
     for path in paths:
@@ -41,6 +46,7 @@ def split_settings(words: list[str]) -> tuple[dict[str, str], list[str]]:
     return dict(word.split("=", 1) for word in words[:count]), words[count:]
 
 
+@installed("env")
 async def env(process: Process, args: list[str]) -> None:
     settings, argv = split_settings(args)
     if not argv or argv[0].startswith("-"):
@@ -49,6 +55,7 @@ async def env(process: Process, args: list[str]) -> None:
     await process.exec(argv, "env: '{}': No such file or directory")
 
 
+@installed("sh")
 async def sh(process: Process, args: list[str]) -> None:
     """What launching needs: one simple command after some search paths, or a script that only wraps its arguments."""
     if len(args) > 3 and args[0] == "-c" and args[1].endswith('"$@" & wait $!'):
@@ -69,6 +76,7 @@ async def sh(process: Process, args: list[str]) -> None:
     await process.exec(argv, "sh: 1: {}: not found")
 
 
+@installed("taskset")
 async def taskset(process: Process, args: list[str]) -> None:
     if len(args) < 3 or args[0] != "-c":
         process.not_modelled(args)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from orchestrator.sim.model import Host
 from orchestrator.sim.process import Exit, Process
+from orchestrator.sim.programs import has_gpus, installed
 from orchestrator.sim.tools.cuda import visible_gpus, working
 from orchestrator.sim.tools.nccl import table
 from orchestrator.sim.tools.nccl.paths import Paths, connect
@@ -27,6 +28,7 @@ class Start:
     args: list[str]
 
 
+@installed(*COLLECTIVES, where=has_gpus)
 async def alone(process: Process, args: list[str]) -> None:
     await run(process, [Start(process.host, process.env, process.program, args)])
 

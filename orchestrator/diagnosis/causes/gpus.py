@@ -1,0 +1,31 @@
+"""Causes to do with GPUs, PCIe and collectives."""
+
+from orchestrator.diagnosis.causes.cause import Cause
+
+_GPU_PATH = ("gpudirect-bw", "all-rails", "load", "incast", "nccl")
+
+CAUSES = {
+    "gpu-count": Cause("A node has another number of GPUs than the design."),
+    "gpu-busy": Cause("A GPU is in use, so its node was left alone."),
+    "pcie-downtrain": Cause(
+        "A PCIe link trained below what its ends can do.",
+        explains=("write-bw", "nvbandwidth", *_GPU_PATH),
+        node_wide=True,
+    ),
+    "pcie-unknown": Cause("A PCIe link cannot be seen.", fabric_wide=True),
+    "wrong-numa": Cause("A NIC is on another socket than every GPU.", explains=_GPU_PATH, node_wide=True),
+    "acs-redirect": Cause(
+        "PCIe access control sends GPU traffic through the CPU.", explains=("nvbandwidth", *_GPU_PATH)
+    ),
+    "data-direct-acs": Cause("The ACS and IOMMU set-up that Data Direct needs is missing.", explains=_GPU_PATH),
+    "gdr-missing": Cause("The NIC cannot reach GPU memory.", explains=_GPU_PATH),
+    "test-waived": Cause("nvbandwidth did not run a test.", node_wide=True),
+    "mpi-singletons": Cause("nccl-tests ran as separate copies, not as one job."),
+    "mpirun-wrong-interface": Cause("The ranks tried to meet on an interface that does not join the nodes."),
+    "wrong-ranks": Cause("nccl-tests ran on other GPUs or hosts than were meant."),
+    "version-skew": Cause("The nodes run different versions of NCCL or perftest."),
+    "nccl-socket-fallback": Cause("NCCL used TCP instead of RDMA."),
+    "one-rail-only": Cause("NCCL left a rail unused."),
+    "nccl-wrong-values": Cause("A collective gave wrong results."),
+    "nccl-release-regression": Cause("NCCL is slow on sound links. Only ever a suspect."),
+}

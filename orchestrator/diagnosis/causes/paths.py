@@ -1,0 +1,13 @@
+"""Causes to do with what is measured between ports."""
+
+from orchestrator.diagnosis.causes.cause import Cause
+
+CAUSES = {
+    "firewall-blocks-control": Cause("Pings pass and TCP connections do not."),
+    "no-path": Cause("Nothing gets from one port to another.", symptom=True, in_switch=True),
+    "packet-loss": Cause("Packets were lost or sent again.", symptom=True, in_switch=True),
+    "wire-silent": Cause("A benchmark reported traffic that the port's counters did not see."),
+    "below-limit": Cause("A measurement misses its limit, and no check shows why.", symptom=True, in_switch=True),
+    "marginal": Cause("A measurement missed its limit narrowly, and passed when repeated.", symptom=True),
+    "no-partner": Cause("A port has nobody to send to."),
+}

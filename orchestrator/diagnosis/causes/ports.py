@@ -1,0 +1,28 @@
+"""Causes to do with one port's link, addresses and settings."""
+
+from orchestrator.diagnosis.causes.cause import Cause
+
+CAUSES = {
+    "device-missing": Cause("An RDMA device in the inventory is not on the node.", node_wide=True),
+    "wrong-link-layer": Cause("A port runs InfiniBand where the design is Ethernet."),
+    "unconfigured": Cause("A port was never brought up, or has no address.", explains=None, fabric_wide=True),
+    "link-down": Cause("A port has no link.", explains=None, in_switch=True),
+    "module-overheat": Cause("A cable's module is too hot.", explains=None),
+    "wrong-link-speed": Cause("A link trained at another speed than the design's.", explains=None, in_switch=True),
+    "link-flap": Cause("A link went down during the run.", explains=None, in_switch=True),
+    "dirty-optic-ber": Cause("A link damaged data beyond what FEC could repair.", explains=None, in_switch=True),
+    "mtu-host-mismatch": Cause("A port's MTU is not the design's.", explains=None),
+    "mtu-1500-everywhere": Cause("Jumbo frames were never set up on a rail.", explains=None, fabric_wide=True),
+    "mtu-switch-blackhole": Cause("Something between two ports drops large frames.", explains=None, in_switch=True),
+    "address-wiped": Cause("An address was removed during the run, or is about to be.", explains=None),
+    "duplicate-address": Cause("Two ports have one address.", explains=None),
+    "same-subnet-arp-flux": Cause(
+        "Two interfaces share a subnet and are not kept apart.", explains=None, node_wide=True
+    ),
+    "wrong-route": Cause("A rail's traffic would leave by another interface."),
+    "gid-wrong-type": Cause("A port has no RoCE v2 GID for its address."),
+    "pfc-ecn-mismatch": Cause("Trust, PFC or ToS is not as designed.", explains=None, fabric_wide=True, itemised=True),
+    "counters-reset": Cause("Counters were cleared during the run, so their growth is unknown."),
+    "carries-ssh": Cause("A change was refused, because the port carries the SSH login."),
+    "change-failed": Cause("A change could not be made."),
+}

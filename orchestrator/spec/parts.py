@@ -1,0 +1,47 @@
+"""Nodes and their ports."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Port(Frozen):
+    """One node's end of one rail, or of one plane of a rail that is split."""
+
+    node: str
+    rail: int
+    plane: int | None = None
+    """None where the rail is whole."""
+    lane: int = Field(default_factory=lambda given: given.get("rail", 0))
+    """Its position among its node's ports. Ports in one lane exchange traffic."""
+    device: str
+    """The RDMA device, such as mlx5_0."""
+    number: int = 1
+    """The port number on that device."""
+    label: str | None = None
+    """What is printed beside the cage, such as QSFP0."""
+
+    @property
+    def lane_name(self) -> str:
+        return f"rail{self.rail}" if self.plane is None else f"rail{self.rail}.{self.plane}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.node}:{self.lane_name}"
+
+    def __hash__(self) -> int:
+        return hash((self.node, self.lane))
+
+    def __str__(self) -> str:
+        return f"{self.node} {self.label} ({self.device})" if self.label else f"{self.node} {self.device}"
+
+
+class Node(Frozen):
+    name: str
+    host: str
+    user: str | None = None
+    ssh_port: int | None = None
+    ports: tuple[Port, ...] = ()
+    """One per lane: by rail, then by plane."""
