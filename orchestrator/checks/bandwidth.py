@@ -1,25 +1,19 @@
 """One round of ib_write_bw, for the checks that measure bandwidth."""
 
-import asyncio
 import functools
 from collections.abc import Sequence
-from typing import Literal
 
 from pydantic import Field
 
-from orchestrator.checks import gpu_readiness, limits, repeats, schedule
-from orchestrator.checks.base import Check, Context, Path, Requires, about, guarded
-from orchestrator.checks.perftest_validity import valid_row
-from orchestrator.probes import perftest
-from orchestrator.probes.answers import Obstacle, attempt
-from orchestrator.probes.nodes import Session
+from orchestrator.checks import gpu_readiness, limits, repeats, schedule, write_runs
+from orchestrator.checks.base import Check, Context, Path, Requires
+from orchestrator.checks.write_runs import BANDWIDTH_TOOL as TOOL
+from orchestrator.checks.write_runs import Memory as Memory
+from orchestrator.checks.write_runs import Writes
 from orchestrator.record.results import Limit, Result
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import LimitShape
-from parsers.perftest import parse_bandwidth
 
-TOOL = "ib_write_bw"
-Memory = Literal["host", "gpu"]
 # What one run costs beyond its traffic: connecting, and on a GPU making a context and registering its memory.
 _SET_UP_S: dict[Memory, float] = {"host": 2, "gpu": 5}
 
@@ -72,36 +66,10 @@ class Bandwidth(Check):
         return slow
 
     async def take(self, context: Context, paths: Sequence[Path]) -> list[Result]:
-        sessions = [context.nodes.session() for _ in paths]
-        jobs = await asyncio.gather(*map(attempt, map(self._job, sessions, paths)))
-        runs = iter(await perftest.run([job for job in jobs if not isinstance(job, Obstacle)]))
-        outcomes = [job if isinstance(job, Obstacle) else next(runs) for job in jobs]
-        results = await asyncio.gather(*(guarded("bandwidth", self._judge(outcome)) for outcome in outcomes))
-        return list(map(about, paths, results, sessions))
-
-    async def _job(self, session: Session, path: Path) -> perftest.Job:
-        options = ("-s", str(self.size_bytes), "-q", str(self.queue_pairs), "-D", str(self.seconds), "--report_gbits")
-        ends = (path.source, path.target) if self.buffer() == "gpu" else ()
-        memory = await asyncio.gather(*(gpu_readiness.perftest_options(session, port) for port in ends))
-        return perftest.Job(session, TOOL, path.source, path.target, options, self.seconds, *memory)
-
-    async def _judge(self, run: perftest.Run | Obstacle) -> Result:
-        if isinstance(run, Obstacle):
-            raise run
-        row = await valid_row(run, parse_bandwidth, self.size_bytes)
-        fabric, memory = run.job.session.fabric, self.buffer()
-        measured = Result(
-            metric="bandwidth",
-            status="pass",
-            value=row.average_gbps,
-            unit="Gb/s",
-            parameters={
-                "memory": memory,
-                "size_bytes": self.size_bytes,
-                "queue_pairs": self.queue_pairs,
-                "seconds": self.seconds,
-            },
-        )
-        what = "GPUDirect bandwidth" if memory == "gpu" else "Write bandwidth"
+        fabric, writes = context.fabric, Writes(self.seconds, self.size_bytes, self.queue_pairs, self.buffer())
+        what = "GPUDirect bandwidth" if writes.memory == "gpu" else "Write bandwidth"
         what += " under full load" if self.side_by_side() else ""
-        return limits.judge_path(fabric, Path(run.job.source, run.job.target), measured, self.path_limit(fabric), what)
+        return [
+            result if result.problem else limits.judge_path(fabric, path, result, self.path_limit(fabric), what)
+            for path, result in zip(paths, await write_runs.bandwidth(context.nodes, paths, writes), strict=True)
+        ]
