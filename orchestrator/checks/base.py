@@ -4,7 +4,7 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, TypeVar
+from typing import ClassVar, Protocol, Self, TypeVar
 
 from orchestrator.checks.operator import Operator
 from orchestrator.probes.answers import Obstacle
@@ -175,6 +175,10 @@ class Check(Frozen):
         if self.uses_gpus and not fabric.gpus.count:
             return "the inventory has no GPUs"
         return None
+
+    def prepared(self, fabric: Fabric) -> Self:
+        """This check with the files that its settings name read in. Raises SpecError; no node has been contacted."""
+        return self
 
     def requires(self, fabric: Fabric) -> Requires:
         return Requires()

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from orchestrator.record.confirmations import Confirmation
 from orchestrator.spec.fabric import Frozen, Waiver
 
 Status = Literal["pass", "warn", "fail", "error", "blocked", "skipped"]
@@ -24,9 +25,17 @@ def node_of(part: str) -> str:
     return part.partition(":")[0]
 
 
+def within(part: str) -> tuple[str, ...]:
+    """The part and those that hold it, smallest first: a plane, its rail and its node; uplinks and their leaf."""
+    whole, _, piece = part.partition(":")
+    if "." in piece:
+        return part, part.rpartition(".")[0], whole
+    return (part, whole) if piece else (part,)
+
+
 def touch(part: str, other: str) -> bool:
-    """The same part, or a node and something in it."""
-    return part in (other, node_of(other)) or other == node_of(part)
+    """The same part, or one and something in it."""
+    return part in within(other) or other in within(part)
 
 
 def amount(value: float, unit: str | None) -> str:
@@ -139,8 +148,6 @@ class Result(Frozen):
     """What was seen, or why nothing was."""
     parts: tuple[str, ...] = ()
     """The parts under test."""
-    via: tuple[str, ...] = ()
-    """The leaves and uplinks that the design puts on its way, in order."""
     parameters: dict[str, str | int] = Field(default_factory=dict)
     """The settings that the value depends on. Only a benchmark has any."""
     attempts: tuple[float, ...] = ()
@@ -156,6 +163,8 @@ class Result(Frozen):
     problem: Problem | None = None
     waiver: Waiver | None = None
     """The waiver that turned a failure into this warning."""
+    confirmation: Confirmation | None = None
+    """Who vouched for a manual step, and when."""
 
     @property
     def position(self) -> int:

@@ -1,15 +1,88 @@
-"""The simulated switches."""
+"""The simulated switches, and what they do to the traffic that crosses them.
 
-from dataclasses import dataclass
+A leaf's working uplinks are one pool. Each flow is also given one of them, in turn, and is slowed if that one is.
+"""
+
+import random
+from dataclasses import dataclass, field
 
 from orchestrator.sim.state import Stateful
 from orchestrator.spec.switches import Leaf
+
+ANY_SIZE = 65535
+# Up to so many queue pairs, a flow that collides loses the whole of a switch's `collision_loss`.
+_FEW_QUEUE_PAIRS = 8
+_COLLIDING_SHARE = 0.4
+
+
+@dataclass(eq=False)
+class Uplink:
+    spine: str | None
+    share: float = 1.0
+    """What is left of its rate. At 0 it is down, and routing goes round it."""
 
 
 @dataclass(eq=False)
 class Switch(Stateful):
     design: Leaf
+    share: float = 1.0
+    """What is left of the rate of everything that crosses it."""
+    mtu: int = ANY_SIZE
+    uplink_mtu: int = ANY_SIZE
+    collision_loss: float = 0.0
+    """What a flow loses when a poor hash puts it on an uplink that another is using."""
+    uplinks: list[Uplink] = field(init=False)
+    _dice: random.Random = field(init=False)
+    _turns: dict[str, list[Uplink]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        spines = self.design.spines or (None,)
+        self.uplinks = [Uplink(spines[n % len(spines)]) for n in range(self.design.uplinks)]
+        self._dice = random.Random(self.name)
 
     @property
     def name(self) -> str:
         return self.design.name
+
+    @property
+    def working(self) -> list[Uplink]:
+        return [uplink for uplink in self.uplinks if uplink.share]
+
+    @property
+    def pool_gbps(self) -> float:
+        return len(self.working) * self.design.uplink_gbps
+
+    def draw_uplink(self, direction: str) -> float:
+        """The share that is left to the next flow, by the uplink that it gets."""
+        if not self._turns.get(direction):
+            working = self.working
+            self._turns[direction] = self._dice.sample(working, len(working))
+        return self._turns[direction].pop().share if self._turns[direction] else 0.0
+
+    def draw_collision(self, queue_pairs: int) -> float:
+        """The share that is left to the next flow whenever it is not alone. More queue pairs spread better."""
+        unlucky = self.collision_loss and self._dice.random() < _COLLIDING_SHARE
+        return 1 - self.collision_loss * min(1, _FEW_QUEUE_PAIRS / queue_pairs) if unlucky else 1.0
+
+
+def crossing_gbps(switch: Switch) -> float:
+    """What its uplinks really carry between them, each way."""
+    return sum(uplink.share for uplink in switch.uplinks) * switch.design.uplink_gbps
+
+
+def hops(source: Switch | None, target: Switch | None) -> int:
+    """How many switches a packet crosses."""
+    return 0 if source is None else 1 if source is target else 3
+
+
+def largest_packet(source: Switch | None, target: Switch | None) -> int:
+    """In bytes, between ports on these switches. 0 where nothing passes."""
+    if source is None or target is None:
+        return ANY_SIZE
+    if not (source.share and target.share):
+        return 0
+    if source is target:
+        return source.mtu
+    if not (source.working and target.working):
+        return 0
+    return min(source.mtu, source.uplink_mtu, target.mtu, target.uplink_mtu)
