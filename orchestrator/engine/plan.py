@@ -8,6 +8,7 @@ from orchestrator.checks.operator import Operator
 from orchestrator.record.plan import Outline, OutlineStep
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import Playbook, Step, select
+from orchestrator.spec.settings import complete
 
 NOT_CHOSEN = "not among the steps asked for"
 
@@ -42,11 +43,13 @@ def make_plan(
     everything = {step.number for step in playbook.steps}
     chosen = everything if steps is None else select(playbook, steps)
     planned: dict[int, PlannedStep] = {}
-    for step in playbook.steps:
-        check = CHECKS[step.check].model_validate(fabric.settings.get(step.check, {}) | step.settings)
+    for written in playbook.steps:
+        check = complete(CHECKS[written.check], playbook, written, fabric.settings.get(written.check, {}))
+        step = written.model_copy(update={"settings": check.model_dump(mode="json", by_alias=True)})
         needs = frozenset(step.needs).union(*(planned[number].needs for number in step.needs))
         skip = check.absent(fabric) if step.number in chosen else NOT_CHOSEN
-        planned[step.number] = PlannedStep(step, check, needs, skip)
+        planned[step.number] = PlannedStep(step, check if skip else check.prepared(fabric), needs, skip)
+    playbook = playbook.model_copy(update={"steps": tuple(each.step for each in planned.values())})
     return Plan(fabric, playbook, tuple(planned.values()), None if chosen == everything else steps, apply, persist)
 
 

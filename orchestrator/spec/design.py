@@ -1,26 +1,32 @@
 """The design of a fabric, built in layers: a platform's base, the platform, then the inventory."""
 
 from dataclasses import dataclass, field, replace
-from ipaddress import IPv4Network
-from typing import TypeVar
-
-from pydantic import BaseModel
 
 from orchestrator.spec.document import Document
-from orchestrator.spec.fabric import Fabric, Roce
-from orchestrator.spec.files import DesignFile, RailEntry
+from orchestrator.spec.fabric import Fabric, Infiniband, Roce
+from orchestrator.spec.files import DesignFile
 from orchestrator.spec.limits import overlay_limits
+from orchestrator.spec.network_entries import RailEntry
+from orchestrator.spec.parts import updated
 from orchestrator.spec.playbook import Catalog
+from orchestrator.spec.problems import BadValue
+from orchestrator.spec.rails import Rails, divide, lane_subnets, overlay_rail, with_devices
+from orchestrator.spec.settings import overlay_settings
 from orchestrator.spec.values import Device
 
-Model = TypeVar("Model", bound=BaseModel)
+ETHERNET_MTU = 9000
+IPOIB_MTU = 2044
+"""What OpenSM's default broadcast group allows."""
+
+_COPIED = {"mtu", "shared_subnet", "planes", "halves", "routed", "nodes_per_unit", "nodes_per_rack"}
 
 
 @dataclass(frozen=True)
 class Design:
     fabric: Fabric = field(default_factory=lambda: Fabric(name="", platform="", playbook="acceptance", nodes=()))
     """The settings so far, without nodes."""
-    rails: tuple[RailEntry, ...] = ()
+    rails: Rails = ()
+    split_devices: dict[int, tuple[Device, ...]] = field(default_factory=dict)
     documents: tuple[Document, ...] = ()
     """The files that it was read from, lowest layer first."""
 
@@ -33,90 +39,73 @@ class Design:
     def rails_counted(self) -> bool:
         return bool(self.rails) or self.intact("rails")
 
-    def label(self, device: Device | None) -> str | None:
-        return next((rail.label for rail in self.rails if device and rail.device == device), None)
-
     def having(self, **settings: object) -> "Design":
         return replace(self, fabric=self.fabric.model_copy(update=settings))
 
 
-def _updated(below: Model, entry: BaseModel, **merged: object) -> Model:
-    """`below` with those of its fields that the file gives."""
-    given = {key: getattr(entry, key) for key in entry.model_fields_set & type(below).model_fields.keys()}
-    return below.model_copy(update=given | merged)
-
-
 def overlay(below: Design, file: DesignFile, document: Document, catalog: Catalog) -> Design:
+    below = _on_link_layer(below, file)
     old, given = below.fabric, file.model_fields_set
-    rails = below.rails
-    if "rails" in given or not document.intact("rails"):
-        rails = tuple(_rail(below, index, entry, document) for index, entry in enumerate(file.rails))
-    roce = _updated(old.roce, file.roce) if file.roce else Roce()
-    subnets = tuple(rail.subnet for rail in rails if rail.subnet)
-    return Design(old, rails, (*below.documents, document)).having(
-        subnets=subnets if len(subnets) == len(rails) else (),
+    roce = updated(old.roce, file.roce) if file.roce else Roce()
+    split_devices = below.split_devices | file.split_devices
+    design = Design(old, _rails(below, file, document), split_devices, (*below.documents, document)).having(
         speed_gbps=file.speed or old.speed_gbps,
-        roce=_updated(roce, Roce(), pfc=roce.pfc and tuple(sorted(set(roce.pfc)))),
-        gpus=_updated(old.gpus, file.gpus),
+        roce=Roce() if old.infiniband else updated(roce, Roce(), pfc=roce.pfc and tuple(sorted(set(roce.pfc)))),
+        infiniband=old.infiniband and updated(old.infiniband, file.infiniband),
+        gpus=updated(old.gpus, file.gpus, nvlink_gbytes_s=file.gpus.nvlink_speed or old.gpus.nvlink_gbytes_s),
         nccl_env=old.nccl_env | file.nccl.env,
-        tools=_updated(
+        tools=updated(
             old.tools, file.tools, paths=old.tools.paths | file.tools.paths, env=old.tools.env | file.tools.env
         ),
         limits=overlay_limits(old.limits, file.limits, document, catalog),
-        **{key: getattr(file, key) for key in given & {"mtu", "shared_subnet"}},
+        settings=overlay_settings(old.settings, file.settings, document, catalog),
+        **{key: getattr(file, key) for key in given & _COPIED},
+    )
+    fabric = design.fabric
+    _check_link_layer(design, file, document)
+    return design.having(subnets=lane_subnets(design.rails, fabric), halves=fabric.halves and fabric.planes > 1)
+
+
+def _on_link_layer(below: Design, file: DesignFile) -> Design:
+    """The addresses and MTU that were planned for one link layer say nothing about the other."""
+    infiniband = file.link_layer == "infiniband"
+    if file.link_layer is None or infiniband == bool(below.fabric.infiniband):
+        return below
+    rails = tuple(rail.model_copy(update={"subnet": ()}) for rail in below.rails)
+    return replace(below, rails=rails).having(
+        infiniband=Infiniband() if infiniband else None, mtu=IPOIB_MTU if infiniband else ETHERNET_MTU, routed=None
     )
 
 
-def _rail(below: Design, index: int, entry: RailEntry, document: Document) -> RailEntry:
-    inherited = below.rails[index] if index < len(below.rails) else RailEntry()
-    # What was written but refused must not be made up from the platform, and then clash with another rail.
-    rail = _updated(inherited, entry) if document.intact("rails", index) else entry
-    # A label is printed beside one device's cage, so it follows the device and not the position.
-    if entry.device and not entry.label:
-        return rail.model_copy(update={"label": below.label(entry.device)})
-    return rail
+def _check_link_layer(design: Design, file: DesignFile, document: Document) -> None:
+    if not design.intact("link_layer"):
+        return
+    if design.fabric.infiniband and file.roce and file.roce.model_fields_set:
+        document.report(("roce",), "RoCE settings mean nothing on InfiniBand", "Remove `roce`, or `link_layer`")
+    if not design.fabric.infiniband and document.has("infiniband"):
+        cause = "there are InfiniBand settings, and the link layer is Ethernet"
+        document.report(("infiniband",), cause, "Add `link_layer: infiniband`, or remove them")
 
 
-def check_rails(design: Design, document: Document) -> None:
-    """Report what is wrong with the rails, whichever nodes are on them."""
-    for index, rail in enumerate(design.rails):
-        for other, earlier in enumerate(design.rails[:index]):
-            if rail.device and rail.device == earlier.device:
-                cause = f"rail{index} and rail{other} are both on {rail.device}"
-                document.report(("rails", index, "device"), cause, "Give each rail a device, or a port, of its own")
-            if not (rail.subnet and earlier.subnet and rail.subnet.overlaps(earlier.subnet)):
-                continue
-            cause = f"rail{index}'s subnet {rail.subnet} overlaps rail{other}'s {earlier.subnet}"
-            remedy = "Give each rail a subnet of its own"
-            if rail.subnet != earlier.subnet:
-                document.report(("rails", index, "subnet"), cause, remedy)
-            elif not design.fabric.shared_subnet and design.intact("shared_subnet"):
-                document.report(("rails", index, "subnet"), cause, f"{remedy}, or set `shared_subnet: true`")
+def _rails(below: Design, file: DesignFile, document: Document) -> Rails:
+    inherited = below.rails
+    if devices := "planes" in file.model_fields_set and (below.split_devices | file.split_devices).get(file.planes):
+        inherited = with_devices(inherited, devices, file.planes)
+    listed = "rails" in file.model_fields_set or not document.intact("rails")
+    if file.subnet and (count := len(file.rails if listed else inherited)):
+        inherited = _sharing_out(file, inherited, count, document)
+    if not listed:
+        return inherited
+    return tuple(overlay_rail(inherited, index, entry, document) for index, entry in enumerate(file.rails))
 
 
-def check_complete(design: Design, node_count: int, document: Document) -> None:
-    """Report what the design lacks for a run on so many nodes."""
-    if not design.rails and not design.fabric.gpus.count and design.intact("rails") and design.intact("gpus"):
-        cause = "there is nothing to test: the fabric has neither rails nor GPUs"
-        document.report(("rails",), cause, "List `rails`, give `gpus`, or name a platform that has them")
-    if design.rails and not design.fabric.speed_gbps and design.intact("speed"):
-        document.report(("rails",), "the rails have no speed", "Add their line rate, like `speed: 400 Gb/s`")
-    subnets = [rail.subnet for rail in design.rails]
-    for index, subnet in enumerate(subnets):
-        if subnet is None:
-            if design.intact("rails", index):
-                document.report(("rails", index), f"rail{index} has no subnet", "Add one, like 192.168.100.0/24")
-        elif subnets.index(subnet) == index:
-            sharing = subnets.count(subnet) if design.fabric.shared_subnet else 1
-            _check_room(index, subnet, node_count * sharing, document)
-
-
-def _check_room(rail: int, subnet: IPv4Network, ports: int, document: Document) -> None:
-    # A /31 or /32 sets no address aside for the network and for broadcast.
-    usable = subnet.num_addresses - (2 if subnet.prefixlen < 31 else 0)
-    if ports > usable:
-        document.report(
-            ("rails", rail, "subnet") if document.has("rails") else ("nodes",),
-            f"rail{rail}'s subnet {subnet} is too small: {ports} ports need an address, and it has {usable}",
-            f"Give it a /{32 - (ports + 1).bit_length()} or larger under `rails`",
-        )
+def _sharing_out(file: DesignFile, rails: Rails, count: int, document: Document) -> Rails:
+    """So many rails, each with its piece of the file's one subnet."""
+    assert file.subnet
+    pieces = (file.subnet,) * count if file.shared_subnet else divide(file.subnet, count)
+    with document.reporting("subnet"):
+        if not pieces:
+            raise BadValue(f"the subnet {file.subnet} cannot be divided among {count} rails", "Give a larger one")
+    padded = (*rails, *(RailEntry(),) * (count - len(rails)))
+    own = [rail.model_copy(update={"subnet": (piece,)}) for rail, piece in zip(padded, pieces, strict=False)]
+    return (*own, *padded[len(own) :])

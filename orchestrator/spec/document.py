@@ -129,7 +129,7 @@ class Document:
         value = self._trail(where)[-1] if self.has(*where) else {}
         while True:
             try:
-                return model.model_validate(value)
+                return model.model_validate(value, context=self.path.parent)
             except ValidationError as failure:
                 # Unknown keys come first: they may explain a missing one.
                 errors = sorted(failure.errors(include_url=False), key=lambda e: e["type"] != "extra_forbidden")

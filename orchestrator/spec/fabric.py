@@ -98,7 +98,7 @@ class Waiver(Frozen):
     """A known failure that is accepted for a time."""
 
     part: str
-    """NODE, NODE:railN or NODE:gpuN."""
+    """NODE, NODE:railN (with all its planes), NODE:railN.P, NODE:gpuN, SWITCH or LEAF:uplinks."""
     check: str
     reason: str
     expires: date
@@ -157,6 +157,10 @@ class Fabric(Frozen):
     @cached_property
     def leaves(self) -> tuple[Leaf, ...]:
         return () if self.direct else lay_out([node.ports for node in self.nodes], self.switching, halves=self.halves)
+
+    @cached_property
+    def spines(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(spine for leaf in self.leaves for spine in leaf.spines))
 
     @cached_property
     def _leaf_of(self) -> dict[Port, Leaf]:

@@ -7,73 +7,37 @@ from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation
 from orchestrator.spec import values as v
 from orchestrator.spec.document import FORMAT
 from orchestrator.spec.fabric import Frozen, GpuDirect, SshLibrary
+from orchestrator.spec.network_entries import InfinibandEntry, NodeCount, RailEntry, RoceEntry, SwitchesEntry
+from orchestrator.spec.shapes import one_or_more, or_none, requiring, short_for
+from orchestrator.spec.slurm_entry import SlurmEntry
 
 MAX_RAILS = 64
 MAX_STEPS = 1000
 STEP_KEYS = ("number", "check")
 WAIVER_KEYS = ("part", "check", "reason", "expires")
 
-Priority = Annotated[int, Field(ge=0, le=7)]
+Planes = Annotated[int, Field(ge=1, le=8)]
 StepNumber = Annotated[int, Field(ge=0, le=9999)]
-
-
-def _short_for(key: str, full: Any, short: Any = str) -> BeforeValidator:
-    """Let a lone value stand for a mapping with that one key."""
-    return BeforeValidator(
-        lambda value: {key: value} if isinstance(value, str) else value, json_schema_input_type=short | full
-    )
-
-
-def _one_or_more(item: Any) -> BeforeValidator:
-    return BeforeValidator(v.listed, json_schema_input_type=item | list[item])
-
-
-def _or_none(kind: Any) -> BeforeValidator:
-    return BeforeValidator(v.unset_by_none, json_schema_input_type=kind | Literal["none"])
-
-
-def _requiring(*keys: str) -> ConfigDict:
-    """The loader asks for these keys itself, so that a mapping which lacks one is still checked for the rest."""
-    return ConfigDict(json_schema_extra={"required": list(keys)})
 
 
 class File(Frozen):
     format: int = Field(FORMAT, ge=FORMAT, le=FORMAT, description="The version of the file format.")
 
 
-class RailEntry(Frozen):
-    """One rail. What it leaves out comes from the platform's rail in the same position."""
-
-    device: v.DeviceName | None = Field(None, description="The RDMA device: mlx5_0, or mlx5_0:2 for its second port.")
-    subnet: v.Subnet | None = Field(None, description="The rail's IPv4 subnet, such as 192.168.100.0/24.")
-    label: v.Prose | None = Field(None, description="What is printed beside the cage, such as QSFP0.")
-
-
-class RoceEntry(Frozen):
-    """Quality of service. `none` leaves a setting unchecked and untouched."""
-
-    trust: Annotated[Literal["dscp", "pcp"] | None, BeforeValidator(v.lower), _or_none(Literal["dscp", "pcp"])] = Field(
-        None, description="The header field from which the NIC takes a packet's priority."
-    )
-    pfc: Annotated[tuple[Priority, ...] | None, BeforeValidator(v.listed), _or_none(Priority | list[Priority])] = Field(
-        None, description="The priorities with flow control on; [] requires it to be off."
-    )
-    tos: Annotated[Annotated[int, Field(ge=0, le=255)] | None, _or_none(int)] = Field(
-        None, description="The type-of-service byte of RoCE traffic."
-    )
-
-
 class GpusEntry(Frozen):
     count: int = Field(0, ge=0, le=64, description="Compute GPUs in each node.")
-    model: Annotated[v.Prose | None, _or_none(str)] = Field(
+    model: Annotated[v.Prose | None, or_none(str)] = Field(
         None, description="Text in the name of a compute GPU, which tells it from a display card."
     )
-    gpudirect: Annotated[tuple[Annotated[GpuDirect, BeforeValidator(v.lower)], ...], _one_or_more(GpuDirect)] = Field(
+    gpudirect: Annotated[tuple[Annotated[GpuDirect, BeforeValidator(v.lower)], ...], one_or_more(GpuDirect)] = Field(
         (), description="The ways a NIC may reach GPU memory, best first; [] where there is none."
     )
     acs: Annotated[Literal["off", "data-direct", "any"], BeforeValidator(v.lower)] = Field(
         "any", description="The PCIe access-control rule between GPU and NIC."
     )
+    nvlinks: int = Field(0, ge=0, le=128, description="The NVLinks of each GPU.")
+    nvlink_speed: v.RateGbytesS | None = Field(None, description="Of one NVLink, one way, such as 50 GB/s.")
+    nvlink_nodes: NodeCount = Field(1, description="How many nodes, in the inventory's order, share an NVLink domain.")
 
 
 class NcclEntry(Frozen):
@@ -82,7 +46,7 @@ class NcclEntry(Frozen):
 
 class ToolsEntry(Frozen):
     paths: dict[v.Name, v.RemotePath] = Field({}, description="A program's name to its full path on the nodes.")
-    search: Annotated[tuple[v.SearchDirectory, ...], _one_or_more(str)] = Field(
+    search: Annotated[tuple[v.SearchDirectory, ...], one_or_more(str)] = Field(
         (), description="Directories to search before the login PATH."
     )
     env: v.Environment = Field({}, description="Environment variables for the benchmarks.")
@@ -99,14 +63,29 @@ class LimitEntry(Frozen):
 class DesignFile(File):
     """The keys that inventories and platforms share."""
 
-    rails: tuple[Annotated[RailEntry, _short_for("device", RailEntry)], ...] = Field(
+    rails: tuple[Annotated[RailEntry, short_for("device", RailEntry)], ...] = Field(
         (), max_length=MAX_RAILS, description="rail0, rail1 and so on; [] for none."
     )
     speed: v.SpeedGbps | None = Field(None, description="The line rate of every rail, such as 400 Gb/s.")
+    link_layer: Annotated[Literal["ethernet", "roce", "infiniband"] | None, BeforeValidator(v.lower)] = Field(
+        None, description="ethernet (or roce) or infiniband. On InfiniBand, subnets are optional and mean IPoIB."
+    )
+    infiniband: InfinibandEntry = Field(InfinibandEntry(), description="What an InfiniBand port should show.")
+    planes: Planes = Field(1, description="How many ports each rail is split into.")
+    halves: bool = Field(False, description="The planes are PCIe functions of one port, and share its cable.")
+    split_devices: dict[Planes, v.Devices] = Field(
+        {}, description="For a number of planes, the devices that the rails then have: by rail, then by plane."
+    )
+    subnet: v.Subnet | None = Field(None, description="One subnet, divided among the rails that name none.")
+    routed: Annotated[Literal["leaf", "link"] | None, BeforeValidator(v.lower), or_none(Literal["leaf", "link"])] = (
+        Field(None, description="What has a subnet of its own, within its rail's, where the rails are routed.")
+    )
+    nodes_per_unit: NodeCount = Field(4, description="The nodes in a scalable unit.")
+    nodes_per_rack: NodeCount | None = Field(None, description="The nodes in a rack.")
     mtu: int = Field(9000, ge=576, le=65520, description="The MTU of every rail's interface.")
     shared_subnet: bool = Field(False, description="Whether rails may be in one and the same subnet.")
-    roce: Annotated[RoceEntry | None, _or_none(RoceEntry)] = Field(RoceEntry(), description="Quality of service.")
-    gpus: Annotated[GpusEntry, _short_for("count", GpusEntry, int)] = Field(
+    roce: Annotated[RoceEntry | None, or_none(RoceEntry)] = Field(RoceEntry(), description="Quality of service.")
+    gpus: Annotated[GpusEntry, short_for("count", GpusEntry, int)] = Field(
         GpusEntry(), description="The GPUs of each node, or just their number."
     )
     nccl: NcclEntry = Field(NcclEntry(), description="Settings for NCCL.")
@@ -114,6 +93,9 @@ class DesignFile(File):
     # Which keys an entry may have depends on its check, so the entries are validated against the catalog.
     limits: dict[str, SkipValidation[LimitEntry | dict[str, LimitEntry | str | bool]]] = Field(
         {}, description="By check: one limit, a limit for each of its metrics, or both."
+    )
+    settings: dict[str, dict[str, Any]] = Field(
+        {}, description="By check: the settings that its steps use where their own `with` is silent."
     )
 
 
@@ -130,9 +112,7 @@ class NodeEntry(Frozen):
     host: str | None = Field(None, description="Where SSH connects, or a range as long as name's. Default: the name.")
     user: v.User | None = Field(None, description="The SSH user.")
     port: v.TcpPort | None = Field(None, description="The SSH port.")
-    devices: Annotated[tuple[v.DeviceName, ...] | None, _one_or_more(str)] = Field(
-        None, description="This node's RDMA devices, one for each rail."
-    )
+    devices: v.Devices | None = Field(None, description="This node's RDMA devices: by rail, then by plane.")
 
 
 class SshEntry(Frozen):
@@ -147,9 +127,9 @@ class SshEntry(Frozen):
 
 
 class WaiverEntry(Frozen):
-    model_config = _requiring(*WAIVER_KEYS)
+    model_config = requiring(*WAIVER_KEYS)
 
-    part: str | None = Field(None, description="NODE, NODE:railN or NODE:gpuN.")
+    part: str | None = Field(None, description="NODE, NODE:railN, NODE:railN.P, NODE:gpuN, SWITCH or LEAF:uplinks.")
     check: v.Keyword | None = Field(None, description="The check whose failure on that part is accepted.")
     reason: v.Prose | None = Field(None, description="Why it is accepted.")
     expires: v.Date | None = Field(None, description="The last day on which the waiver holds, such as 2027-02-01.")
@@ -158,25 +138,32 @@ class WaiverEntry(Frozen):
 class InventoryFile(DesignFile):
     """The nodes of one fabric, and where it differs from its platform."""
 
-    model_config = _requiring("nodes")
+    model_config = ConfigDict(json_schema_extra={"anyOf": [{"required": ["nodes"]}, {"required": ["slurm"]}]})
 
     name: v.Name | None = Field(None, description="The fabric's name. Default: the file's name without its ending.")
     platform: v.Verbatim = Field("generic", description="A shipped platform, or the path of a platform file.")
     ssh: SshEntry = Field(SshEntry(), description="How to log in.")
-    nodes: Annotated[tuple[Annotated[NodeEntry, _short_for("name", NodeEntry)], ...], _one_or_more(str | NodeEntry)] = (
+    nodes: Annotated[tuple[Annotated[NodeEntry, short_for("name", NodeEntry)], ...], one_or_more(str | NodeEntry)] = (
         Field((), description="The nodes, in the order in which they get addresses.")
+    )
+    switches: SwitchesEntry | None = Field(None, description="The leaves and spines. Default: one switch a rail.")
+    slurm: Annotated[SlurmEntry | None, short_for("partition", SlurmEntry)] = Field(
+        None, description="Take the nodes from Slurm. With a partition, `nodes` is optional."
     )
     waivers: tuple[WaiverEntry, ...] = Field((), description="Known failures that are accepted until a date.")
 
 
 class StepEntry(Frozen):
-    model_config = _requiring(*STEP_KEYS)
+    model_config = requiring(*STEP_KEYS)
 
     number: StepNumber | None = Field(None, description="The step's number. Steps run in order of number.")
     title: v.Prose | None = Field(None, description="What the step shows. Default: the check's name.")
     check: v.Keyword | None = Field(None, description="The check to run.")
-    needs: Annotated[tuple[StepNumber, ...], _one_or_more(StepNumber)] = Field(
+    needs: Annotated[tuple[StepNumber, ...], one_or_more(StepNumber)] = Field(
         (), description="Earlier steps that have to pass first."
+    )
+    layer: int | None = Field(
+        None, ge=1, le=8, description="Which of the eight layers of a hand-over it belongs to, for the report."
     )
     settings: dict[str, Any] = Field({}, alias="with", description="The check's settings.")
 
@@ -184,7 +171,7 @@ class StepEntry(Frozen):
 class PlaybookFile(File):
     """Numbered steps, each of which runs one check."""
 
-    model_config = _requiring("steps")
+    model_config = requiring("steps")
 
     name: v.Prose | None = Field(None, description="The playbook's name. Default: the file's name without its ending.")
     description: v.Prose | None = Field(None, description="What the playbook is for.")

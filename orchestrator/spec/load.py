@@ -1,18 +1,21 @@
 """Load inventories, platforms and playbooks. Whatever is wrong with one is raised together, as a SpecError."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from orchestrator.spec.design import Design, check_complete, check_rails, overlay
+from orchestrator.spec.design import Design, overlay
 from orchestrator.spec.document import Document, raise_problems
 from orchestrator.spec.fabric import Fabric, Node, Ssh
 from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile
-from orchestrator.spec.inventory import read_nodes, read_ssh, read_waivers
+from orchestrator.spec.inventory import read_nodes, read_slurm, read_ssh
 from orchestrator.spec.names import expand_hosts, safe_name
 from orchestrator.spec.playbook import Catalog, Playbook
 from orchestrator.spec.problems import BadValue, SpecError, quoted
+from orchestrator.spec.rail_rules import check_complete, check_rails
 from orchestrator.spec.shipped import Kind, is_path, local_path, locate, shipped
 from orchestrator.spec.steps import read_steps
+from orchestrator.spec.switch_rules import with_switches
+from orchestrator.spec.waivers import read_waivers
 
 __all__ = [
     "bare_fabric",
@@ -27,15 +30,17 @@ __all__ = [
 MAX_PLATFORM_LAYERS = 8
 
 
-def load_fabric(path: Path, catalog: Catalog) -> Fabric:
+def load_fabric(path: Path, catalog: Catalog, found: Sequence[str] | None = None) -> Fabric:
+    """An inventory with a Slurm partition and no `nodes` has those `found` in the partition: until then, stand-ins."""
     document = Document(path)
     file = document.root(InventoryFile)
     design = overlay(_inherit(file.platform, "platform", (document,), catalog), file, document, catalog)
-    nodes = read_nodes(file, design, document)
+    nodes = read_nodes(file, design, document, found)
     design = design.having(name=file.name or safe_name(path.stem), nodes=nodes, ssh=read_ssh(file.ssh, document))
+    design = with_switches(file, design.having(slurm=read_slurm(file, document, found)), document)
     design = design.having(waivers=read_waivers(file, design, document, catalog))
     _check_own_rails(design, document)
-    check_complete(design, len(nodes), document)
+    check_complete(design, document)
     raise_problems(design.documents)
     return design.fabric
 
@@ -57,6 +62,10 @@ def load_playbook(name_or_path: str, catalog: Catalog) -> Playbook:
         steps=steps,
         unattended=bool(file.unattended),
         time_limit_s=file.time_limit,
+        file=str(document.path),
+        lines={
+            entry.number: document.line(("steps", n)) for n, entry in enumerate(file.steps) if entry.number is not None
+        },
     )
 
 
@@ -116,5 +125,5 @@ def _inherit(name_or_path: str, key: str, chain: tuple[Document, ...], catalog: 
 
 def _check_own_rails(design: Design, document: Document) -> None:
     # Rails that a file inherits unchanged were checked in the file that wrote them.
-    if document.has("rails") or document.has("shared_subnet"):
+    if any(map(document.has, ("rails", "shared_subnet", "planes"))):
         check_rails(design, document)

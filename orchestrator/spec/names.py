@@ -62,7 +62,7 @@ def spans(text: str) -> list[tuple[range, int]]:
     return found
 
 
-def _expand(text: str, room: int) -> list[str]:
+def _expand(text: str, room: int, excess: str = f"takes the fabric past {MAX_NODES:,} nodes") -> list[str]:
     """Slurm's host list, in the order written. Names are counted before any is made."""
     names: list[str] = []
     for pattern in _PATTERN.findall(text) or [""]:
@@ -71,7 +71,7 @@ def _expand(text: str, room: int) -> list[str]:
         if len(groups) + sum(map(len, literals)) > 255:
             raise BadValue(f"{quoted(pattern)} is too long for a host's name", "Shorten it")
         if len(names) + prod(sum(len(run) for run, _ in group) for group in groups) > room:
-            raise BadValue(f"{quoted(text)} takes the fabric past {MAX_NODES:,} nodes", "Check the range")
+            raise BadValue(f"{quoted(text)} {excess}", "Check the range")
         choices = [[str(number).zfill(width) for run, width in group for number in run] for group in groups]
         names += (literals[0] + "".join(map(str.__add__, numbers, literals[1:])) for numbers in product(*choices))
     return names
@@ -91,6 +91,11 @@ def expand_nodes(text: str, room: int) -> list[tuple[str | None, str]]:
             raise BadValue(f"{quoted(name)} cannot be a node's name", "Give the SSH port apart: {name: NAME, port: N}")
         nodes.append((check_user(user) if at else None, check_name(name, "node's name")))
     return nodes
+
+
+def expand_names(text: str, kind: str, most: int) -> list[str]:
+    """A range of devices or switches, written as one of hosts is."""
+    return _expand(text, most, f"is more than {most:,} {kind}")
 
 
 def expand_addresses(text: str) -> list[str]:

@@ -1,10 +1,20 @@
 """Nodes and their ports."""
 
+from typing import TypeVar
+
 from pydantic import BaseModel, ConfigDict, Field
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+def updated(below: Model, entry: BaseModel, **merged: object) -> Model:
+    """`below` with those of its fields that a file's entry gives."""
+    given = {key: getattr(entry, key) for key in entry.model_fields_set & type(below).model_fields.keys()}
+    return below.model_copy(update=given | merged)
 
 
 class Port(Frozen):

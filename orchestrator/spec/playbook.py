@@ -16,8 +16,9 @@ class Step(Frozen):
     title: str
     check: str
     needs: tuple[int, ...] = ()
+    layer: int | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
-    """The step's `with`, validated by its check and filled in with the defaults, as JSON values."""
+    """The step's `with` as JSON values. In a plan it is filled in from the fabric's settings and the defaults."""
 
 
 class Playbook(Frozen):
@@ -27,6 +28,9 @@ class Playbook(Frozen):
     unattended: bool = False
     """It changes nothing and asks nothing, whatever the command line and the terminal allow."""
     time_limit_s: float | None = None
+    file: str = Field("the playbook", exclude=True)
+    lines: dict[int, int | None] = Field({}, exclude=True)
+    """Where each step was written, for what can only be found wrong once the fabric is known."""
 
 
 def select(playbook: Playbook, text: str) -> frozenset[int]:

@@ -1,12 +1,9 @@
 """A playbook's steps, checked against each other and against the catalog."""
 
-import math
-from typing import Any
-
 from orchestrator.spec.document import Document
 from orchestrator.spec.files import STEP_KEYS, PlaybookFile, StepEntry
 from orchestrator.spec.playbook import Catalog, Step
-from orchestrator.spec.problems import unknown
+from orchestrator.spec.settings import read_settings
 
 
 def read_steps(file: PlaybookFile, document: Document, catalog: Catalog) -> tuple[Step, ...]:
@@ -19,25 +16,18 @@ def read_steps(file: PlaybookFile, document: Document, catalog: Catalog) -> tupl
         if entry.check is None:
             continue
         with document.reporting("steps", index, "check"):
-            settings = _settings(entry.check, index, document, catalog)
+            settings = read_settings(entry.check, ("steps", index, "with"), document, catalog)
             if entry.number is not None:
-                title, needs = entry.title or entry.check, tuple(dict.fromkeys(entry.needs))
-                steps.append(Step(number=entry.number, title=title, check=entry.check, needs=needs, settings=settings))
+                step = Step(
+                    number=entry.number,
+                    title=entry.title or entry.check,
+                    check=entry.check,
+                    needs=tuple(dict.fromkeys(entry.needs)),
+                    layer=entry.layer,
+                    settings=settings,
+                )
+                steps.append(step)
     return tuple(sorted(steps, key=lambda step: step.number))
-
-
-def _settings(check: str, index: int, document: Document, catalog: Catalog) -> dict[str, Any]:
-    if check not in catalog:
-        raise unknown("check", check, catalog)
-    where = ("steps", index, "with")
-    settings = document.validate(catalog[check].settings, where)
-    if settings is None:
-        return {}
-    for key, value in settings:
-        # pydantic reads `inf` and `nan` as numbers, but a deadline and a JSON record cannot hold them.
-        if isinstance(value, float) and not math.isfinite(value):
-            document.report((*where, key), f"{key!r} cannot be {value}", "Make it a number")
-    return settings.model_dump(mode="json")
 
 
 def _check_numbers(entries: tuple[StepEntry, ...], document: Document) -> None:

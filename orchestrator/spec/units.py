@@ -85,6 +85,26 @@ def parse_duration_s(text: str) -> float:
     return value * seconds
 
 
+def parse_gbytes_s(text: str) -> float:
+    return parse_limit(text, LimitShape("min", "GB/s", shares=False)).value
+
+
+def parse_ratio(text: str) -> float:
+    """Downlink over uplink. Some write 1:2 for what others call 2:1, and nobody accepts less than 1:1."""
+    words = re.sub(r"[\s_-]+", "", text.lower())
+    if words in ("nonblocking", "none"):
+        return 1
+    number = r"([0-9]{1,6}(?:\.[0-9]{1,12})?)"
+    match = re.fullmatch(rf"{number}(?:x|(?::|/|to){number})?", words)
+    sides = [float(side or 1) for side in match.groups()] if match and not text.strip().startswith("-") else [0]
+    if not all(sides):
+        raise BadValue(f"{quoted(text)} is not a ratio of downlink to uplink", "Write it like 2:1, 2 or non-blocking")
+    if sides[0] < sides[1]:
+        cause = f"{quoted(text)} asks for more uplink than downlink"
+        raise BadValue(cause, f"Put the downlink first, as in {sides[1]:g}:{sides[0]:g}, or write non-blocking")
+    return sides[0] / sides[1]
+
+
 def parse_date(text: str) -> date:
     with suppress(ValueError):
         return datetime.fromisoformat(text).date()

@@ -1,17 +1,22 @@
 """The kinds of value in a file. Each arrives as text and is converted here."""
 
+import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import date
 from ipaddress import IPv4Interface, IPv4Network
+from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
-from orchestrator.spec.names import check_name, check_user
+from orchestrator.spec.names import MAX_NODES, check_name, check_user, expand_names
 from orchestrator.spec.problems import BadValue, quoted
-from orchestrator.spec.units import parse_date, parse_duration_s, parse_speed_gbps
+from orchestrator.spec.shipped import local_path
+from orchestrator.spec.units import parse_date, parse_duration_s, parse_gbytes_s, parse_ratio, parse_speed_gbps
+
+MAX_DEVICES = 512
 
 
 class Device(NamedTuple):
@@ -22,13 +27,44 @@ class Device(NamedTuple):
         return self.name if self.number == 1 else f"{self.name}:{self.number}"
 
 
+def _single(value: object) -> str:
+    if not isinstance(value, str):
+        raise BadValue(f"{quoted(value)} stands where one value belongs", "Write a single value")
+    return value
+
+
 def _from_text(convert: Callable[[str], Any]) -> PlainValidator:
-    def validate(value: object) -> Any:
-        if not isinstance(value, str):
-            raise BadValue(f"{quoted(value)} stands where one value belongs", "Write a single value")
-        return convert(value)
+    return PlainValidator(lambda value: convert(_single(value)), json_schema_input_type=str)
+
+
+def _figure(convert: Callable[[str], float]) -> PlainValidator:
+    """A file gives text. A number is what this made of it earlier, read back from a plan or a record."""
+
+    def validate(value: object) -> float:
+        return value if isinstance(value, int | float) else convert(_single(value))
 
     return PlainValidator(validate, json_schema_input_type=str)
+
+
+def _ranges(convert: Callable[[str], Any], kind: str, most: int) -> PlainValidator:
+    """Names, ranges of names, and lists of either at any depth, as one flat tuple."""
+
+    def flatten(value: object) -> Iterator[str]:
+        if isinstance(value, str):
+            yield from expand_names(value, kind, most)
+        elif isinstance(value, list):
+            for item in value:
+                yield from flatten(item)
+        else:
+            raise BadValue(f"{quoted(value)} stands where {kind} belong", "Write a name, a range or a list of them")
+
+    def validate(value: object) -> tuple[Any, ...]:
+        names = list(islice(flatten(value), most + 1))
+        if len(names) > most:
+            raise BadValue(f"there are more than {most:,} {kind}", "Check the ranges")
+        return tuple(map(convert, names))
+
+    return PlainValidator(validate, json_schema_input_type=str | list[str | list[str]])
 
 
 def _literal(text: str) -> str:
@@ -66,6 +102,36 @@ def _subnet(text: str) -> IPv4Network:
     if written.ip.is_loopback or written.ip.is_multicast or written.ip.is_unspecified:
         raise BadValue(f"{subnet} cannot address a port", "Use a private subnet, like 192.168.100.0/24")
     return subnet
+
+
+def _among(choices: tuple[int, ...], kind: str) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        written = text.lower().removesuffix("x")
+        if written not in map(str, choices):
+            raise BadValue(f"{quoted(text)} is not {kind}", f"Use one of: {', '.join(map(str, choices))}")
+        return int(written)
+
+    return convert
+
+
+def _pkey(text: str) -> int:
+    # Without 0x, 8001 could be hexadecimal or decimal, and both are partitions.
+    if not re.fullmatch(r"0x[0-9a-f]{1,4}", text.lower()) or not (key := int(text, 16) & 0x7FFF):
+        raise BadValue(f"{quoted(text)} is not a partition key", "Write it in hexadecimal, from 0x0001 to 0xffff")
+    return key
+
+
+def _local_file(text: str, info: ValidationInfo) -> str:
+    """The context is the directory of the file being read. Without one, the path was made absolute before."""
+    if info.context is None:
+        return text
+    path = local_path(_literal(text), info.context).absolute()
+    # Unlike Path's method, this answers no for a path that is too long or cannot be entered.
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise BadValue(
+            f"{quoted(text)} is not a file", "Correct the path; a relative one starts at this file's directory"
+        )
+    return str(path)
 
 
 def _variable(text: str) -> str:
@@ -124,10 +190,18 @@ User = Annotated[str, _from_text(check_user)]
 Keyword = Annotated[str, BeforeValidator(lower)]
 Prose = Annotated[str, _from_text(_prose)]
 Verbatim = Annotated[str, _from_text(_literal)]
-DeviceName = Annotated[Device, _from_text(_device)]
+Devices = Annotated[tuple[Device, ...], _ranges(_device, "devices", MAX_DEVICES)]
+SwitchNames = Annotated[tuple[str, ...], _ranges(lambda text: check_name(text, "switch's name"), "switches", MAX_NODES)]
+LinkWidth = Annotated[int, _from_text(_among((1, 2, 4, 8, 12), "a link width"))]
+RdmaMtu = Annotated[int, _from_text(_among((256, 512, 1024, 2048, 4096), "an InfiniBand MTU"))]
+Pkey = Annotated[int, _from_text(_pkey)]
+Ratio = Annotated[float, _figure(parse_ratio)]
+RateGbytesS = Annotated[float, _figure(parse_gbytes_s)]
+LocalFile = Annotated[str, AfterValidator(_local_file)]
+"""A file on this machine. It is written relative to the file that names it, and held as an absolute path."""
 Subnet = Annotated[IPv4Network, _from_text(_subnet)]
-SpeedGbps = Annotated[float, _from_text(parse_speed_gbps)]
-DurationS = Annotated[float, _from_text(parse_duration_s)]
+SpeedGbps = Annotated[float, _figure(parse_speed_gbps)]
+DurationS = Annotated[float, _figure(parse_duration_s)]
 Date = Annotated[date, _from_text(parse_date)]
 TcpPort = Annotated[int, Field(ge=1, le=65535)]
 Environment = dict[Annotated[str, _from_text(_variable)], Verbatim]

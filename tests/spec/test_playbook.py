@@ -4,21 +4,22 @@ from orchestrator.spec.load import load_playbook
 from orchestrator.spec.playbook import Playbook, Step, select
 
 
-def test_steps_are_ordered_and_their_settings_filled_in(playbook):
+def test_steps_are_ordered_and_their_settings_converted(playbook):
     loaded = playbook("""\
         format: 1
         steps:
           - {number: 10, title: Writes, check: Write-BW, needs: 2, with: {seconds: 2.5, sizes: [8, 64]}}
           - {number: 2, check: access}
         """)
-    settings = {"seconds": 2.5, "memory": "host", "sizes": [8, 64]}
-    assert loaded == Playbook(
+    settings = {"seconds": 2.5, "sizes": [8, 64]}
+    expected = Playbook(
         name="quick",
         steps=(
             Step(number=2, title="access", check="access"),
             Step(number=10, title="Writes", check="write-bw", needs=(2,), settings=settings),
         ),
     )
+    assert loaded.model_dump() == expected.model_dump()
 
 
 def test_all_problems_at_once(playbook, refused):
@@ -52,7 +53,6 @@ def test_all_problems_at_once(playbook, refused):
         (11, "Make it 'host' or 'gpu'"),
         (12, "Make it more than 0"),
         (13, "'seconds' cannot be inf"),
-        (14, "'prompt' is missing"),
         (15, "unknown key 'seconds'"),
         (16, "'check' is missing"),
     )

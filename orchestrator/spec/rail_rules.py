@@ -1,0 +1,125 @@
+"""What rails must satisfy: devices and subnets of their own, and room for every port."""
+
+from collections import Counter
+from ipaddress import IPv4Network
+from itertools import combinations
+
+from orchestrator.spec.design import Design
+from orchestrator.spec.document import Document
+from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.rails import plane_subnets
+from orchestrator.spec.values import Device
+from orchestrator.spec.wording import Where
+
+
+def check_rails(design: Design, document: Document) -> None:
+    """Report what is wrong with the rails, whichever nodes are on them."""
+    first_on: dict[Device, str] = {}
+    subnets = []
+    for index, rail in enumerate(design.rails):
+        for plane, device in enumerate(rail.device):
+            name = _name(index, plane, len(rail.device))
+            if (other := first_on.setdefault(device, name)) != name:
+                cause = f"{name} and {other} are both on {device}"
+                document.report(("rails", index, "device"), cause, "Give each rail a device, or a port, of its own")
+        own = rail.subnet[: design.fabric.planes]
+        subnets += [(index, _name(index, plane, len(own)), subnet) for plane, subnet in enumerate(own)]
+    for (_, other, earlier), (index, name, subnet) in combinations(subnets, 2):
+        if not subnet.overlaps(earlier):
+            continue
+        cause = f"{name}'s subnet {subnet} overlaps {other}'s {earlier}"
+        remedy = "Give each rail a subnet of its own"
+        if subnet != earlier:
+            document.report(("rails", index, "subnet"), cause, remedy)
+        elif not design.fabric.shared_subnet and design.intact("shared_subnet"):
+            document.report(("rails", index, "subnet"), cause, f"{remedy}, or set `shared_subnet: true`")
+
+
+def _name(rail: int, plane: int, planes: int) -> str:
+    return f"rail{rail}.{plane}" if planes > 1 else f"rail{rail}"
+
+
+def check_devices(design: Design, document: Document) -> None:
+    """For the sake of the nodes that list none of their own."""
+    planes = design.fabric.planes
+    if not design.intact("planes"):
+        return
+    odd = [n for n, rail in enumerate(design.rails) if len(rail.device) != planes and design.intact("rails", n)]
+    # Rails that the file does not list are all wrong for one reason, so one message does for them.
+    for index in odd if document.has("rails") else odd[:1]:
+        where = ("rails", index) if document.has("rails") else ("planes",)
+        example = "`device: mlx5_0`" if planes == 1 else f"`device: [{', '.join(f'mlx5_{n}' for n in range(planes))}]`"
+        if count := len(design.rails[index].device):
+            cause = f"the number of devices of rail{index} is {count}, and that of planes is {planes}"
+            known = " or ".join(map(str, sorted(design.split_devices)))
+            remedy = f"List one for each plane under `rails`, like {example}, or correct `planes`"
+            document.report(where, cause, f"{remedy}; the platform has devices for {known}" if known else remedy)
+        else:
+            document.report(where, f"rail{index} has no device", f"Add one, like {example}")
+
+
+def check_complete(design: Design, document: Document) -> None:
+    """Report what the design lacks for a run on its nodes."""
+    fabric = design.fabric
+    if not design.rails and not fabric.gpus.count and design.intact("rails") and design.intact("gpus"):
+        cause = "there is nothing to test: the fabric has neither rails nor GPUs"
+        document.report(("rails",), cause, "List `rails`, give `gpus`, or name a platform that has them")
+    if design.rails and not fabric.speed_gbps and design.intact("speed"):
+        document.report(("rails",), "the rails have no speed", "Add their line rate, like `speed: 400 Gb/s`")
+    if not all(map(design.intact, ("planes", "link_layer", "subnet"))):
+        return
+    if fabric.infiniband and not any(rail.subnet for rail in design.rails):
+        if fabric.routed and design.intact("rails"):
+            cause = "the rails are routed, and they have no subnets"
+            document.report(("routed",), cause, "Remove `routed`: InfiniBand needs no IP routing")
+        return
+    for index in range(len(design.rails)):
+        if design.intact("rails", index):
+            _check_subnets(index, design, document)
+
+
+def _check_subnets(index: int, design: Design, document: Document) -> None:
+    fabric, rail = design.fabric, design.rails[index]
+    places: list[Where] = [("rails", index, "subnet"), ("subnet",), ("rails",)]
+    where = next((place for place in places if document.has(*place)), ("nodes",))
+    if not rail.subnet:
+        remedy = "Give every rail one for IPoIB, or none" if fabric.infiniband else "Add one, like 192.168.100.0/24"
+        document.report(("rails", index), f"rail{index} has no subnet", remedy)
+    elif len(rail.subnet) not in (1, fabric.planes):
+        cause = f"the number of subnets of rail{index} is {len(rail.subnet)}, and that of planes is {fabric.planes}"
+        document.report(where, cause, "Give one for each plane, or one for them to divide")
+    elif not (subnets := plane_subnets(rail, fabric)):
+        cause = f"rail{index}'s subnet {rail.subnet[0]} cannot be divided among {fabric.planes} planes"
+        document.report(where, cause, "Give a larger one")
+    else:
+        sharing = Counter(fabric.subnets)
+        subnet = max(subnets, key=lambda each: each.prefixlen)
+        if fabric.subnets.index(subnet) // fabric.planes == index:
+            lanes = sharing[subnet] if fabric.shared_subnet else 1
+            if lack := _lack(subnet, lanes, fabric):
+                cause, prefix = lack
+                if subnet not in rail.subnet:
+                    cause, prefix = f"in each plane, {cause}", prefix - subnet.prefixlen + rail.subnet[0].prefixlen
+                cause = (
+                    f"rail{index}'s subnet {subnet if subnet in rail.subnet else rail.subnet[0]} is too small: {cause}"
+                )
+                document.report(where, cause, f"Give it a /{prefix} or larger under `rails`")
+
+
+def _lack(subnet: IPv4Network, lanes: int, fabric: Fabric) -> tuple[str, int] | None:
+    """Why so many lanes do not fit the subnet, and the longest prefix that they do fit."""
+    nodes = len(fabric.nodes)
+    ports, has = nodes * lanes, subnet.num_addresses
+    if fabric.routed == "link":
+        cause, needed = f"{ports} links need a /31 each", 2 * ports
+    elif fabric.routed == "leaf":
+        each = min(fabric.switching.nodes_per_leaf, nodes) if fabric.switching else nodes
+        # Besides its nodes, a leaf's subnet holds the network, the gateway and broadcast.
+        bits, leaves = (each + 2).bit_length(), -(-nodes // max(each, 1)) * lanes
+        cause, needed = f"{leaves} leaves need a /{32 - bits} each", leaves << bits
+    else:
+        # A /31 or /32 sets no address aside for the network and for broadcast.
+        has -= 2 if subnet.prefixlen < 31 else 0
+        cause = f"{ports} ports need an address, and it has {has}"
+        return (cause, 32 - (ports + 1).bit_length()) if ports > has else None
+    return (cause, 32 - (needed - 1).bit_length()) if needed > has else None
