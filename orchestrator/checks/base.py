@@ -4,7 +4,7 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, Self, TypeVar
+from typing import ClassVar, Literal, Protocol, Self, TypeVar
 
 from orchestrator.checks.operator import Operator
 from orchestrator.probes.answers import Obstacle
@@ -109,6 +109,9 @@ class Context(Protocol):
     def carried(self, round_name: str) -> Sequence[Result]:
         """A round's results from the run that is being resumed, if they still hold."""
 
+    def journal(self, action: Literal["making", "undone"], change: Change) -> None:
+        """Write a change down before it is made, so that `revert` can undo it, and again once it is undone."""
+
     def note(self, part: str, facts: dict[str, str]) -> None:
         """Keep some configuration in the record."""
 
@@ -175,6 +178,11 @@ class Check(Frozen):
         if self.uses_gpus and not fabric.gpus.count:
             return "the inventory has no GPUs"
         return None
+
+    @property
+    def confirmable(self) -> bool:
+        """Whether `--confirm` may name the step."""
+        return False
 
     def prepared(self, fabric: Fabric) -> Self:
         """This check with the files that its settings name read in. Raises SpecError; no node has been contacted."""

@@ -64,6 +64,4 @@ async def measure(context: Context, take: Take, what: Iterable[str], *, afresh: 
     if any(map(marginal, results)):
         again = {_key(result): result for result in await take()}
         results = [second_attempt(r, again.get(_key(r))) if marginal(r) else r for r in results]
-    results = [result.model_copy(update={"round": name}) for result in results]
-    context.report(*results, take=take)
-    return results
+    return context.report(*(result.model_copy(update={"round": name}) for result in results), take=take)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from orchestrator.checks.base import Check, Subject, Take, parts_of
 from orchestrator.checks.operator import Operator
@@ -10,6 +11,7 @@ from orchestrator.engine.plan import Plan, PlannedStep
 from orchestrator.engine.resume import Earlier
 from orchestrator.engine.waivers import waived
 from orchestrator.probes.nodes import Nodes
+from orchestrator.record.changes import Change
 from orchestrator.record.events import CountersSeen, Event, FactsSeen, NcclProved, ResultRevised, ResultTaken
 from orchestrator.record.measurements import is_path
 from orchestrator.record.results import Result
@@ -27,6 +29,7 @@ class StepContext:
     emit: Callable[[Event], None]
     record: Record
     earlier: Earlier | None
+    journal: Callable[[Literal["making", "undone"], Change], None] = lambda action, change: None
     results: list[Result] = field(default_factory=list)
     takes: dict[str, Take] = field(default_factory=dict)
     """By result id, how to measure it again."""

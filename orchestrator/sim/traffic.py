@@ -1,17 +1,19 @@
 """RDMA flows, and how they share the links and ceilings that they cross."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from orchestrator.sim.clock import Clock
 from orchestrator.sim.model import Gpu, RailPort
+from orchestrator.sim.switches import Switch
 
 WIRE_OVERHEAD_BYTES = 82
 """Per RoCE v2 packet: preamble, gap, Ethernet, FCS, IPv4, UDP, BTH and ICRC."""
+INFINIBAND_OVERHEAD_BYTES = 26
 COUNTED_OVERHEAD_BYTES = 62
-"""The same without preamble and gap, which no counter sees."""
+"""For RoCE, without preamble and gap, which no counter sees."""
 
 ACS_REDIRECT_SHARE = 0.4
 OTHER_SOCKET_SHARE = 0.5
@@ -32,6 +34,8 @@ class Endpoint:
             (port, direction): port.speed_gbps * payload_share,
             (port.function, direction): port.function.payload_gbps,
         }
+        if len(port.halves) > 1:
+            ceilings[port.halves[0], "cage", direction] = ceilings[port, direction]
         if self.gpu:
             ceilings[self.gpu, direction] = self.gpu.function.payload_gbps
         if not self.gpu or (hardware.data_direct and not self.data_direct):
@@ -51,25 +55,80 @@ class Endpoint:
         return 1.0 if self.port.host.hardware.data_direct or nic.domain == gpu.domain else OTHER_SWITCH_SHARE
 
 
+@dataclass
+class Congestion:
+    """A port's, or a switch's for all its ports."""
+
+    loss: float = 0.0
+    """What each of several flows into one port loses, where they are not in a lossless class."""
+
+
+Users = Mapping[Hashable, Sized]
+
+
+@dataclass(eq=False, kw_only=True)
+class Load:
+    """Anything that takes its part of some ceilings."""
+
+    ceilings_gbps: dict[Hashable, float] = field(default_factory=dict)
+    rate_gbps: float = 0.0
+    moved_bytes: float = 0.0
+    settled_s: float = 0.0
+
+    def possible_gbps(self, users: Users) -> float:
+        return min([gbps / len(users[ceiling]) for ceiling, gbps in self.ceilings_gbps.items()])
+
+    def count(self, payload_bytes: float) -> None:
+        """Move the counters that see it."""
+
+    def advance(self, now_s: float) -> None:
+        if payload_bytes := self.rate_gbps * 1e9 / 8 * (now_s - self.settled_s):
+            self.count(payload_bytes)
+            self.moved_bytes += payload_bytes
+        self.settled_s = now_s
+
+
 @dataclass(eq=False)
-class Flow:
+class Flow(Load):
+    """RDMA from one port to another."""
+
     source: Endpoint
     sink: Endpoint
     packet_bytes: int
     tos: int = 0
     demand_gbps: float = float("inf")
-    rate_gbps: float = 0.0
-    moved_bytes: float = 0.0
-    settled_s: float = 0.0
-    ceilings_gbps: dict[Hashable, float] = field(init=False)
+    queue_pairs: int = 1
 
     def __post_init__(self) -> None:
-        share = self.packet_bytes / (self.packet_bytes + WIRE_OVERHEAD_BYTES)
-        self.ceilings_gbps = self.source.ceilings_gbps("tx", share) | self.sink.ceilings_gbps("rx", share)
+        out, into = self.source.port, self.sink.port
+        overhead_bytes = INFINIBAND_OVERHEAD_BYTES if out.infiniband else WIRE_OVERHEAD_BYTES
+        self._payload_share = self.packet_bytes / (self.packet_bytes + overhead_bytes)
+        self.ceilings_gbps = self.source.ceilings_gbps("tx", self._payload_share)
+        self.ceilings_gbps |= self.sink.ceilings_gbps("rx", self._payload_share)
+        self._share = min(self.source.peer_to_peer_share, self.sink.peer_to_peer_share)
+        # What is left of its rate while another flow uses the same ceiling.
+        self._crowded_shares: dict[Hashable, float] = {}
+        self._ways: tuple[tuple[Switch, str], ...] = ()
+        if not (out.switch and into.switch):
+            return
+        self._share *= min(out.switch.share, into.switch.share)
+        if loss := max(into.state(Congestion).loss, into.switch.state(Congestion).loss):
+            self._crowded_shares[into, "rx"] = 1 - loss
+        if out.switch is not into.switch:
+            self._ways = ((out.switch, "up"), (into.switch, "down"))
+            self.ceilings_gbps |= dict.fromkeys(self._ways, float("inf"))
+            self._crowded_shares |= {way: way[0].draw_collision(self.queue_pairs) for way in self._ways}
+            self._share *= min([switch.draw_uplink(direction) for switch, direction in self._ways])
 
-    @property
-    def share(self) -> float:
-        return self.source.port.send_share * min(self.source.peer_to_peer_share, self.sink.peer_to_peer_share)
+    def possible_gbps(self, users: Users) -> float:
+        out = self.source.port
+        if not (out.carrier and self.sink.port.carrier):
+            return 0.0
+        pools_gbps = [way[0].pool_gbps * self._payload_share / len(users[way]) for way in self._ways]
+        rate_gbps = min([super().possible_gbps(users), *pools_gbps]) * self._share * out.send_share
+        for ceiling, share in self._crowded_shares.items():
+            rate_gbps *= share if len(users[ceiling]) > 1 else 1
+        return min(rate_gbps, self.demand_gbps)
 
     def count(self, payload_bytes: float) -> None:
         """Move both ports' counters."""
@@ -83,43 +142,59 @@ class Flow:
 
 
 class Traffic:
-    """Each ceiling is split evenly among its flows, and a flow runs at its smallest part."""
+    """Each ceiling is split evenly among its loads, and a load runs at its smallest part."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._users: defaultdict[Hashable, list[Flow]] = defaultdict(list)
+        self._users: defaultdict[Hashable, dict[Load, None]] = defaultdict(dict)
+        self._changed: dict[Hashable, object] = {}
+        """The ceilings whose loads have had wrong rates since `_changed_s`."""
+        self._changed_s = 0.0
 
     @contextmanager
-    def carrying(self, flows: Sequence[Flow]) -> Iterator[None]:
-        ceilings = [(ceiling, flow) for flow in flows for ceiling in flow.ceilings_gbps]
-        for ceiling, flow in ceilings:
-            self._users[ceiling].append(flow)
-        self._share_again(flows)
+    def carrying(self, loads: Sequence[Load], *, lazily: bool = False) -> Iterator[None]:
+        """`lazily` leaves the rates unset until time moves on, since a round starts hundreds in one instant."""
+        self._changed_s = self._catch_up()
+        for load in loads:
+            self._changed |= load.ceilings_gbps
+            for ceiling in load.ceilings_gbps:
+                self._users[ceiling][load] = None
+        if not lazily:
+            self._share_again()
         try:
             yield
         finally:
-            for ceiling, flow in ceilings:
-                self._users[ceiling].remove(flow)
-            for flow in flows:
-                self.settle(flow)
-            self._share_again(flows)
+            self._changed_s = now_s = self._catch_up()
+            for load in loads:
+                load.advance(now_s)
+                self._changed |= load.ceilings_gbps
+                for ceiling in load.ceilings_gbps:
+                    del self._users[ceiling][load]
 
-    def settle(self, flow: Flow) -> float:
-        """Account for a flow up to now, and return all the payload that it has moved."""
-        now_s = self._clock.catch_up()
-        if payload_bytes := flow.rate_gbps * 1e9 / 8 * (now_s - flow.settled_s):
-            flow.count(payload_bytes)
-            flow.moved_bytes += payload_bytes
-        flow.settled_s = now_s
-        return flow.moved_bytes
+    def refresh(self, part: RailPort | Switch) -> None:
+        """A port's carrier or `send_share` has just changed, or a switch's uplinks. Safe in a timer of the clock."""
+        if self._clock.now_s > self._changed_s:
+            self._share_again()
+        self._changed_s = self._clock.now_s
+        self._changed |= {(part, direction): None for direction in ("tx", "rx", "up", "down")}
+
+    def settle(self, load: Load) -> float:
+        """Account for a load up to now, and return all the payload that it has moved."""
+        load.advance(self._catch_up())
+        return load.moved_bytes
 
     def settle_port(self, port: RailPort) -> None:
-        for flow in (*self._users[port, "tx"], *self._users[port, "rx"]):
-            self.settle(flow)
+        for load in (*self._users[port, "tx"], *self._users[port, "rx"]):
+            self.settle(load)
 
-    def _share_again(self, changed: Sequence[Flow]) -> None:
-        ceilings = dict.fromkeys(ceiling for flow in changed for ceiling in flow.ceilings_gbps)
-        for flow in dict.fromkeys(flow for ceiling in ceilings for flow in self._users[ceiling]):
-            self.settle(flow)
-            part_gbps = min(gbps / len(self._users[ceiling]) for ceiling, gbps in flow.ceilings_gbps.items())
-            flow.rate_gbps = min(part_gbps * flow.share, flow.demand_gbps)
+    def _catch_up(self) -> float:
+        now_s = self._clock.catch_up()
+        if self._changed and now_s > self._changed_s:
+            self._share_again()
+        return now_s
+
+    def _share_again(self) -> None:
+        for load in {load: None for ceiling in self._changed for load in self._users[ceiling]}:
+            load.advance(self._changed_s)
+            load.rate_gbps = load.possible_gbps(self._users)
+        self._changed = {}

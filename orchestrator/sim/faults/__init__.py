@@ -3,10 +3,10 @@
 import importlib
 import pkgutil
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 
-from orchestrator.sim.faults.kind import Fault, FaultError, Kind, PartForm, Site, require
+from orchestrator.sim.faults.kind import Fault, FaultError, Kind, PartForm, Site, SwitchSite, require
 from orchestrator.sim.world import World
 from orchestrator.spec.fabric import Fabric
 
@@ -46,29 +46,58 @@ def _parse(text: str, fabric: Fabric) -> Fault:
 
 def _place(kind: str, part: str, value: str | None, fabric: Fabric) -> tuple[PartForm, Fault]:
     nodes = [node.name for node in fabric.nodes]
-    switches = [] if fabric.direct else [f"switch{rail}" for rail in range(len(fabric.subnets))]
-    if part in nodes:
+    leaves = {leaf.name: leaf for leaf in fabric.leaves}
+    spines = list(dict.fromkeys(spine for leaf in fabric.leaves for spine in leaf.spines))
+    whole, _, piece = part.partition(":")
+    if whole not in nodes:
+        require(not (fabric.direct and re.match(r"switch\d", part)), "two nodes are cabled directly, with no switch")
+        known = [*nodes, *leaves, *spines]
+        require(whole in known, f"there is no node or switch {whole!r}{_nearest(whole, known)}")
+        has_uplinks = whole in leaves and leaves[whole].uplinks
+        require(part == whole or has_uplinks, f"{whole} has no uplinks or other parts")
+        require(part in (whole, f"{whole}:uplinks"), f"the only part of {whole} is {whole}:uplinks")
+        form: PartForm = "SPINE" if whole in spines else "SWITCH:uplinks" if piece else "SWITCH"
+        return form, Fault(kind, part, None, value=value, switch=whole)
+    if part == whole:
         return "NODE", Fault(kind, part, part, value=value)
-    if part in switches:
-        return "SWITCH", Fault(kind, part, None, rail=switches.index(part), value=value)
-    require(not (fabric.direct and re.match(r"switch\d", part)), "two nodes are cabled directly, with no switch")
-    node, _, piece = part.partition(":")
-    require(node not in switches, f"{node} has no uplinks or other parts")
-    require(node in nodes, f"there is no node {node!r}{_nearest(node, nodes + switches)}")
-    ports = [f"rail{n}" for n in range(len(fabric.subnets))]
+    ports: dict[str, tuple[int, int | None]] = {f"rail{rail}": (rail, None) for rail in range(fabric.rails)}
+    ports |= {port.lane_name: (port.rail, port.plane) for port in fabric.node(whole).ports}
     cards = [f"gpu{n}" for n in range(fabric.gpus.count)]
     if piece in ports:
-        return "NODE:railN", Fault(kind, part, node, rail=ports.index(piece), value=value)
-    require(piece in cards, f"{node} has no {piece!r}; its parts are: {', '.join(ports + cards) or 'none'}")
-    return "NODE:gpuN", Fault(kind, part, node, gpu=cards.index(piece), value=value)
+        return "NODE:railN", Fault(kind, part, whole, rail=ports[piece][0], plane=ports[piece][1], value=value)
+    require(piece in cards, f"{whole} has no {piece!r}; its parts are: {', '.join([*ports, *cards]) or 'none'}")
+    return "NODE:gpuN", Fault(kind, part, whole, gpu=cards.index(piece), value=value)
+
+
+def _sites(world: World, fault: Fault) -> Iterator[Site]:
+    if fault.node:
+        host = world.hosts[fault.node]
+        ports = [p for p in host.ports if fault.rail in (None, p.rail) and fault.plane in (None, p.design.plane)]
+        cards = [gpu for n, gpu in enumerate(host.compute_gpus) if fault.rail is None and fault.gpu in (None, n)]
+        yield Site(world, host, ports if fault.gpu is None else [], cards, fault.value)
+        return
+    for host in world.hosts.values():
+        if ports := [port for port in host.ports if port.switch and port.switch.name == fault.switch]:
+            yield Site(world, host, ports, [], fault.value)
+
+
+def _switch_sites(world: World, fault: Fault) -> Iterator[SwitchSite]:
+    for switch in world.switches.values():
+        if switch.name == fault.switch:
+            yield SwitchSite(world, switch, switch.uplinks if fault.on_uplinks else None, fault.value)
+        elif uplinks := [uplink for uplink in switch.uplinks if uplink.spine == fault.switch]:
+            yield SwitchSite(world, switch, uplinks, fault.value)
 
 
 def inject(world: World, faults: Sequence[Fault]) -> None:
     for fault in faults:
-        for host in [world.hosts[fault.node]] if fault.node else world.hosts.values():
-            ports = [port for port in host.ports if fault.gpu is None and fault.rail in (None, port.rail)]
-            cards = [gpu for n, gpu in enumerate(host.compute_gpus) if fault.rail is None and fault.gpu in (None, n)]
-            _BY_ID[fault.kind].apply(Site(world, host, ports, cards, fault.value))
+        kind = _BY_ID[fault.kind]
+        if fault.switch and kind.apply_to_switch:
+            for switch_site in _switch_sites(world, fault):
+                kind.apply_to_switch(switch_site)
+        elif kind.apply:
+            for site in _sites(world, fault):
+                kind.apply(site)
     for host in world.hosts.values():
         for port in host.ports:
             world.network.power_on(port)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.sim.model import Gpu, Host, RailPort
+from orchestrator.sim.switches import Switch, Uplink
 from orchestrator.sim.world import World
 from orchestrator.spec.fabric import Fabric
 
-PartForm = Literal["NODE", "NODE:railN", "NODE:gpuN", "SWITCH"]
+PartForm = Literal["NODE", "NODE:railN", "NODE:gpuN", "SWITCH", "SWITCH:uplinks", "SPINE"]
 NODE: tuple[PartForm, ...] = ("NODE",)
 PORT: tuple[PartForm, ...] = ("NODE:railN", "NODE")
 PATH: tuple[PartForm, ...] = (*PORT, "SWITCH")
@@ -22,7 +23,7 @@ class FaultError(ValueError):
 
 @dataclass(frozen=True)
 class Fault:
-    """One fault in one place. A switch is given as its rail, with no node."""
+    """One fault in one place."""
 
     kind: str
     part: str
@@ -30,6 +31,13 @@ class Fault:
     rail: int | None = None
     gpu: int | None = None
     value: str | None = None
+    plane: int | None = None
+    switch: str | None = None
+    """A leaf or a spine, in place of a node."""
+
+    @property
+    def on_uplinks(self) -> bool:
+        return self.part == f"{self.switch}:uplinks"
 
     def __str__(self) -> str:
         return f"{self.kind}@{self.part}" + (f"={self.value}" if self.value else "")
@@ -47,16 +55,29 @@ class Site:
 
 
 @dataclass(frozen=True)
+class SwitchSite:
+    """The pieces of one leaf that a fault touches. A spine is its uplinks from every leaf."""
+
+    world: World
+    switch: Switch
+    uplinks: list[Uplink] | None
+    """None where the fault is in the leaf itself."""
+    value: str | None
+
+
+@dataclass(frozen=True)
 class Kind:
     id: str
     parts: tuple[PartForm, ...]
     description: str
     example: str
-    apply: Callable[[Site], None]
+    apply: Callable[[Site], None] | None
     value: str | None = None
     """What may follow `=`, in words. None where nothing may."""
     check: Callable[[Fault, Fabric], object] = lambda fault, fabric: None
     """Raises FaultError for a value or a fabric that does not suit."""
+    apply_to_switch: Callable[[SwitchSite], None] | None = None
+    """Without it, a fault in a switch is that fault on each of its ports."""
 
 
 def amount(text: str | None, default: float, units: str = "", *, below: float = float("inf")) -> float:
