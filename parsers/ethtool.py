@@ -40,6 +40,7 @@ class Module:
     vendor: str | None
     part_number: str | None
     serial: str | None
+    firmware: str | None
     temperature_c: float | None
     temperature_alarm_c: float | None
     tx_power_dbm: tuple[float, ...]
@@ -97,6 +98,7 @@ def parse_module(text: str) -> Module:
         vendor=values.get("Vendor name") or None,
         part_number=values.get("Vendor PN") or None,
         serial=values.get("Vendor SN") or None,
+        firmware=values.get("Active firmware version") or None,
         temperature_c=first_float(f"^Module temperature{celsius}", lines.all),
         temperature_alarm_c=first_float(f"^Module temperature high alarm threshold{celsius}", lines.all),
         tx_power_dbm=_powers(_TX_POWER, lines.all),

@@ -39,6 +39,11 @@ _PREFIX = re.compile(
 )
 _LABEL = re.compile(r"([\w.-]{1,100}+(?::| ++\|))(?:\s++|$)")
 _RULE_OR_COMMENT = ("#", "---")
+# Text straight from a tool needs no cleaning. One quick look for these signs spares it a search of every line.
+_INVISIBLE_SIGNS = ("\x1b", "^[", "\\", "\0")
+_COLOUR_SIGN = re.compile(r"\[\d[\d;]{0,26}m")
+_PREFIX_SIGN = re.compile(r"\n[^\S\n]*+(?:[\[>]|\d{1,6}[-/:]|[A-Z][a-z]{2} (?: ?\d|[A-Z][a-z]{2} ))")
+_LABEL_SIGN = re.compile(r":[^\S\n]++(?:#|---)")
 
 
 @dataclass(frozen=True)
@@ -59,11 +64,18 @@ class Lines:
 
 def split(text: str) -> Lines:
     """Split into lines without colour codes, launchers' prefixes, Markdown's backticks or surrounding space."""
-    text = _MPIRUN_TAG.sub(" ", _INVISIBLE.sub("", text)).replace("\r\n", "\n").replace("\r", "\n")
-    *whole, tail = _without_labels(
-        [_PREFIX.sub("", line, count=1).strip().strip("`").strip() for line in text.split("\n")]
-    )
-    return Lines(tuple(whole), tail)
+    if not text.isascii() or any(sign in text for sign in _INVISIBLE_SIGNS) or _COLOUR_SIGN.search(text):
+        text = _INVISIBLE.sub("", text)
+    if "<std" in text:
+        text = _MPIRUN_TAG.sub(" ", text)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "`" in text or _PREFIX_SIGN.search(f"\n{text}"):
+        lines = [_PREFIX.sub("", line, count=1).strip().strip("`").strip() for line in text.split("\n")]
+    else:
+        lines = list(map(str.strip, text.split("\n")))
+    if _LABEL_SIGN.search(text.replace("|", ":")):
+        lines = _without_labels(lines)
+    return Lines(tuple(lines[:-1]), lines[-1])
 
 
 def _without_labels(lines: list[str]) -> list[str]:

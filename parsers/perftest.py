@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from parsers.errors import NotThisTool
-from parsers.lines import DECIMAL, INTEGER, Lines, complaint, first, first_int, split
+from parsers.lines import DECIMAL, INTEGER, Lines, complaint, first, split
 from parsers.perftest_failures import Failure as Failure
-from parsers.perftest_failures import find_failure
+from parsers.perftest_failures import find_failure, is_failure
 
 Row = TypeVar("Row")
 Cells = dict[str, float]
@@ -19,14 +20,30 @@ _COLUMN = re.compile(r"#\w+|tps average|[^\s\[\]]++(?: \w++)?\[[^\[\]]{1,12}\]|\
 _HEADER = re.compile(r"#?bytes\s++#")
 _TITLE = re.compile(r"(?:RDMA[_ ](?:Write|Read)|Send|Atomic)[\w ]{0,60} (BW|Latency) (?:Multicast )?Test$")
 _RULE = re.compile(r"[-\u2013\u2014]{10}")
-_CELL = re.compile(rf"{DECIMAL}|-?(?:nan|inf)")
+_ONE_SIDE = ("Local results", "Remote results")
+_LAYOUT = ("layout", "")
+"""The meaning of a line that opens, fills or closes a table."""
 _NO_TABLE = "the log ends before the table of results"
 _NO_RULE = "the table of results has no closing rule: the run or the log was cut short"
-_SIGNS = (
-    r"Waiting for client to connect|^Dual-port\s++:|^(?:local|remote) address:\s++LID|BW peak won't be measured"
-    r"|^Perftest doesn't|^Couldn't create IB resources|^Listing all CUDA devices in system"
-)
-_GPU_BUFFER = r"^allocated .{0,40}GPU buffer(?!.{0,100}CUDA_MEM_(?:HOST|MALLOC))|^cuMemAlloc\(\) of"
+_ROW = re.compile(rf"{INTEGER}\s++{INTEGER}(?:\s++(?:{DECIMAL}|-?(?:nan|inf)))++")
+_ADDRESS = re.compile(r"GID: [0-9:]++|(?:local|remote) address:(?: ++(?:LID|QPN|PSN|OUT|RKey|VAddr) [0-9a-fx]++)++")
+_FACTS = {
+    name: re.compile(pattern).search
+    for name, pattern in {
+        "sign": r"(Waiting for client to connect|^Dual-port\s++:|^(?:local|remote) address:\s++LID|^Perftest doesn't"
+        r"|BW peak won't be measured|^Couldn't create IB resources|^Listing all CUDA devices in system)",
+        "title": rf"^({_TITLE.pattern})",
+        "device": r"^Dual-port.{1,60}\bDevice\s++:\s++(\S+)",
+        "mtu": rf"^Mtu\s++:\s++({INTEGER})\[?B",
+        "link type": r"^Link type\s++:\s++(\w+)",
+        "gid index": rf"^(?:GID|Gid) index\s++:\s++({INTEGER})\b",
+        "queue pairs": rf"^Number of qps\s++:\s++({INTEGER})\b",
+        "gpu buffer": r"^(allocated .{0,40}GPU buffer(?!.{0,100}CUDA_MEM_(?:HOST|MALLOC))|cuMemAlloc\(\) of)",
+        "integrated": r"^CUDA device integrated: (1)",
+        "data direct": r"^(Using data direct device|Calling mlx5dv_reg_dmabuf_mr)",
+        "dmabuf": r"^(using DMA-BUF for GPU buffer|Calling \w{1,40}(?: with )?dmabuf)",
+    }.items()
+}
 
 
 @dataclass(frozen=True)
@@ -103,30 +120,47 @@ def parse_version(text: str) -> str:
 
 
 def _parse(lines: Lines, kind: str, read_row: Callable[[Cells], Row | None]) -> Log[Row]:
-    kinds = {found for line in lines.whole if (found := _kind(line))}
-    problem = find_failure(lines.all)
-    if kind not in kinds and (kinds or not (problem or complaint(_SIGNS, lines.all))):
+    meanings = [(line, _meaning(line)) for line in lines.whole if not _ADDRESS.fullmatch(line)]
+    facts = {name: value for _, meaning in reversed(meanings) for name, value in meaning}
+    tail = dict(_meaning(lines.tail))
+    problem = find_failure(lines.all) if "failure" in facts or "failure" in tail else None
+    if kind not in facts and (facts.keys() & {"BW", "Latency"} or not (problem or any(map(_FACTS["sign"], lines.all)))):
         raise NotThisTool(f"a perftest {'bandwidth' if kind == 'BW' else 'latency'} test")
 
-    table, unfinished = _read_tables(lines, kind)
+    layout = tuple(line for line, meaning in meanings if _LAYOUT in meaning)
+    table, unfinished = _read_tables(Lines(layout, lines.tail), kind)
     rows = tuple(row for cells in table if (row := read_row(cells)))
     problem = problem or _empty_result(table, len(rows)) or _stopped_early(lines, unfinished)
-    title = next((line for line in lines.whole if _TITLE.match(line)), None)
+    title = facts.get("title")
     return Log(
         rows=rows,
         error=problem[1] if problem else None,
         failure=problem[0] if problem else None,
-        device=first(r"^Dual-port.{1,60}\bDevice\s++:\s++(\S+)", lines.whole),
-        mtu_bytes=first_int(rf"^Mtu\s++:\s++({INTEGER})\[?B", lines.whole),
-        link_type=first(r"^Link type\s++:\s++(\w+)", lines.whole),
-        gid_index=first_int(rf"^(?:GID|Gid) index\s++:\s++({INTEGER})\b", lines.whole),
-        queue_pairs=first_int(rf"^Number of qps\s++:\s++({INTEGER})\b", lines.whole),
-        verb=title and re.sub(r"^RDMA[_ ]", "", title).lower().replace("_", " ").split()[0],
+        device=facts.get("device"),
+        mtu_bytes=int(facts["mtu"]) if "mtu" in facts else None,
+        link_type=facts.get("link type"),
+        gid_index=int(facts["gid index"]) if "gid index" in facts else None,
+        queue_pairs=int(facts["queue pairs"]) if "queue pairs" in facts else None,
+        verb=title and title.lower().replace("_", " ").removeprefix("rdma ").split()[0],
         bidirectional=None if title is None else "Bidirectional" in title,
-        gpu_memory=bool(complaint(_GPU_BUFFER, lines.whole)),
-        data_direct=bool(complaint(r"^Using data direct device|^Calling mlx5dv_reg_dmabuf_mr", lines.whole)),
-        dmabuf=bool(complaint(r"^using DMA-BUF for GPU buffer|^Calling \w{1,40}(?: with )?dmabuf", lines.whole)),
+        # On an integrated GPU perftest takes host memory, and still calls it a GPU buffer.
+        gpu_memory="gpu buffer" in facts and "integrated" not in facts,
+        data_direct="data direct" in facts,
+        dmabuf="dmabuf" in facts,
     )
+
+
+@lru_cache(maxsize=4096)
+def _meaning(line: str) -> tuple[tuple[str, str], ...]:
+    """What one line tells, as names and values. A cluster prints thousands of logs, made of the same few lines."""
+    if _ROW.fullmatch(line):
+        return (_LAYOUT,)
+    meaning = [(name, found[1]) for name, search in _FACTS.items() if (found := search(line))]
+    if kind := _kind(line):
+        meaning.append((kind, line))
+    if kind or _HEADER.match(line) or _RULE.match(line) or line.startswith(_ONE_SIDE):
+        meaning.append(_LAYOUT)
+    return (*meaning, ("failure", line)) if is_failure(line) else tuple(meaning)
 
 
 def _kind(line: str) -> str | None:
@@ -150,7 +184,7 @@ def _read_tables(lines: Lines, kind: str) -> tuple[list[Cells], str | None]:
             one_side = False
             if _kind(line) == kind:
                 unfinished = _NO_TABLE
-        elif line.startswith(("Local results", "Remote results")):
+        elif line.startswith(_ONE_SIDE):
             # --report-both repeats a bidirectional sum as its two halves.
             one_side, columns = True, []
         elif _HEADER.match(line) and not is_tail:
@@ -170,9 +204,7 @@ def _read_tables(lines: Lines, kind: str) -> tuple[list[Cells], str | None]:
 
 def _cells(line: str, columns: list[str], is_tail: bool) -> Cells | None:
     words = line.split()
-    if len(words) != len(columns) or len(words) < 3 or not all(_CELL.fullmatch(word) for word in words):
-        return None
-    if not (words[0].isdigit() and words[1].isdigit()):
+    if len(words) != len(columns) or not _ROW.fullmatch(line):
         return None
     # Each column has a fixed number of decimals, which shows whether a last line is whole.
     if is_tail and len(words[-1].partition(".")[2]) != (6 if "MsgRate" in columns[-1] else 2):

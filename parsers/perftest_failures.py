@@ -1,5 +1,6 @@
 """What perftest's error messages mean."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -66,6 +67,11 @@ _MESSAGES: tuple[tuple[Failure, str], ...] = (
     ),
     ("mismatch", r"Failed to negotiate parameters"),
 )
+_SEARCHES = tuple(re.compile(pattern).search for _, pattern in _MESSAGES)
+
+
+def is_failure(line: str) -> bool:
+    return any(search(line) for search in _SEARCHES)
 
 
 def find_failure(lines: Sequence[str]) -> tuple[Failure, str] | None:

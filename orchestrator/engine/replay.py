@@ -40,11 +40,11 @@ class Recording:
         self.missed: dict[str, list[NodeUnavailable]] = defaultdict(list)
         """By scene, what was asked for and is not there."""
         self._left: dict[tuple[str, str], dict[str, deque[Evidence]]] = defaultdict(lambda: defaultdict(deque))
-        self._scenes: set[str] = set()
         self._searches: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._by_scene: dict[str, list[Evidence]] = defaultdict(list)
         for entry in run.evidence():
             self._left[entry.node, entry.command][entry.scene].extend([entry] * entry.asked)
-            self._scenes.add(entry.scene)
+            self._by_scene[entry.scene].append(entry)
             if entry.command.startswith(str(Locate(()))):
                 self._searches[entry.node, entry.scene].append(entry.command)
         self._fresh: dict[tuple[str, str, str], Evidence] = {}
@@ -56,7 +56,10 @@ class Recording:
         return Playbook(name=self.record.playbook, steps=tuple(steps))
 
     def has(self, scene: str) -> bool:
-        return scene in self._scenes
+        return scene in self._by_scene
+
+    def entries(self, scene: str) -> list[Evidence]:
+        return self._by_scene.get(scene, [])
 
     def failed_changes(self, scene: str) -> list[Result]:
         """The changes that a step could not make. They are not tried again, so they stand."""

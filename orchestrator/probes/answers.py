@@ -1,13 +1,13 @@
 """A node's answer to one request, and the ways in which it can fail to be one."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from orchestrator.probes.remedies import install_hint
 from orchestrator.record.results import Problem
-from orchestrator.transport.requests import Command, Output, Request
+from orchestrator.transport.requests import Command, Output, Request, Sift
 from parsers.errors import NotThisTool
 
 T = TypeVar("T")
@@ -50,11 +50,13 @@ class Answer:
     request: Request
     output: Output
     evidence: int
+    _parsed: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def tool(self) -> str:
         if isinstance(self.request, Command):
-            return PurePosixPath(self.request.argv[0]).name
+            named = next(iter(self.request.commands.values())) if isinstance(self.request, Sift) else self.request
+            return PurePosixPath(named.argv[0]).name
         return "file access"
 
     @property
@@ -67,6 +69,8 @@ class Answer:
 
     def ran(self, tool: str | None = None) -> "Answer":
         """This answer, provided that the program ran to its own end, whatever its exit status."""
+        if self.output.ok and self.output.ending == "exited":
+            return self
         tool = tool or self.tool
         # A wrapper such as taskset or env reports a missing program by exit status alone.
         if self.output.ending == "missing" or self.output.exit_status == 127:
@@ -92,11 +96,17 @@ class Answer:
         return self.output.stdout
 
     def parsed(self, parse: Callable[[str], T], text: str | None = None, tool: str | None = None) -> T:
-        """Parse `text`, by default the standard output of a request that succeeded."""
-        try:
-            return parse(self.text() if text is None else text)
-        except NotThisTool as error:
-            raise self.unreadable(last_words(self.output.stderr) or str(error), tool) from error
+        """Parse `text`, by default the standard output of a request that succeeded.
+
+        Those who share an answer share its value too, and must not change it.
+        """
+        if (parse, text) not in self._parsed:
+            try:
+                self._parsed[parse, text] = parse(self.text() if text is None else text)
+            except NotThisTool as error:
+                raise self.unreadable(last_words(self.output.stderr) or str(error), tool) from error
+        value: T = self._parsed[parse, text]
+        return value
 
     def hang(self, tool: str) -> Obstacle:
         return self._obstacle(

@@ -23,12 +23,20 @@ async def statistics(session: Session, port: Port) -> dict[str, int]:
     return dict(answer.parsed(ethtool.parse_stats).counters)
 
 
+async def module(session: Session, port: Port) -> ethtool.Module:
+    answer = await session.run(port.node, "ethtool", "-m", await rdma.netdev(session, port), sudo=True)
+    found = answer.parsed(ethtool.parse_module)
+    if found.error:
+        raise answer.unreadable(found.error)
+    return found
+
+
 async def cable_facts(session: Session, port: Port) -> dict[str, str]:
     """What the cable says of itself. Nothing is judged on this, so a port that will not tell gives nothing."""
     answer = await session.run(port.node, "ethtool", "-m", await rdma.netdev(session, port), sudo=True)
     try:
-        module = ethtool.parse_module(answer.output.stdout)
+        cable = ethtool.parse_module(answer.output.stdout)
     except NotThisTool:
         return {}
-    facts = {"cable vendor": module.vendor, "cable part": module.part_number, "cable serial": module.serial}
+    facts = {"cable vendor": cable.vendor, "cable part": cable.part_number, "cable serial": cable.serial}
     return {name: value for name, value in facts.items() if value}

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,11 @@ class Log:
     def exchange(self, node: str, requests: Sequence[Request]) -> "Exchange":
         return Exchange(self, node, requests)
 
+    def write(self, **fields: Any) -> int:
+        number = next(self._ids)
+        self._keep(Evidence(id=number, **fields))
+        return number
+
     def add(self, evidence: Evidence) -> int:
         number = next(self._ids)
         self._keep(evidence.model_copy(update={"id": number, "ended_s": self.now_s()}))
@@ -37,47 +43,37 @@ class Exchange:
     """Requests that are on their way to one node."""
 
     def __init__(self, log: Log, node: str, requests: Sequence[Request]) -> None:
-        self.distinct = [request for n, request in enumerate(requests) if requests.index(request) == n]
+        self._asked = Counter(requests)
+        self.distinct = list(self._asked)
         self.lines: list[str] = []
         """What has been printed so far, where somebody is reading along."""
         self.listening: Sequence[bool | None] = [None] * len(self.distinct)
-        self._log, self._node, self._requests = log, node, requests
+        self._log, self._node = log, node
         self._scene, self._sent_s = scenes.current(), log.now_s()
         self._over = False
 
     def answered(self, outputs: Sequence[Output]) -> list[Answer]:
-        self._over = True
-        return [
-            Answer(
-                self._node, request, output, self._add(n, **vars(output) | {"duration_s": round(output.duration_s, 3)})
-            )
-            for n, (request, output) in enumerate(zip(self.distinct, outputs, strict=True))
-        ]
+        numbers = self._write([vars(output) | {"duration_s": round(output.duration_s, 3)} for output in outputs])
+        return [Answer(self._node, *each) for each in zip(self.distinct, outputs, numbers, strict=True)]
 
     def unanswered(self, unavailable: Problem | None) -> None:
         """The node was not there, or else railcheck stopped waiting."""
-        over, self._over = self._over, True
-        for index in range(0 if over else len(self.distinct)):
-            self._add(
-                index,
-                exit_status=None,
-                ending="unavailable" if unavailable else "abandoned",
-                duration_s=round(self._log.now_s() - self._sent_s, 3),
-                stdout="".join(line.removesuffix("\n") + "\n" for line in self.lines),
-                stderr="",
-                unavailable=unavailable,
-            )
+        if self._over:
+            return
+        outcome = {
+            "exit_status": None,
+            "ending": "unavailable" if unavailable else "abandoned",
+            "duration_s": round(self._log.now_s() - self._sent_s, 3),
+            "stdout": "".join(line.removesuffix("\n") + "\n" for line in self.lines),
+            "stderr": "",
+            "unavailable": unavailable,
+        }
+        self._write([outcome] * len(self.distinct))
 
-    def _add(self, index: int, **outcome: Any) -> int:
-        request = self.distinct[index]
-        return self._log.add(
-            Evidence(
-                id=0,
-                node=self._node,
-                command=str(request),
-                scene=self._scene,
-                asked=self._requests.count(request),
-                listening=self.listening[index],
-                **outcome,
-            )
-        )
+    def _write(self, outcomes: Sequence[dict[str, Any]]) -> list[int]:
+        self._over = True
+        shared = {"node": self._node, "scene": self._scene, "ended_s": self._log.now_s()}
+        return [
+            self._log.write(command=str(request), asked=asked, listening=listening, **shared, **outcome)
+            for (request, asked), listening, outcome in zip(self._asked.items(), self.listening, outcomes, strict=True)
+        ]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from orchestrator.probes import scenes
 from orchestrator.probes.answers import Answer, Obstacle
 from orchestrator.probes.log import Exchange, Log
-from orchestrator.record.results import Evidence, Problem
+from orchestrator.record.results import Evidence, Problem, Status
 from orchestrator.spec.fabric import Fabric
 from orchestrator.transport.base import NodeUnavailable, Serving, Transport
 from orchestrator.transport.requests import Command, Request, Server
@@ -22,14 +22,12 @@ _GATHER_S = 0.002
 
 
 def unavailable(error: NodeUnavailable) -> Problem:
-    return Problem(status="error", cause=error.cause, parts=(error.node,), summary=error.summary, next=error.remedy)
+    status: Status = "blocked" if error.cause in ("node-busy", "node-out-of-service") else "error"
+    return Problem(status=status, cause=error.cause, parts=(error.node,), summary=error.summary, next=error.remedy)
 
 
-@dataclass
-class _Batch:
-    requests: list[Request]
-    """As they were asked, so some can be there several times."""
-    sent: asyncio.Task[list[Answer]]
+_Batch = list[tuple[Request, asyncio.Future[Answer]]]
+"""The requests as they were asked, so some can be there several times, each with where its answer is awaited."""
 
 
 class Nodes:
@@ -46,7 +44,7 @@ class Nodes:
         self._batched = batched
         self._log = Log(keep)
         self._open: dict[tuple[str, bool, str], _Batch] = {}
-        self._sending: set[asyncio.Task[list[Answer]]] = set()
+        self._sending: set[asyncio.Task[None]] = set()
 
     def session(self) -> "Session":
         return Session(self)
@@ -56,12 +54,12 @@ class Nodes:
             return (await self.run(node, [request], together=together))[0]
         key = (node, together, scenes.current())
         if key not in self._open:
-            self._open[key] = _Batch([], task := asyncio.create_task(self._send(key)))
-            self._sending.add(task)
-            task.add_done_callback(self._sent)
-        batch = self._open[key]
-        batch.requests.append(request)
-        return next(answer for answer in await asyncio.shield(batch.sent) if answer.request == request)
+            self._open[key] = []
+            self._sending.add(task := asyncio.create_task(self._send(key, self._open[key])))
+            task.add_done_callback(self._sending.discard)
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._open[key].append((request, answer))
+        return await answer
 
     async def run(
         self,
@@ -104,14 +102,24 @@ class Nodes:
         await asyncio.gather(*self._sending, return_exceptions=True)
         await self._transport.close()
 
-    async def _send(self, key: tuple[str, bool, str]) -> list[Answer]:
-        await asyncio.sleep(_GATHER_S)
-        return await self.run(key[0], self._open.pop(key).requests, together=key[1])
-
-    def _sent(self, task: asyncio.Task[list[Answer]]) -> None:
-        self._sending.discard(task)
-        if not task.cancelled():
-            task.exception()  # Whoever asked gets it. If they were all cancelled, asyncio must not log it as lost.
+    async def _send(self, key: tuple[str, bool, str], batch: _Batch) -> None:
+        try:
+            await asyncio.sleep(_GATHER_S)
+            del self._open[key]
+            answers = await self.run(key[0], [request for request, _ in batch], together=key[1])
+            by_request = {answer.request: answer for answer in answers}
+            for request, awaited in batch:
+                if not awaited.done():
+                    awaited.set_result(by_request[request])
+        except Exception as error:
+            for _, awaited in batch:
+                if not awaited.done():
+                    awaited.set_exception(error)
+                    awaited.exception()  # If whoever asked is being cancelled, asyncio must not log it as lost.
+        except asyncio.CancelledError:
+            for _, awaited in batch:
+                awaited.cancel()
+            raise
 
 
 @contextmanager
@@ -153,7 +161,7 @@ class Session:
 
     async def ask(self, node: str, request: Request, *, together: bool = False) -> Answer:
         """`together` is for requests that take a while, which then run side by side."""
-        if isinstance(request, Command):
+        if isinstance(request, Command) and request.argv[0] in self.fabric.tools.paths:
             request = replace(request, argv=(self.program(request.argv[0]), *request.argv[1:]))
         return self.cite(await self.nodes.ask(node, request, together=together))
 
@@ -166,9 +174,11 @@ class Session:
 
     async def once(self, part: str, name: str, learn: Callable[[], Awaitable[T]]) -> T:
         """A fact that does not change during a run. Whoever asks first learns it for all."""
-        if (part, name) not in self.nodes.memory:
-            async with self.nodes.learning[part, name]:
-                if (part, name) not in self.nodes.memory:
-                    self.nodes.memory[part, name] = await learn()
-        known: T = self.nodes.memory[part, name]
+        memory, key = self.nodes.memory, (part, name)
+        if key not in memory:
+            async with self.nodes.learning[key]:
+                if key not in memory:
+                    memory[key] = await learn()
+                    del self.nodes.learning[key]
+        known: T = memory[key]
         return known

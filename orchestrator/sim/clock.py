@@ -59,6 +59,8 @@ class Clock:
         self._offset_s = 0.0
         self._due: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
+        self._alarms: dict[float, _Alarm] = {}
+        self._alarms_set: tuple[asyncio.AbstractEventLoop, float] | None = None
 
     def after(self, delay_s: float, action: Callable[[], None]) -> None:
         """Change the model later. Unlike a timer of the loop, this outlives the loop and keeps none awake."""
@@ -77,5 +79,53 @@ class Clock:
         return present_s
 
     async def sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
+        woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        alarm = self._alarm(seconds)
+        alarm.calls[woken] = lambda: woken.done() or woken.set_result(None)
+        try:
+            await woken
+        except asyncio.CancelledError:
+            alarm.calls.pop(woken, None)
+            raise
         self.catch_up()
+
+    def deadline(self, seconds: float) -> "Deadline":
+        """Cancel the current task after so long, unless that is dropped first."""
+        return Deadline(self._alarm(seconds))
+
+    def _alarm(self, delay_s: float) -> "_Alarm":
+        """A round starts thousands of programs in one instant. Those that wait equally long share a timer."""
+        loop = asyncio.get_running_loop()
+        if self._alarms_set != (loop, now_s := loop.time()):
+            self._alarms_set, self._alarms = (loop, now_s), {}
+        alarm = self._alarms.get(delay_s)
+        if alarm is None or alarm.rung:
+            alarm = self._alarms[delay_s] = _Alarm()
+            loop.call_later(delay_s, alarm.ring)
+        return alarm
+
+
+class _Alarm:
+    def __init__(self) -> None:
+        self.calls: dict[object, Callable[[], object]] = {}
+        self.rung = False
+
+    def ring(self) -> None:
+        self.rung = True
+        for call in list(self.calls.values()):
+            call()
+
+
+class Deadline:
+    def __init__(self, alarm: _Alarm) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._alarm, self._task = alarm, task
+        alarm.calls[self] = task.cancel
+
+    def passed(self) -> bool:
+        """Whether the deadline alone has cancelled the task, which may then go on."""
+        return self._alarm.rung and not self._task.uncancel()
+
+    def drop(self) -> None:
+        del self._alarm.calls[self]

@@ -1,8 +1,10 @@
 """A file tree whose parts are worked out only when they are looked at."""
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 from typing import TypeAlias
 
 
@@ -20,43 +22,60 @@ class Private:
 
 Entry: TypeAlias = "str | int | Private | Link | Mapping[str, Entry] | Callable[[], Entry] | None"
 """None is a file that exists and fails when read."""
+Match = tuple[str, str, Entry]
+"""A path, its real path and what is there."""
 
 
-def _follow(root: Entry, real: str, entry: Entry) -> tuple[str, Entry]:
-    if isinstance(entry, Link):
-        # A link's target is a real path, with no link or wildcard in it.
-        real, entry = entry.target, root
+class Snapshot:
+    """The tree at one instant, in which no directory is worked out twice."""
+
+    def __init__(self, root: Entry) -> None:
+        self._root = root
+        self._found: dict[str, list[Match]] = {"": [("", "", root)]}
+
+    def find(self, pattern: str) -> list[Match]:
+        found = self._found.get(pattern)
+        if found is None:
+            parent, _, part = pattern.rpartition("/")
+            found = self._found[pattern] = self._step(self.find(parent), part)
+        return found
+
+    def read(self, patterns: Iterable[str], *, as_root: bool) -> list[str]:
+        lines = []
+        for pattern in patterns:
+            for path, _, entry in self.find(pattern):
+                if isinstance(entry, int):
+                    lines.append(f"{path}\t{entry}")
+                elif isinstance(text := entry.text if as_root and isinstance(entry, Private) else entry, str):
+                    for line in text.splitlines():
+                        lines.append(f"{path}\t{line}")
+        return lines
+
+    def _step(self, parents: list[Match], part: str) -> list[Match]:
+        if not part:
+            return parents
+        if part == "..":
+            return [(f"{path}/..", *self._follow(real.rpartition("/")[0])) for path, real, _ in parents]
+        found: list[Match] = []
+        wild = "*" in part or "?" in part
+        for path, real, directory in parents:
+            if isinstance(directory, dict) and (wild or part in directory):
+                for name in sorted(filter(_matcher(part), directory)) if wild else (part,):
+                    entry = directory[name]
+                    if isinstance(entry, Link):
+                        found.append((f"{path}/{name}", *self._follow(entry.target)))
+                    else:
+                        found.append((f"{path}/{name}", f"{real}/{name}", entry() if callable(entry) else entry))
+        return found
+
+    def _follow(self, real: str) -> tuple[str, Entry]:
+        """A link's target is a real path, with no link or wildcard in it."""
+        entry = self._root
         for name in real.split("/")[1:]:
             entry = entry[name] if isinstance(entry, dict) else None
-    return real, entry() if callable(entry) else entry
+        return real, entry() if callable(entry) else entry
 
 
-def _names(directory: Mapping[str, Entry], part: str) -> list[str]:
-    if part == "*":
-        return sorted(directory)
-    if "*" in part or "?" in part:
-        return sorted(name for name in directory if fnmatchcase(name, part.replace("[", "[[]")))
-    return [part] if part in directory else []
-
-
-def find(root: Entry, pattern: str) -> list[tuple[str, str, Entry]]:
-    """Each match as its path, its real path and what is there."""
-    found = [("", "", root)]
-    for part in filter(None, pattern.split("/")):
-        if part == "..":
-            found = [(f"{path}/..", *_follow(root, real, Link(real.rpartition("/")[0]))) for path, real, _ in found]
-        else:
-            found = [
-                (f"{path}/{name}", *_follow(root, f"{real}/{name}", entry[name]))
-                for path, real, entry in found
-                if isinstance(entry, dict)
-                for name in _names(entry, part)
-            ]
-    return found
-
-
-def read(root: Entry, pattern: str, *, as_root: bool) -> Iterator[str]:
-    for path, _, entry in find(root, pattern):
-        content = entry.text if isinstance(entry, Private) and as_root else entry
-        if isinstance(content, str | int):
-            yield from (f"{path}\t{line}" for line in str(content).splitlines())
+@lru_cache
+def _matcher(part: str) -> Callable[[str], object]:
+    return re.compile(translate(part.replace("[", "[[]"))).match

@@ -7,6 +7,7 @@ import getopt
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NoReturn
 
 from orchestrator.sim.model import Host
@@ -20,6 +21,11 @@ class Exit(Exception):
 
     def __init__(self, status: int) -> None:
         self.status = status
+
+
+@cache
+def _directories(search: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(each.rstrip("/") for each in (*search, *LOGIN_PATH))
 
 
 async def forever() -> NoReturn:
@@ -44,8 +50,8 @@ class Process:
     stderr: list[str] = field(default_factory=list)
     buffered: bool = False
     """Standard output is a pipe that the program does not flush, so a signal loses it."""
-    listening: asyncio.Event = field(default_factory=asyncio.Event)
     port: int | None = None
+    """The TCP port that it has listened on."""
 
     def say(self, *lines: str) -> None:
         self.stdout += lines
@@ -87,8 +93,8 @@ class Process:
         programs = self.host.software.programs
         if "/" in word:
             return next((name for name, path in programs.items() if path == word), None)
-        directories = (*self.world.fabric.tools.search, *LOGIN_PATH)
-        return word if programs.get(word, "") in (f"{each.rstrip('/')}/{word}" for each in directories) else None
+        directory, _, name = programs.get(word, "").rpartition("/")
+        return word if name == word and directory in _directories(self.world.fabric.tools.search) else None
 
     def unwrap(self, argv: Sequence[str]) -> list[str]:
         """A command without the site's prefix, which only leads to the same programs."""

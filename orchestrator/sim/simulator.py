@@ -1,9 +1,11 @@
 """The transport: requests in, tool output out."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
 
 from orchestrator.sim import files
 from orchestrator.sim.faults import inject
@@ -12,47 +14,48 @@ from orchestrator.sim.model import Host
 from orchestrator.sim.process import Exit, Process
 from orchestrator.sim.sysfs import build_root
 from orchestrator.sim.tools import TOOLS, installed_programs
+from orchestrator.sim.tools.slurm_state import login_host
 from orchestrator.sim.world import MANAGEMENT, World
 from orchestrator.spec.fabric import Fabric
 from orchestrator.transport.base import NodeUnavailable, Serving
-from orchestrator.transport.requests import Command, Ending, Locate, Output, Read, Request, Resolve, Server, Write
+from orchestrator.transport.requests import Command, Ending, Locate, Output, Read, Request, Resolve, Server, Sift, Write
+from orchestrator.transport.shell import LISTEN_TIMEOUT_S, OnLine
+
+T = TypeVar("T")
 
 ROUND_TRIP_S = 0.02
+_SURVEY_S = 0.25
 _NO_ROOT = Output(stderr="sudo: a password is required\n", exit_status=None, ending="no-root")
 
 
-def _text(lines: Iterable[str]) -> str:
-    return "".join(f"{line}\n" for line in lines)
+def _text(lines: Sequence[str]) -> str:
+    return "\n".join(lines) + "\n" if lines else ""
 
 
-@dataclass
-class _Job:
-    """A command that has been started."""
-
-    process: Process
-    task: asyncio.Task[Output]
-
-    async def result(self) -> Output:
-        await asyncio.wait([self.task])
-        return Output(exit_status=None, ending="stopped") if self.task.cancelled() else self.task.result()
+def _output(task: asyncio.Task[Output]) -> Output:
+    return Output(exit_status=None, ending="stopped") if task.cancelled() else task.result()
 
 
-async def _stop(tasks: Sequence[asyncio.Task[Output]]) -> None:
+@cache
+def _connection(index: int) -> str:
+    return f"{MANAGEMENT[1]} 52144 {MANAGEMENT[index + 2]} 22"
+
+
+async def _stop(tasks: Sequence[asyncio.Task[T]]) -> None:
     if running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running)
 
 
 @dataclass
 class _Servers:
-    jobs: list[_Job]
-    listening: Sequence[bool] = ()
+    tasks: list[asyncio.Task[Output]]
+    listening: Sequence[bool]
 
     async def finish(self, grace_s: float) -> list[Output]:
-        tasks = [job.task for job in self.jobs]
-        if tasks:
-            await asyncio.wait(tasks, timeout=grace_s)
-        await _stop(tasks)
-        return [await job.result() for job in self.jobs]
+        if running := [task for task in self.tasks if not task.done()]:
+            await asyncio.wait(running, timeout=grace_s)
+        await _stop(running)
+        return list(map(_output, self.tasks))
 
 
 class Simulator:
@@ -62,7 +65,7 @@ class Simulator:
         self._world = World(fabric, installed_programs(fabric), seed, noise)
         inject(self._world, faults)
         self._roots: dict[Host, files.Entry] = {}
-        self._running: dict[asyncio.Task[Output], None] = {}
+        self._running: dict[asyncio.Task[Any], None] = {}
 
     async def run(
         self,
@@ -70,67 +73,106 @@ class Simulator:
         requests: Sequence[Request],
         *,
         together: bool = False,
-        on_line: Callable[[str], None] | None = None,
+        on_line: OnLine = None,
     ) -> list[Output]:
         host = await self._log_in(node)
-        answers: list[_Job | Output] = []
-        try:
-            for request in requests:
-                if isinstance(request, Command):
-                    answers.append(job := self._start(host, request, on_line))
-                    if not together:
-                        await job.result()
-                else:
-                    answers.append(self._look(host, request, on_line))
-            return [answer if isinstance(answer, Output) else await answer.result() for answer in answers]
-        finally:
-            await _stop([answer.task for answer in answers if isinstance(answer, _Job)])
+        if not together:
+            outputs = [Output(exit_status=None, ending="stopped")] * len(requests)
+            await self._complete([self._start(self._in_turn(host, requests, on_line, outputs))])
+            return outputs
+        tasks = [self._start(self._answer(host, request, on_line)) for request in requests]
+        await self._complete(tasks)
+        return list(map(_output, tasks))
 
     @asynccontextmanager
     async def serve(self, node: str, servers: Sequence[Server]) -> AsyncIterator[Serving]:
         host = await self._log_in(node)
-        serving = _Servers([self._start(host, server.command, None) for server in servers])
+        processes = [self._process(host, server.command, None) for server in servers]
+        tasks = [self._start(self._execute(p, server.command)) for p, server in zip(processes, servers, strict=True)]
         try:
-            for job, server in zip(serving.jobs, servers, strict=True):
-                await job.process.listening.wait()
-                if job.process.port != server.port:
-                    await job.result()
-            serving.listening = [job.process.port == s.port for job, s in zip(serving.jobs, servers, strict=True)]
-            yield serving
+            pause_s, waited_s = 0.0, 0.0
+            while True:
+                await asyncio.sleep(pause_s)
+                listening = [process.port == server.port for process, server in zip(processes, servers, strict=True)]
+                settled = all(listens or task.done() for listens, task in zip(listening, tasks, strict=True))
+                if settled or (waited_s := waited_s + pause_s) >= LISTEN_TIMEOUT_S:
+                    break
+                pause_s = _SURVEY_S
+            yield _Servers(tasks, listening)
         finally:
-            await _stop([job.task for job in serving.jobs])
+            await _stop(tasks)
 
     async def close(self) -> None:
         await _stop(list(self._running))
 
     async def _log_in(self, node: str) -> Host:
-        host = self._world.hosts[node]
         self._world.clock.catch_up()
         await self._world.clock.sleep(ROUND_TRIP_S)
+        host = self._world.hosts.get(node)
+        if host is None:
+            return login_host(self._world)
         if not (host.reachable and host.management.carrier and host.management.addresses):
             summary = f"Cannot connect to {node}: no route to host."
             raise NodeUnavailable(node, "node-unreachable", summary, f"Check that {node} is on, then try: ssh {node}")
         return host
 
-    def _process(self, host: Host, *, sudo: bool, on_line: Callable[[str], None] | None) -> Process:
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running[task] = None
+        task.add_done_callback(self._running.pop)
+        return task
+
+    @staticmethod
+    async def _complete(tasks: Sequence[asyncio.Task[T]]) -> None:
+        try:
+            for task in tasks:
+                if not task.done():
+                    await asyncio.wait([task])
+                if not task.cancelled():
+                    task.result()
+        finally:
+            await _stop(tasks)
+
+    async def _in_turn(self, host: Host, requests: Sequence[Request], on_line: OnLine, outputs: list[Output]) -> None:
+        snapshot = None
+        for place, request in enumerate(requests):
+            if isinstance(request, Read | Resolve):
+                snapshot = snapshot or self._snapshot(host)
+                outputs[place] = self._look(host, request, on_line, snapshot)
+            else:
+                snapshot, outputs[place] = None, await self._answer(host, request, on_line)
+            if outputs[place].ending == "stopped":
+                return
+
+    async def _answer(self, host: Host, request: Request, on_line: OnLine) -> Output:
+        if isinstance(request, Sift):
+            return await self._sift(host, request)
+        if isinstance(request, Command):
+            return await self._execute(self._process(host, request, on_line), request)
+        return self._look(host, request, on_line, self._snapshot(host))
+
+    def _snapshot(self, host: Host) -> files.Snapshot:
+        if host not in self._roots:
+            self._roots[host] = build_root(self._world, host)
+        return files.Snapshot(self._roots[host])
+
+    def _process(self, host: Host, command: Command, on_line: OnLine) -> Process:
         # sudo clears the environment that sshd made.
-        env = {} if sudo else {"SSH_CONNECTION": f"{MANAGEMENT[1]} 52144 {MANAGEMENT[host.index + 2]} 22"}
-        return Process(self._world, host, TOOLS, sudo or host.user == "root", env, next(host.pids), on_line)
+        env = {**command.env} if command.sudo else {"SSH_CONNECTION": _connection(host.index), **command.env}
+        return Process(self._world, host, TOOLS, command.sudo or host.user == "root", env, next(host.pids), on_line)
 
     def _look(
-        self, host: Host, request: Read | Resolve | Locate | Write, on_line: Callable[[str], None] | None
+        self, host: Host, request: Read | Resolve | Locate | Write, on_line: OnLine, snapshot: files.Snapshot
     ) -> Output:
         sudo = isinstance(request, Write) or (isinstance(request, Read) and request.sudo)
         if sudo and not host.sudo:
             return _NO_ROOT
-        if host not in self._roots:
-            self._roots[host] = build_root(self._world, host)
-        root, process = self._roots[host], self._process(host, sudo=sudo, on_line=on_line)
+        process = Process(self._world, host, TOOLS, sudo or host.user == "root", {}, next(host.pids), on_line)
         match request:
             case Read(patterns):
-                process.say(*(line for each in patterns for line in files.read(root, each, as_root=process.root)))
+                process.say(*snapshot.read(patterns, as_root=process.root))
             case Resolve(patterns):
-                process.say(*(f"{path}\t{real}" for each in patterns for path, real, _ in files.find(root, each)))
+                process.say(*(f"{path}\t{real}" for each in patterns for path, real, _ in snapshot.find(each)))
             case Locate(names):
                 found = {name: process.find(name) for name in names}
                 process.say(*(f"{name}\t{host.software.programs[each]}" for name, each in found.items() if each))
@@ -141,14 +183,15 @@ class Simulator:
                 host.files[directory][name] = text
         return Output(_text(process.stdout))
 
-    def _start(self, host: Host, command: Command, on_line: Callable[[str], None] | None) -> _Job:
-        process = self._process(host, sudo=command.sudo, on_line=on_line)
-        process.env |= command.env
-        task = asyncio.create_task(self._execute(process, command))
-        self._running[task] = None
-        task.add_done_callback(self._running.pop)
-        task.add_done_callback(lambda _: process.listening.set())
-        return _Job(process, task)
+    async def _sift(self, host: Host, sift: Sift) -> Output:
+        stdout = stderr = ""
+        for subject, command in sift.commands.items():
+            output = await self._execute(self._process(host, command, None), command)
+            if output.ending != "exited":
+                return Output(exit_status=127) if output.ending == "missing" else output
+            stdout += sift.kept(subject, output.stdout)
+            stderr += output.stderr
+        return Output(stdout, stderr)
 
     async def _execute(self, process: Process, command: Command) -> Output:
         if command.sudo and not process.host.sudo:
@@ -161,15 +204,15 @@ class Simulator:
         started_s = clock.catch_up()
         status: int | None = None
         ending: Ending = "exited"
+        deadline = clock.deadline(command.deadline_s)
         try:
-            async with asyncio.timeout(command.deadline_s):
-                await process.become(program, args)
+            await process.become(program, args)
             status = 0
         except Exit as end:
             status = end.status
-        except TimeoutError:
-            ending = "deadline"
         except asyncio.CancelledError:
-            ending = "stopped"
+            ending = "deadline" if deadline.passed() else "stopped"
+        finally:
+            deadline.drop()
         stdout = "" if status is None and process.buffered else _text(process.stdout)
         return Output(stdout, _text(process.stderr), status, ending, clock.catch_up() - started_s)

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,19 +52,32 @@ def append(path: Path, entry: BaseModel, *, durable: bool = False) -> None:
             os.fsync(file.fileno())
 
 
+class Appender:
+    """Adds many lines of JSON to a file that it keeps open. Nothing is buffered, so a reader sees each line at once."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("ab", buffering=0)
+        self.close = weakref.finalize(self, self._file.close)
+
+    def add(self, entry: BaseModel) -> None:
+        left = entry.__pydantic_serializer__.to_json(entry) + b"\n"
+        while left:
+            left = left[self._file.write(left) :]
+
+
 def drop_torn_line(path: Path) -> None:
     """Remove a last line that a crash cut short, which the next entry would otherwise be joined to."""
     with path.open("r+b") as file:
         file.truncate(file.read().rfind(b"\n") + 1)
 
 
-def read_lines(path: Path, kind: TypeAdapter[T]) -> Iterator[T]:
+def read_lines(path: Path, kind: TypeAdapter[T], wanted: Callable[[bytes], bool] = bool) -> Iterator[T]:
     """The entries of a file that was appended to. A last line that a crash cut short is not one."""
     if not path.exists():
         return
     with path.open("rb") as file, _reading(path):
         for line in file:
-            if line.endswith(b"\n"):
+            if line.endswith(b"\n") and wanted(line):
                 yield kind.validate_json(line)
 
 

@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -21,6 +21,7 @@ from orchestrator.store import files
 from orchestrator.store.files import StoreError
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
+_EVIDENCE_ID = re.compile(rb'\{"id":(\d{1,20}),')
 
 
 class JournalEntry(Frozen):
@@ -31,21 +32,29 @@ class JournalEntry(Frozen):
 @dataclass(frozen=True)
 class Run:
     directory: Path
+    _open: dict[str, files.Appender] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def id(self) -> str:
         return self.directory.name
 
     def add_event(self, event: Event) -> None:
-        files.append(self.directory / "events.jsonl", event)
+        self._appender("events.jsonl").add(event)
 
     def add_evidence(self, evidence: Evidence) -> None:
-        files.append(self.directory / "evidence.jsonl", evidence)
+        self._appender("evidence.jsonl").add(evidence)
+
+    def _appender(self, name: str) -> files.Appender:
+        if name not in self._open:
+            self._open[name] = files.Appender(self.directory / name)
+        return self._open[name]
 
     def journal(self, action: Literal["making", "undone"], change: Change) -> None:
         files.append(self.directory / "changes.jsonl", JournalEntry(action=action, change=change), durable=True)
 
     def save(self, record: Record) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
         files.replace(self.directory / "record.json", record.model_dump_json(indent=1) + "\n")
 
     def fabric(self) -> Fabric:
@@ -71,8 +80,14 @@ class Run:
         return files.follow_lines(self.directory / "events.jsonl", TypeAdapter[Event](Event), wait)
 
     def evidence(self, ids: Collection[int] | None = None) -> list[Evidence]:
-        entries = files.read_lines(self.directory / "evidence.jsonl", TypeAdapter(Evidence))
-        return [entry for entry in entries if ids is None or entry.id in ids]
+        numbers = None if ids is None else set(ids)
+
+        def wanted(line: bytes) -> bool:
+            # A cluster's evidence is a hundred megabytes, and one result cites a few lines of it.
+            return numbers is None or not (found := _EVIDENCE_ID.match(line)) or int(found[1]) in numbers
+
+        entries = files.read_lines(self.directory / "evidence.jsonl", TypeAdapter(Evidence), wanted)
+        return [entry for entry in entries if numbers is None or entry.id in numbers]
 
     def remove(self) -> None:
         # Renamed first, so that half a run is never taken for a whole one.

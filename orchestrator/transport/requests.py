@@ -1,11 +1,13 @@
 """What can be asked of a node, and what comes back."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 DEFAULT_DEADLINE_S = 30.0
+_quote = lru_cache(maxsize=4096)(shlex.quote)
 
 
 @dataclass(frozen=True)
@@ -14,12 +16,38 @@ class Command:
 
     argv: tuple[str, ...]
     deadline_s: float = DEFAULT_DEADLINE_S
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)
     sudo: bool = False
 
     def __str__(self) -> str:
         settings = [f"{name}={value}" for name, value in self.env.items()]
-        return shlex.join([*(["sudo"] if self.sudo else []), *(["env", *settings] if settings else []), *self.argv])
+        words = [*(["sudo"] if self.sudo else []), *(["env", *settings] if settings else []), *self.argv]
+        return " ".join(map(_quote, words))
+
+
+_SIFT = 'command -v "$2" >/dev/null || exit 127; w=$1 p=$2 o=$3; shift 3; '
+_SIFT += 'for s; do "$p" "$o" "$s" | grep -FH --label="$s" -e "$w"; done; true'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sift(Command):
+    """Run a program on each subject, and leave on the node all the lines of its output that lack a word.
+
+    Answers `SUBJECT:LINE`, and exits 127 if the program is missing. `ethtool -S` prints thousands of lines a port.
+    """
+
+    commands: dict[str, Command] = field(compare=False)
+    """By subject."""
+    word: str
+
+    @classmethod
+    def of(cls, program: str, option: str, subjects: Sequence[str], word: str) -> "Sift":
+        commands = {subject: Command((program, option, subject)) for subject in subjects}
+        return cls(("sh", "-c", _SIFT, "sh", word, program, option, *subjects), commands=commands, word=word)
+
+    def kept(self, subject: str, stdout: str) -> str:
+        """One subject's part of the answer, given all that the program printed for it."""
+        return "".join([f"{subject}:{line}\n" for line in stdout.split("\n") if self.word in line])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """ethtool: link settings, statistics and the module's EEPROM."""
 
-from orchestrator.sim import counters
+from orchestrator.sim import counters, versions
 from orchestrator.sim.model import Interface, RailPort
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import SBIN, installed
@@ -87,9 +87,10 @@ def _module(process: Process, port: Interface) -> None:
         "Transmitter technology": "0x0a (Copper cable, unequalized)",
         "Vendor name": "NVIDIA",
         "Vendor OUI": "48:b0:2d",
-        "Vendor PN": f"SIM-DAC-{port.speed_gbps:.0f}G",
+        "Vendor PN": versions.cable_part(port),
         "Vendor rev": "A1",
         "Vendor SN": f"MT2540{cable[9:].replace(':', '').upper()}",
         "Revision compliance": "Rev. 5.0",
+        "Active firmware version": port.state(versions.PortVersions).cable_firmware,
     }
     process.say(*(f"\t{label:<41} : {value}" for label, value in fields.items()))

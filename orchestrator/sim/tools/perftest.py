@@ -78,7 +78,6 @@ async def _serve(server: _End) -> None:
         process.fail(f"Couldn't listen to port {tcp_port}", " Unable to init the socket connection")
     listeners[tcp_port] = server
     process.port = tcp_port
-    process.listening.set()
     try:
         raise Exit(await server.status)
     finally:
