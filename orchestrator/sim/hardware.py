@@ -17,6 +17,7 @@ class Hardware(Frozen):
     nic_firmware: str
     nic_board_id: str
     nic_pcie_gts: int
+    nic_pcie_width: int
     host_memory_gbps: float
     """What all of a node's NICs together can read from host memory, and likewise write to it."""
     latency_us: float
@@ -29,6 +30,8 @@ class Hardware(Frozen):
     """Used where the fabric names no model."""
     gpu_memory_mib: int
     gpu_pcie_gts: int
+    unified_memory: bool
+    """The GPU has no memory of its own, and uses the system's."""
     display_card: str | None
     """A second kind of GPU, which takes CUDA device 0."""
     c2c_gbytes_s: tuple[float, float] | None
@@ -38,6 +41,7 @@ class Hardware(Frozen):
 
 
 @cache
-def hardware_of(platform: str) -> Hardware:
+def hardware_of(*platforms: str) -> Hardware:
+    """Of the first of these that is known: a user's own platform is made of the same machines as its base."""
     traits = YAML(typ="safe").load(files("orchestrator.sim").joinpath("hardware.yaml").read_text(encoding="utf-8"))
-    return Hardware(**traits["default"] | traits.get(platform, {}))
+    return Hardware(**traits["default"] | next((traits[name] for name in platforms if name in traits), {}))

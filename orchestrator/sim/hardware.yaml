@@ -10,6 +10,7 @@ default:  # a healthy two-socket PCIe Gen5 server, whose host memory feeds every
   nic_firmware: 28.43.2026
   nic_board_id: MT_0000000838
   nic_pcie_gts: 32
+  nic_pcie_width: 16
   host_memory_gbps: .inf
   latency_us: 1.9
   data_direct: false
@@ -17,6 +18,7 @@ default:  # a healthy two-socket PCIe Gen5 server, whose host memory feeds every
   gpu_model: H100 PCIe
   gpu_memory_mib: 81559
   gpu_pcie_gts: 32
+  unified_memory: false
   display_card: null
   c2c_gbytes_s: null
   nvlink_gbytes_s: null
@@ -25,10 +27,11 @@ dgx-station-gb300:
   sockets: 1
   cores_per_socket: 72
   kernel: 6.14.0-1013-nvidia-64k
-  nic_model: CX8 Family [ConnectX-8]
-  nic_part_id: 4131
-  nic_firmware: 40.46.3048
-  nic_board_id: NVD0000000072
+  <<: &connectx-8
+    nic_model: CX8 Family [ConnectX-8]
+    nic_part_id: 4131
+    nic_firmware: 40.46.3048
+    nic_board_id: NVD0000000072
   host_memory_gbps: 229
   latency_us: 1.46
   data_direct: true
@@ -39,11 +42,65 @@ dgx-station-gb300:
   display_card: RTX PRO 2000 Blackwell
   c2c_gbytes_s: [359, 377]
 
+# No public figure says what host memory gives all of a server's rails at once, so host_memory_gbps is a guess below.
+
 hgx-h100:
+  cores_per_socket: 56
+  host_memory_gbps: 1800
   gpu_model: H100 80GB HBM3
   nvlink_gbytes_s: 394
 
 hgx-b200:
+  cores_per_socket: 56
+  host_memory_gbps: 1800
   gpu_model: B200
   gpu_memory_mib: 183359
   nvlink_gbytes_s: 730
+
+hgx-b300:
+  <<: *connectx-8
+  cores_per_socket: 64
+  nic_pcie_gts: 64
+  host_memory_gbps: 2400
+  gpu_model: B300 SXM6 AC
+  gpu_memory_mib: 275040
+  gpu_pcie_gts: 64
+  nvlink_gbytes_s: 770
+
+rtx-pro-8:
+  host_memory_gbps: 1200
+  gpu_model: RTX PRO 6000 Blackwell Server Edition
+  gpu_memory_mib: 97887
+
+gb200-nvl72: &tray
+  cores_per_socket: 72
+  kernel: 6.14.0-1013-nvidia-64k
+  host_memory_gbps: 1200
+  peermem: false
+  gpu_model: GB200
+  gpu_memory_mib: 189471
+  c2c_gbytes_s: [200, 190]
+  nvlink_gbytes_s: 798
+
+gb300-nvl72:
+  <<: [*connectx-8, *tray]
+  nic_pcie_gts: 64
+  host_memory_gbps: 916  # a Station's 229 for each of four NICs
+  data_direct: true
+  gpu_model: GB300
+  gpu_memory_mib: 284208
+  gpu_pcie_gts: 64
+
+dgx-spark:
+  sockets: 1
+  cores_per_socket: 20
+  kernel: 6.17.0-1008-nvidia
+  nic_firmware: 28.45.4028
+  nic_board_id: NVD0000000087
+  nic_pcie_width: 4
+  latency_us: 1.47
+  peermem: false
+  gpu_model: GB10
+  gpu_memory_mib: 122570
+  unified_memory: true
+  c2c_gbytes_s: [59, 59]

@@ -28,6 +28,8 @@ class Device:
     numa_node: int
     speed_gts: int
     width: int = FULL_WIDTH
+    full_width: int = FULL_WIDTH
+    """What its link is built for."""
     acs: int = 0
     """The ACS control register, on root and downstream ports."""
     acs_needed: str | None = None
@@ -95,20 +97,23 @@ class Tree:
         """Reseat a card in a slot of its own."""
         root = device.parent = self.root_port(numa_node, device.speed_gts)
         device.domain, device.bus, device.numa_node = root.domain, 1, numa_node
-        root.width = device.width
+        root.width, root.full_width = device.width, device.full_width
 
 
 def build_tree(hardware: Hardware, nics: int, gpus: int, nic_gts: int) -> Tree:
-    """GPUs and NICs share switches evenly. With Data Direct, or without the other kind, they sit apart."""
+    """GPUs and NICs share switches evenly. Where GPUs are joined to the CPU chip to chip, or either is alone, not."""
     tree = Tree()
     gpu_gts = hardware.gpu_pcie_gts
-    if nics and gpus and not hardware.data_direct:
+    if nics and gpus and not hardware.c2c_gbytes_s:
         count = min(nics, gpus)
         switches = [tree.alone("upstream", n * hardware.sockets // count, gpu_gts) for n in range(count)]
         tree.gpus = [tree.behind(switches[n * count // gpus], "gpu", gpu_gts) for n in range(gpus)]
         tree.nics = [tree.behind(switches[n * count // nics], "nic", nic_gts) for n in range(nics)]
         return tree
     tree.nics = [tree.alone("nic", n * hardware.sockets // nics, nic_gts) for n in range(nics)]
+    for nic in tree.nics:
+        for end in nic.chain:
+            end.width = end.full_width = hardware.nic_pcie_width
     for n in range(gpus):
         numa_node = n * hardware.sockets // gpus
         direct = hardware.data_direct

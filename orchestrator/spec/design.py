@@ -27,6 +27,7 @@ class Design:
     """The settings so far, without nodes."""
     rails: Rails = ()
     split_devices: dict[int, tuple[Device, ...]] = field(default_factory=dict)
+    switched_playbook: str | None = None
     documents: tuple[Document, ...] = ()
     """The files that it was read from, lowest layer first."""
 
@@ -47,8 +48,9 @@ def overlay(below: Design, file: DesignFile, document: Document, catalog: Catalo
     below = _on_link_layer(below, file)
     old, given = below.fabric, file.model_fields_set
     roce = updated(old.roce, file.roce) if file.roce else Roce()
+    rails = _rails(below, file, document)
     split_devices = below.split_devices | file.split_devices
-    design = Design(old, _rails(below, file, document), split_devices, (*below.documents, document)).having(
+    design = replace(below, rails=rails, split_devices=split_devices, documents=(*below.documents, document)).having(
         speed_gbps=file.speed or old.speed_gbps,
         roce=Roce() if old.infiniband else updated(roce, Roce(), pfc=roce.pfc and tuple(sorted(set(roce.pfc)))),
         infiniband=old.infiniband and updated(old.infiniband, file.infiniband),

@@ -108,6 +108,8 @@ class Waiver(Frozen):
 class Fabric(Frozen):
     name: str
     platform: str
+    bases: tuple[str, ...] = ()
+    """The platforms that it inherits from, nearest first."""
     playbook: str
     """The platform's acceptance playbook: a shipped name or a path."""
     nodes: tuple[Node, ...]

@@ -105,6 +105,10 @@ class PlatformFile(DesignFile):
     description: v.Prose | None = Field(None, description="What hardware this is.")
     base: v.Verbatim | None = Field(None, description="The platform to inherit from: a shipped name or a path.")
     playbook: v.Verbatim | None = Field(None, description="The acceptance playbook: a shipped name or a path.")
+    switched_playbook: v.Verbatim | None = Field(
+        None,
+        description="The one for nodes on switches, where that differs. A file's own `playbook` cancels its base's.",
+    )
 
 
 class NodeEntry(Frozen):

@@ -1,6 +1,7 @@
 """Load inventories, platforms and playbooks. Whatever is wrong with one is raised together, as a SpecError."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.spec.design import Design, overlay
@@ -42,6 +43,8 @@ def load_fabric(path: Path, catalog: Catalog, found: Sequence[str] | None = None
     _check_own_rails(design, document)
     check_complete(design, document)
     raise_problems(design.documents)
+    if design.switched_playbook and len(nodes) > 1 and design.rails and not design.fabric.direct:
+        design = design.having(playbook=design.switched_playbook)
     return design.fabric
 
 
@@ -98,13 +101,20 @@ def _platform(chain: tuple[Document, ...], catalog: Catalog) -> Design:
     file = document.root(PlatformFile)
     below = Design() if file.base is None else _inherit(file.base, "base", chain, catalog)
     name = safe_name(document.path.stem)
-    design = overlay(below, file, document, catalog).having(name=name, platform=name)
+    bases = (below.fabric.platform, *below.fabric.bases) if below.documents else ()
+    design = overlay(below, file, document, catalog).having(name=name, platform=name, bases=bases)
     if file.playbook:
         with document.reporting("playbook"):
-            path = local_path(file.playbook, document.path.parent).absolute()
-            design = design.having(playbook=str(path) if is_path(file.playbook) else file.playbook)
+            design = replace(design.having(playbook=_playbook(file.playbook, document)), switched_playbook=None)
+    if file.switched_playbook:
+        with document.reporting("switched_playbook"):
+            design = replace(design, switched_playbook=_playbook(file.switched_playbook, document))
     _check_own_rails(design, document)
     return design
+
+
+def _playbook(name_or_path: str, document: Document) -> str:
+    return str(local_path(name_or_path, document.path.parent).absolute()) if is_path(name_or_path) else name_or_path
 
 
 def _inherit(name_or_path: str, key: str, chain: tuple[Document, ...], catalog: Catalog) -> Design:

@@ -1,6 +1,5 @@
 description: DGX Station GB300 towers, each with one GB300 GPU and the two 400G ports of a ConnectX-8.
 base: generic
-playbook: acceptance
 
 rails:
   - {device: mlx5_0, label: QSFP0, subnet: 192.168.100.0/24}

@@ -1,4 +1,4 @@
-description: Any Linux nodes with RoCE ports or NVIDIA GPUs. The inventory lists the rails and counts the GPUs.
+description: Any Linux nodes with RDMA ports or NVIDIA GPUs. The inventory lists the rails and counts the GPUs.
 playbook: acceptance
 
 speed: 400 Gb/s
@@ -27,3 +27,9 @@ limits:
     alltoall: {min: 60%}
     provisional: true
     source: Untuned NCCL reaches 80 to 98% of the network ceiling on two DGX Stations; other fabrics are unmeasured
+    nvlink: {min: 60%, provisional: true, source: Only all-reduce has public figures over NVLink}
+    nvlink_all_reduce:
+      min: 70%
+      source: >-
+        Without NVLink SHARP an H200 node gives 365.6 of 450 GB/s and a B200 node 682.2 of 900,
+        https://github.com/stas00/ml-engineering/blob/HEAD/network/README.md

@@ -24,6 +24,7 @@ class Manual(NoSettings):
 
 
 COPIES = ("host_to_device", "device_to_host", "device_to_device")
+NVLINK = ("nvlink", "nvlink_all_reduce")
 CATALOG = {
     "access": CheckShape(NoSettings),
     "link": CheckShape(NoSettings),
@@ -33,7 +34,7 @@ CATALOG = {
     "all-rails": CheckShape(Timed, LimitShape("min", "Gb/s", metrics=("rail", "total"))),
     "write-lat": CheckShape(NoSettings, LimitShape("max", "us", shares=False)),
     "nvbandwidth": CheckShape(NoSettings, LimitShape("min", "GB/s", metrics=COPIES)),
-    "nccl": CheckShape(NoSettings, LimitShape("min", "GB/s", metrics=("all_reduce", "broadcast", "alltoall"))),
+    "nccl": CheckShape(NoSettings, LimitShape("min", "GB/s", metrics=("all_reduce", "broadcast", "alltoall", *NVLINK))),
 }
 
 

@@ -1,0 +1,39 @@
+description: >-
+  DGX Spark and other GB10 machines, as a pair or on a switch. One 200G cable is fed by two PCIe Gen5 x4 halves of a
+  ConnectX-7, which run together and are summed.
+base: generic
+
+# The halves share their PCIe links with the second cage, so a second cable adds nothing. To use that cage instead:
+# rails: [{device: [rocep1s0f1, roceP2p1s0f1]}]
+rails:
+  - {device: [rocep1s0f0, roceP2p1s0f0], label: port 0}
+planes: 2
+halves: true
+subnet: 10.120.0.0/16
+speed: 200 Gb/s
+gpus: {count: 1, model: GB10, gpudirect: [], acs: any}
+
+settings:
+  all-rails: {memory: host}
+  # The GPU's memory is the system's, and a 16 GB buffer has frozen a Spark that ran a desktop.
+  nccl: {max_mib: 256}
+
+limits:
+  write-bw: &both-halves
+    min: 88%
+    source: >-
+      Both halves together carry 92.57 + 97.28 Gb/s,
+      https://github.com/NVIDIA/dgx-spark-playbooks/blob/main/nvidia/connect-two-sparks/assets/performance_benchmarking_guide.md
+  all-rails: *both-halves
+  nvbandwidth:
+    host_to_device: &unified
+      min: 40 GB/s
+      provisional: true
+      source: The copy stays inside one memory, so PCIe's rate means nothing, and there is no public figure
+    device_to_host: *unified
+  nccl:
+    min: 65%
+    source: >-
+      Working pairs give 18.9 to 23.7 of 25 GB/s, https://github.com/NVIDIA/dgx-spark-playbooks/issues/25 and
+      https://github.com/NVIDIA/dgx-spark-playbooks/pull/103
+    alltoall: {min: 55%, provisional: true, source: All-to-all has no public figure on this platform}

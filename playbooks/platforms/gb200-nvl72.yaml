@@ -1,0 +1,55 @@
+description: GB200 NVL72 racks of 18 trays in one NVLink domain. A tray has four GPUs and a 400G ConnectX-7 for each.
+base: generic
+
+# The numbering on Oracle's trays. mlx5_2 is a BlueField port.
+rails: [mlx5_0, mlx5_1, mlx5_3, mlx5_4]
+split_devices:
+  2: mlx5_[0-3,5-8]
+subnet: 10.120.0.0/14
+speed: 400 Gb/s
+roce: {trust: dscp, pfc: [3], tos: 106}
+nodes_per_unit: 18
+nodes_per_rack: 18
+# A NIC reaches its GPU through the Grace CPU, so there is no PCIe switch whose ACS could matter.
+gpus: {count: 4, model: GB200, gpudirect: [dmabuf, peermem], acs: any, nvlinks: 18, nvlink_speed: 50 GB/s, nvlink_nodes: 18}
+# Older NCCL releases stage that way through host memory unless told otherwise.
+nccl: {env: {NCCL_NET_GDR_C2C: 1}}
+
+settings:
+  nccl: {max_mib: 8192}
+  manual: {has: [liquid-cooling, power-shelves]}
+
+limits:
+  write-bw:
+    min: 40%
+    provisional: true
+    source: Host memory cannot feed every rail at once, and no public figure says how much it can
+  gpudirect-bw: &line-rate
+    min: 90%
+    source: &oracle >-
+      Oracle's limits for GB200 and GB300 trays are 384 Gb/s on a 400G port and 9 us,
+      https://github.com/oracle-quickstart/oci-hpc/blob/HEAD/playbooks/roles/healthchecks/files/multi_node_active_healthcheck.py
+  all-rails: *line-rate
+  write-lat: {max: 9 us, source: *oracle}
+  nvbandwidth:
+    min: 70%
+    source: >-
+      GB200 GPUs copy about 770 of 900 GB/s between them, https://github.com/Azure/AI-benchmarking-guide/issues/7
+    host_to_device: &c2c
+      min: 150 GB/s
+      provisional: true
+      source: A DGX Station's GPU copies 359 GB/s over NVLink-C2C, and here two GPUs share each CPU
+    device_to_host: *c2c
+  nccl:
+    min: 80%
+    provisional: true
+    source: >-
+      Azure expects about 200 GB/s between racks on four 400G ports, and warns below 180,
+      https://github.com/Azure/ai-infrastructure-on-azure/blob/HEAD/skills/slurm/sku_performance_baseline/SKILL.md
+    alltoall: {min: 60%, provisional: true, source: All-to-all has no public figure on this platform}
+    nvlink: {min: 60%, provisional: true, source: Only all-reduce has public figures over NVLink}
+    nvlink_all_reduce:
+      min: 70%
+      source: >-
+        All-reduce on 72 GB200 GPUs gives 835 to 847 of 900 GB/s at 4 to 8 GiB,
+        https://github.com/coreweave/nccl-tests/pull/43

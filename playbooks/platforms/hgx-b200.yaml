@@ -1,0 +1,18 @@
+description: HGX or DGX B200 servers, with eight GPUs on NVLink and a 400G ConnectX-7 or BlueField-3 for each.
+base: hgx-h100
+
+gpus: {model: B200, nvlink_speed: 50 GB/s}
+
+limits:
+  nvbandwidth:
+    min: 70%
+    provisional: true
+    source: H100 nodes copy at about 80% of the link's rate; B200 has no public figure
+  nccl:
+    min: 80%
+    source: &b200 >-
+      All-reduce on four B200 nodes gives 381.8 of 400 GB/s, and 682.2 of 900 inside one without NVLink SHARP,
+      https://github.com/stas00/ml-engineering/blob/HEAD/network/README.md
+    alltoall: {min: 60%, provisional: true, source: All-to-all has no public figure on this platform}
+    nvlink: {min: 60%, provisional: true, source: Only all-reduce has public figures over NVLink}
+    nvlink_all_reduce: {min: 70%, source: *b200}

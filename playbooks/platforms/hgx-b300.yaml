@@ -1,0 +1,41 @@
+description: >-
+  HGX or DGX B300 servers (2-8-9-800), with eight GPUs on NVLink and an 800G ConnectX-8 for each: whole, or split by
+  `planes: 2` or `planes: 4`.
+base: generic
+
+# Numbering differs between vendors, and only that of two planes is from a public source, Oracle's health checks.
+rails: [mlx5_0, mlx5_1, mlx5_2, mlx5_3, mlx5_4, mlx5_5, mlx5_6, mlx5_7]
+split_devices:
+  2: mlx5_[0,1,7-14,16-21]
+  4: mlx5_[0-31]
+subnet: 10.120.0.0/13
+speed: 800 Gb/s
+roce: {trust: dscp, pfc: [3], tos: 106}
+gpus: {count: 8, model: B300, nvlinks: 18, nvlink_speed: 50 GB/s}
+
+settings:
+  nccl: {max_mib: 8192}
+
+limits:
+  write-bw:
+    min: 20%
+    provisional: true
+    source: Host memory cannot feed every rail at once, and no public figure says how much it can
+  gpudirect-bw: &line-rate
+    min: 90%
+    provisional: true
+    source: >-
+      Oracle's floor for each 400G half of a port is 375 Gb/s, and a whole 800G port has no public figure,
+      https://github.com/oracle-quickstart/oci-hpc/blob/HEAD/playbooks/roles/healthchecks/files/multi_node_active_healthcheck.py
+  all-rails: *line-rate
+  nccl:
+    min: 80%
+    source: >-
+      A ring over 2 to 16 B300 nodes gives about 760 of 800 GB/s, https://github.com/NVIDIA/nccl/issues/2035
+    alltoall: {min: 60%, provisional: true, source: All-to-all has no public figure on this platform}
+    nvlink: {min: 60%, provisional: true, source: Only all-reduce has public figures over NVLink}
+    nvlink_all_reduce:
+      min: 70%
+      source: >-
+        Oracle's floor inside one node is 800 of 900 GB/s, with NVLink SHARP,
+        https://github.com/oracle-quickstart/oci-hpc/blob/HEAD/playbooks/roles/healthchecks/files/active_healthcheck.py
