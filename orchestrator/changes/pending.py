@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address
 
 from orchestrator.changes.settings import Netplan
-from orchestrator.probes import network, qos, rdma
+from orchestrator.probes import login, network, qos, rdma
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.record.changes import Change, Setting
@@ -62,9 +62,9 @@ async def _change(
         return []
     netdev = await rdma.netdev(session, port)
     subnet, refused = session.fabric.subnet(port), None
-    if netdev in await network.carrying_ssh(session, port.node):
+    if netdev in await login.carrying_ssh(session, port.node):
         refused = f"{netdev} carries this SSH login"
-    elif routes and await network.diverts_ssh(session, port.node, subnet):
+    elif routes and await login.diverts_ssh(session, port.node, subnet):
         refused = f"the rail's subnet, {subnet}, overlaps the network of this SSH login"
     return [
         Change(port=port, netdev=netdev, setting=setting, before=before, after=after, summary=summary, refused=refused)

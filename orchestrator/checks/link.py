@@ -88,7 +88,7 @@ def _wrong_speed(fabric: Fabric, port: Port, speed_gbps: float) -> Problem | Non
 
 
 async def read(session: Session, port: Port) -> State:
-    await rdma.require_ethernet(session, port)
+    await rdma.require_port(session, port)
     entry, link, rdma_state = await asyncio.gather(
         network.interface(session, port), ethtool.link(session, port), rdma.state(session, port)
     )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from orchestrator.changes import settings
-from orchestrator.probes import network
+from orchestrator.probes import login
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record.changes import Change, Undoing
@@ -36,7 +36,7 @@ async def _undo_port(run: Run, session: Session, changes: Sequence[Change]) -> l
 async def _undo(run: Run, session: Session, change: Change) -> Undoing:
     try:
         needed = await settings.current(session, change) != change.before
-        if needed and change.netdev in await network.carrying_ssh(session, change.port.node):
+        if needed and change.netdev in await login.carrying_ssh(session, change.port.node):
             return Undoing(change=change, outcome="failed", reason=f"{change.netdev} now carries this SSH login.")
         if needed:
             await settings.write(session, change, change.before)

@@ -1,10 +1,11 @@
 """Interfaces, addresses and routes, through iproute2 and NetworkManager."""
 
-import asyncio
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network, ip_address
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv4Interface
 
 from orchestrator.probes import host, rdma
-from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem
 from orchestrator.spec.fabric import Port
@@ -14,9 +15,17 @@ from parsers.iproute import Address, Interface
 APPLY = "Run again with --apply."
 
 
-async def interfaces(session: Session, node: str) -> dict[str, Interface]:
-    answer = await session.run(node, "ip", "-j", "addr", "show")
-    return {entry.name: entry for entry in answer.parsed(iproute.parse_addresses)}
+# A node is asked around every benchmark, and nearly always says what it said before.
+@lru_cache(maxsize=2048)
+def _by_name(text: str) -> Mapping[str, Interface]:
+    return {entry.name: entry for entry in iproute.parse_addresses(text)}
+
+
+_with_prefix = lru_cache(maxsize=65536)(IPv4Interface)
+
+
+async def interfaces(session: Session, node: str) -> Mapping[str, Interface]:
+    return (await session.run(node, "ip", "-j", "addr", "show")).parsed(_by_name)
 
 
 async def interface(session: Session, port: Port) -> Interface:
@@ -28,7 +37,7 @@ async def interface(session: Session, port: Port) -> Interface:
 
 
 def ipv4(entry: Interface) -> list[IPv4Interface]:
-    return [IPv4Interface(address.cidr) for address in entry.addresses if address.family == 4]
+    return [_with_prefix(address.cidr) for address in entry.addresses if address.family == 4]
 
 
 def link_locals(entry: Interface) -> list[Address]:
@@ -37,7 +46,7 @@ def link_locals(entry: Interface) -> list[Address]:
 
 def held_address(session: Session, port: Port, entry: Interface) -> IPv4Interface | None:
     """The port's address in its rail's subnet. Noting that it had one lets a later loss be told from a lack."""
-    held = next((address for address in ipv4(entry) if address.ip in session.fabric.subnet(port)), None)
+    held = next((address for address in ipv4(entry) if address in session.fabric.subnet(port)), None)
     if held:
         session.nodes.memory[port.name, "address"] = held
     return held
@@ -70,13 +79,20 @@ async def address(session: Session, port: Port) -> IPv4Address:
     return held.ip
 
 
+async def addresses(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, IPv4Address | Obstacle]:
+    """The same for several ports of one node, with one request."""
+    names, found = await rdma.netdevs(session, node), await interfaces(session, node)
+    entries = {port: found.get(names.get(port, "")) for port in ports}
+    held = {port: entry and held_address(session, port, entry) for port, entry in entries.items()}
+    # Asking for the port alone says what is wrong with it.
+    return {port: own.ip if own else await attempt(address(session, port)) for port, own in held.items()}
+
+
 async def gid_index(session: Session, port: Port, held: IPv4Address) -> int:
     """The GID of an address that the port had a moment ago. If both have gone since, the address is the cause."""
-    try:
-        return await rdma.gid_index(session, port, held)
-    except Obstacle:
-        await address(session, port)
-        raise
+    if (index := (await rdma.gid_indexes(session, port.node, {port: held})).get(port)) is None:
+        raise Obstacle(rdma.gid_lacking(port, await address(session, port)))
+    return index
 
 
 async def route_netdev(session: Session, node: str, target: str, source: str) -> str | None:
@@ -122,45 +138,7 @@ async def manager_state(session: Session, node: str, netdev: str) -> str:
     return answer.parsed(nmcli.parse_devices).get(netdev, "unmanaged")
 
 
-async def _login(session: Session, node: str) -> tuple[str, str]:
-    """The addresses of this login's client and server."""
-
-    async def learn() -> tuple[str, str]:
-        answer = await session.run(node, "printenv", "SSH_CONNECTION")
-        words = [word.partition("%")[0] for word in answer.text().split()]
-        if len(words) != 4:
-            raise answer.unreadable("SSH_CONNECTION does not say which interface carries this login")
-        return words[0], words[2]
-
-    return await session.once(node, "login", learn)
-
-
-async def diverts_ssh(session: Session, node: str, subnet: IPv4Network) -> bool:
-    """Whether a new route to this subnet could take the login's packets, or those for its gateway."""
-    (client, _), names, found = await asyncio.gather(
-        _login(session, node), carrying_ssh(session, node), interfaces(session, node)
-    )
-    own = [address.network for name in names & found.keys() for address in ipv4(found[name])]
-    return ip_address(client) in subnet or any(map(subnet.overlaps, own))
-
-
 async def carrying_ssh(session: Session, node: str) -> frozenset[str]:
-    """The interfaces that this login depends on, with those under them where it is a bond, bridge or VLAN."""
+    from orchestrator.probes import login
 
-    async def learn() -> frozenset[str]:
-        (client, server), found = await asyncio.gather(_login(session, node), interfaces(session, node))
-        names = {name for name, entry in found.items() if any(a.cidr.startswith(f"{server}/") for a in entry.addresses)}
-        if not server.startswith("fe80") and (way_back := await route_netdev(session, node, client, server)):
-            names.add(way_back)
-        while (
-            under := {
-                name
-                for name, entry in found.items()
-                if entry.master in names or any(found[upper].parent == name for upper in names & found.keys())
-            }
-            - names
-        ):
-            names |= under
-        return frozenset(names)
-
-    return await session.once(node, "carrying-ssh", learn)
+    return await login.carrying_ssh(session, node)

@@ -1,18 +1,24 @@
 """RDMA devices: their netdev, state, GIDs and MTU."""
 
-from ipaddress import IPv4Address, IPv6Address
-from pathlib import PurePosixPath
+import shlex
+from collections.abc import Mapping
+from ipaddress import IPv4Address
 
 from orchestrator.probes import host
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem
-from orchestrator.spec.fabric import Port
+from orchestrator.spec.fabric import Fabric, Port
 from parsers import ibv_devinfo
 
 DEVICES = "/sys/class/infiniband"
 # IP, UDP and RoCE headers that must fit in the netdev's MTU beside the payload, as the kernel counts them.
 _HEADROOM_BYTES = 96
+FULL_MEMBER = 0x8000
+"""The bit of a partition key that lets its holder talk to every other."""
+_GID_TABLES = ("gids", "gid_attrs/types", "gid_attrs/ndevs")
+_USUAL_GID = 3
+_IPV4_MAPPED = bytes(10) + b"\xff\xff"
 
 
 def port_dir(port: Port) -> str:
@@ -30,52 +36,92 @@ async def link_layers(session: Session, node: str) -> dict[tuple[str, int], str]
     return {(parts[-4], int(parts[-2])): layer for path, layer in found.items() if (parts := path.split("/"))}
 
 
-async def require_ethernet(session: Session, port: Port) -> None:
-    layers = await link_layers(session, port.node)
-    layer = layers.get((port.device, port.number))
+def designed_layer(fabric: Fabric) -> str:
+    return "InfiniBand" if fabric.infiniband else "Ethernet"
+
+
+def unsuitable(fabric: Fabric, port: Port, layers: Mapping[tuple[str, int], str]) -> Problem | None:
+    """Why the node has no such port as the design asks for. `layers` is as from `link_layers`."""
+    layer, wanted = layers.get((port.device, port.number)), designed_layer(fabric)
     if layer is None:
         others = ", ".join(sorted({device for device, _ in layers})) or "none"
-        raise Obstacle(
-            Problem(
-                status="fail",
-                cause="device-missing",
-                parts=(port.name,),
-                summary=f"{port.node} has no RDMA device {port.device} with a port {port.number}; it has: {others}.",
-                next="Correct the name under the node's `devices` in the inventory. If the name is right, look for "
-                "the NIC in `lspci` and for driver errors in `dmesg`.",
-            )
+        return Problem(
+            status="fail",
+            cause="device-missing",
+            parts=(port.name,),
+            summary=f"{port.node} has no RDMA device {port.device} with a port {port.number}; it has: {others}.",
+            next="Correct the name under the node's `devices` in the inventory. If the name is right, look for "
+            "the NIC in `lspci` and for driver errors in `dmesg`.",
         )
-    if layer != "Ethernet":
-        raise Obstacle(
-            Problem(
-                status="fail",
-                cause="wrong-link-layer",
-                parts=(port.name,),
-                summary=f"{port} runs {layer}, and RoCE needs Ethernet.",
-                next=f"Run `sudo mlxconfig -d {port.device} set LINK_TYPE_P{port.number}=2` there, and reboot.",
-            )
+    if layer == wanted:
+        return None
+    return Problem(
+        status="fail",
+        cause="wrong-link-layer",
+        parts=(port.name,),
+        summary=f"{port} runs {layer}; the design is {wanted}.",
+        next=f"Run `sudo mlxconfig -d {shlex.quote(port.device)} set LINK_TYPE_P{port.number}="
+        f"{1 if fabric.infiniband else 2}` there (P2 for a card's second cage), and reboot. If {layer} is what was "
+        "meant, correct `link_layer` in the inventory.",
+    )
+
+
+async def require_port(session: Session, port: Port) -> None:
+    if problem := unsuitable(session.fabric, port, await link_layers(session, port.node)):
+        raise Obstacle(problem)
+
+
+async def netdevs(session: Session, node: str) -> Mapping[Port, str]:
+    """The network interface of each of the node's ports that has one. InfiniBand has them only with IPoIB."""
+
+    async def learn() -> dict[Port, str]:
+        fabric = session.fabric
+        found = await host.read(
+            session,
+            node,
+            *(f"{DEVICES}/*/{path}" for path in ("ports/*/gid_attrs/ndevs/0", "parent", "device/net/*/dev_port")),
+            *([f"{DEVICES}/*/device/net/*/pkey"] if fabric.infiniband else []),
         )
+        return {port: name for port in fabric.node(node).ports if (name := _netdev(fabric, port, found))}
+
+    return await session.once(node, "netdevs", learn)
+
+
+def _netdev(fabric: Fabric, port: Port, found: Mapping[str, str]) -> str | None:
+    # The first GID names it, but not on InfiniBand, and a port that is down may have none. A PCI device lists its
+    # interfaces, and a software device names its parent.
+    if name := found.get(f"{port_dir(port)}/gid_attrs/ndevs/0") or found.get(f"{DEVICES}/{port.device}/parent"):
+        return name
+    net = f"{DEVICES}/{port.device}/device/net/"
+    listed = [
+        path.removeprefix(net).removesuffix("/dev_port")
+        for path, index in found.items()
+        if path.startswith(net) and path.endswith("/dev_port") and index == str(port.number - 1)
+    ]
+    if fabric.infiniband:
+        # IPoIB has a child interface for each further partition.
+        pkey = f"0x{FULL_MEMBER | fabric.infiniband.pkey:04x}"
+        listed.sort(key=lambda name: (found.get(f"{net}{name}/pkey") != pkey, len(name)))
+    return next(iter(listed), None)
 
 
 async def netdev(session: Session, port: Port) -> str:
     """The port's network interface."""
-
-    async def learn() -> str:
-        # The first GID names it, but a port that is down may have none. A PCI device lists its interfaces, and a
-        # software device names its parent.
-        first_gid, parent = f"{port_dir(port)}/gid_attrs/ndevs/0", f"{DEVICES}/{port.device}/parent"
-        found = await host.read(session, port.node, first_gid, parent, f"{DEVICES}/{port.device}/device/net/*/dev_port")
-        listed = [
-            PurePosixPath(path).parent.name
-            for path, index in found.items()
-            if path.endswith("/dev_port") and index == str(port.number - 1)
-        ]
-        if name := found.get(first_gid) or found.get(parent) or next(iter(listed), None):
-            return name
-        await require_ethernet(session, port)
-        raise host.unreadable(port.node, first_gid)
-
-    return await session.once(port.name, "netdev", learn)
+    if name := (await netdevs(session, port.node)).get(port):
+        return name
+    await require_port(session, port)
+    if not session.fabric.infiniband:
+        raise host.unreadable(port.node, f"{port_dir(port)}/gid_attrs/ndevs/0")
+    raise Obstacle(
+        Problem(
+            status="fail",
+            cause="ipoib-missing",
+            parts=(port.name,),
+            summary=f"{port} has no IPoIB interface.",
+            next="Run `sudo modprobe ib_ipoib` there. If the rails are not to carry IP, take their subnets out of "
+            "the inventory.",
+        )
+    )
 
 
 async def state(session: Session, port: Port) -> str:
@@ -90,39 +136,39 @@ async def facts(session: Session, port: Port) -> dict[str, str]:
     return {name: found[path] for path, name in names.items() if found.get(path)}
 
 
-def _ipv4(gid: str) -> IPv4Address | None:
-    try:
-        return IPv6Address(gid).ipv4_mapped
-    except ValueError:
-        return None
+async def gid_indexes(session: Session, node: str, addresses: Mapping[Port, IPv4Address]) -> dict[Port, int]:
+    """Where the RoCE v2 GID of each address is now, if it has one. A flap moves it, so it is read every time."""
+    names, memory, indexes = await netdevs(session, node), session.nodes.memory, {}
+    # Tables have up to 1,024 slots. The one wanted is nearly always where it last was, or else among the first ten.
+    for slots in (None, "?", "*"):
+        if not (left := [port for port in addresses if port not in indexes]):
+            break
+        tried = {port: slots or memory.get((port.name, "gid"), _USUAL_GID) for port in left}
+        patterns = (f"{port_dir(port)}/{table}/{slot}" for port, slot in tried.items() for table in _GID_TABLES)
+        found = await host.read(session, node, *patterns)
+        for port in left:
+            if (index := _slot(port_dir(port), found, addresses[port], names.get(port))) is not None:
+                indexes[port] = memory[port.name, "gid"] = index
+    return indexes
 
 
-async def gid_index(session: Session, port: Port, address: IPv4Address) -> int:
-    """Where the RoCE v2 GID of this address is now. A flap or a re-added address moves it, so it is never kept."""
-    base, interface = port_dir(port), await netdev(session, port)
-    # Tables have up to 1,024 slots, and the one wanted is nearly always among the first ten.
-    for slots in ("?", "*"):
-        found = await host.read(
-            session, port.node, *(f"{base}/{table}/{slots}" for table in ("gids", "gid_attrs/types", "gid_attrs/ndevs"))
-        )
-        for path, gid in found.items():
-            slot = path.removeprefix(f"{base}/gids/")
-            if (
-                slot.isdecimal()
-                and _ipv4(gid) == address
-                and found.get(f"{base}/gid_attrs/types/{slot}") == "RoCE v2"
-                and found.get(f"{base}/gid_attrs/ndevs/{slot}") == interface
-            ):
-                return int(slot)
-    raise Obstacle(
-        Problem(
-            status="fail",
-            cause="gid-wrong-type",
-            parts=(port.name,),
-            summary=f"{port} has the address {address} but no RoCE v2 GID for it.",
-            next=f"Check that {interface} is up, and that RoCE is on: `devlink dev param show` should list "
-            "enable_roce as true.",
-        )
+def _slot(base: str, found: Mapping[str, str], address: IPv4Address, interface: str | None) -> int | None:
+    gid, table = (_IPV4_MAPPED + address.packed).hex(":", 2), f"{base}/gids/"
+    for slot in (path.removeprefix(table) for path, value in found.items() if value == gid):
+        kind, owner = (found.get(f"{base}/gid_attrs/{name}/{slot}") for name in ("types", "ndevs"))
+        if slot.isdecimal() and (kind, owner) == ("RoCE v2", interface):
+            return int(slot)
+    return None
+
+
+def gid_lacking(port: Port, address: IPv4Address) -> Problem:
+    return Problem(
+        status="fail",
+        cause="gid-wrong-type",
+        parts=(port.name,),
+        summary=f"{port} has the address {address} but no RoCE v2 GID for it.",
+        next="Check that its interface is up, and that RoCE is on: `devlink dev param show` should list "
+        "enable_roce as true.",
     )
 
 
@@ -133,3 +179,9 @@ async def active_mtu(session: Session, port: Port) -> int:
             if (found.name, entry.number) == (port.device, port.number) and entry.active_mtu:
                 return entry.active_mtu
     raise answer.unreadable(f"it shows no active MTU for {port.device}")
+
+
+async def gid_index(session: Session, port: Port, address: IPv4Address) -> int:
+    if (index := (await gid_indexes(session, port.node, {port: address})).get(port)) is None:
+        raise Obstacle(gid_lacking(port, address))
+    return index

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from ipaddress import IPv4Address, IPv4Interface, IPv6Address
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address
 
 from orchestrator.sim import pci
 from orchestrator.sim.hardware import Hardware
@@ -21,6 +21,9 @@ ROCE_HEADERS_BYTES = 44
 RDMA_MTUS = (256, 512, 1024, 2048, 4096)
 GID_SLOTS = 16
 FIRST_IPV4_GID = 2
+LANE_SPEEDS = {2.5: "SDR", 5: "DDR", 10: "QDR", 14: "FDR", 25: "EDR", 50: "HDR", 100: "NDR", 200: "XDR"}
+DEFAULT_PKEY = 0x7FFF
+FULL_MEMBER = 0x8000
 
 
 def stable_uuid(*names: object) -> uuid.UUID:
@@ -33,6 +36,10 @@ class Segment:
 
     switched: bool
     members: dict[Host, Interface] = field(default_factory=dict)
+    gateway: IPv4Address | None = None
+    """The leaf's own address, where it routes."""
+    subnet: IPv4Network | None = None
+    """What the other leaves route to this segment."""
 
 
 @dataclass(eq=False, repr=False)
@@ -46,6 +53,8 @@ class Interface(Stateful):
     carrier: bool = True
     speed_gbps: float = 10
     addresses: list[IPv4Interface] = field(default_factory=list)
+    gateways: dict[IPv4Network, IPv4Address] = field(default_factory=dict)
+    """Its static routes."""
     link_local_ready: bool = True
     """Duplicate address detection has finished."""
     neighbours: dict[Interface, None] = field(default_factory=dict)
@@ -62,6 +71,10 @@ class Interface(Stateful):
     def mac(self) -> str:
         return (bytes([0x02, 0x1B, 0x21]) + (self.host.index + 1).to_bytes(2) + bytes([self.index])).hex(":")
 
+    @property
+    def hardware_address(self) -> str:
+        return self.mac
+
     @cached_property
     def link_local(self) -> str:
         mac = bytes.fromhex(self.mac.replace(":", ""))
@@ -74,8 +87,13 @@ class Interface(Stateful):
             return None
         return next((other for other in self.segment.members.values() if other is not self), None)
 
+    @property
+    def running(self) -> bool:
+        """It can carry IP."""
+        return self.carrier
+
     def holds(self, address: IPv4Address) -> bool:
-        return any(own.ip == address for own in self.addresses)
+        return int(address) in map(int, self.addresses)
 
 
 @dataclass(frozen=True)
@@ -84,9 +102,21 @@ class Gid:
     version: int
 
 
+@dataclass
+class Module:
+    """The plug in a cage."""
+
+    serial: str
+    temperature_c: float = 48.0
+    alarm_c: float = 80.0
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class RailPort(Interface):
-    """A ConnectX port: a network interface and an RDMA port."""
+    """A ConnectX port: an RDMA port and a network interface, which InfiniBand has only with IPoIB.
+
+    `carrier` is the physical link. On InfiniBand that does not follow `admin_up`, which is IPoIB's alone.
+    """
 
     design: Port
     switch: Switch | None
@@ -96,6 +126,19 @@ class RailPort(Interface):
     device: str
     number: int
     function: pci.Device
+    """Its card, whose PCIe link the planes of one rail share."""
+    function_number: int = 0
+    module: Module
+    halves: list[RailPort] = field(default_factory=list)
+    """The PCIe functions behind its cage, itself among them."""
+    infiniband: bool = False
+    wrong_layer: bool = False
+    """Its far end speaks the other link layer."""
+    width: int = 4
+    has_manager: bool = True
+    """A subnet manager has configured it."""
+    pkeys: tuple[int, ...] = (FULL_MEMBER | DEFAULT_PKEY,)
+    ib_mtu: int = 4096
     top_speed_gbps: float
     """The most that its cable trains at."""
     trust: str
@@ -105,6 +148,8 @@ class RailPort(Interface):
     overheated: bool = False
     flapping: bool = False
     dirty: bool = False
+    marginal: bool = False
+    """Its signal is bad, but FEC still repairs everything."""
     send_share: float = 1.0
     first_ipv4_gid: int = FIRST_IPV4_GID
     gids_drift: bool = False
@@ -118,7 +163,40 @@ class RailPort(Interface):
         return self.linked_before_s + (now_s - self.linked_since_s if self.carrier else 0)
 
     @property
+    def active(self) -> bool:
+        """It can carry RDMA."""
+        return self.carrier and (self.has_manager or not self.infiniband)
+
+    @property
+    def running(self) -> bool:
+        return self.active and self.admin_up
+
+    @property
+    def link_layer(self) -> str:
+        return "InfiniBand" if self.infiniband else "Ethernet"
+
+    @property
+    def lane_speed(self) -> str:
+        return LANE_SPEEDS.get(self.speed_gbps / self.width, "SDR")
+
+    @property
+    def lid(self) -> int:
+        assigned = self.infiniband and self.active
+        return 2 + self.host.index * len(self.host.ports) + self.design.lane if assigned else 0
+
+    @property
+    def hardware_address(self) -> str:
+        """IPoIB's is a queue pair's number and the port's GID."""
+        return f"00:00:10:49:{self.gids[0].value.packed.hex(':')}" if self.infiniband else self.mac
+
+    @property
+    def pci_address(self) -> str:
+        return f"{self.function.address[:-1]}{self.function_number}"
+
+    @property
     def rdma_mtu(self) -> int:
+        if self.infiniband:
+            return self.ib_mtu
         # The kernel leaves room for the largest RoCE headers, not just those of IPv4.
         return max((size for size in RDMA_MTUS if size + 96 <= self.mtu), default=RDMA_MTUS[0])
 
@@ -130,9 +208,11 @@ class RailPort(Interface):
     @property
     def gids(self) -> dict[int, Gid]:
         """The filled slots. Each address takes two, RoCE v1 and then v2."""
+        if self.infiniband:
+            return {0: Gid(IPv6Address(f"fe80::{self.guid}"), 1)}
         values = {0: IPv6Address(self.link_local)}
         for slot, address in zip(range(self.first_ipv4_gid, GID_SLOTS, 2), self.addresses, strict=False):
-            values[slot] = IPv6Address(0xFFFF << 32 | int(address.ip))
+            values[slot] = IPv6Address(0xFFFF << 32 | int(address))
         return {slot + version - 1: Gid(value, version) for slot, value in values.items() for version in (1, 2)}
 
 
@@ -187,6 +267,9 @@ class Host(Stateful):
     software: Software
     interfaces: dict[str, Interface] = field(default_factory=dict)
     ports: list[RailPort] = field(default_factory=list)
+    """One per lane."""
+    storage_ports: list[RailPort] = field(default_factory=list)
+    """RDMA ports that are on no rail."""
     gpus: list[Gpu] = field(default_factory=list)
     """In CUDA's order."""
     routes: list[tuple[IPv4Interface, Interface]] = field(default_factory=list)
@@ -216,7 +299,8 @@ class Host(Stateful):
         return (max((device.numa_node for device in self.tree.devices), default=0) + 1) * self.hardware.cores_per_socket
 
     def rdma_ports(self, device: str) -> dict[int, RailPort]:
-        return {port.number: port for port in self.ports if port.device == device}
+        return {port.number: port for port in (*self.ports, *self.storage_ports) if port.device == device}
 
     def holder(self, address: IPv4Address) -> Interface | None:
-        return next((interface for own, interface in self.routes if own.ip == address), None)
+        number = int(address)
+        return next((interface for own, interface in self.routes if int(own) == number), None)

@@ -4,8 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
 
+from orchestrator.sim import switches
 from orchestrator.sim.clock import Clock
-from orchestrator.sim.model import Host, Interface, RailPort
+from orchestrator.sim.model import FULL_MEMBER, RDMA_MTUS, ROCE_HEADERS_BYTES, Host, Interface, RailPort
 
 TRAINING_S = 3.0
 ADDRESS_DETECTION_S = 1.5
@@ -16,30 +17,72 @@ class Route:
     interface: Interface
     source: IPv4Address
     connected: bool = True
-    """False for the default route."""
+    """False for one through a gateway."""
 
 
 def route(host: Host, target: IPv4Address, source: IPv4Address | None = None) -> Route | None:
-    matches = [(own, interface) for own, interface in host.routes if interface.admin_up and target in own.network]
+    # Each match is a prefix length, the interface's own address, the interface, and whether the target is on its link.
+    matches = [(own.network.prefixlen, own, via, True) for own, via in host.routes if target in own.network]
+    for via in host.interfaces.values():
+        if via.gateways:
+            matches += [(net.prefixlen, via.addresses[0], via, False) for net in via.gateways if target in net]
+    matches = [match for match in matches if match[2].admin_up]
     if source and host.rails_kept_apart:
-        matches = [match for match in matches if match[0].ip == source] or matches
+        matches = [match for match in matches if match[1].ip == source] or matches
     if matches:
-        own, interface = max(matches, key=lambda match: match[0].network.prefixlen)
-        return Route(interface, source or own.ip)
+        _, own, interface, connected = max(matches, key=lambda match: match[0])
+        return Route(interface, source or own.ip, connected)
     uplink = host.management
     return Route(uplink, source or uplink.addresses[0].ip, False) if uplink.admin_up and uplink.addresses else None
 
 
+def gateway(interface: Interface, target: IPv4Address) -> IPv4Address | None:
+    """The next hop of what must leave by this interface. With no route, the kernel looks for the target on the link."""
+    if not interface.gateways or any(target in own.network for own in interface.addresses):
+        return None
+    return next((hop for subnet, hop in interface.gateways.items() if target in subnet), None)
+
+
+def largest_packet(source: Interface, target: Interface) -> int:
+    """The largest IP packet that the cables and switches between two interfaces carry."""
+    largest = min(source.path_mtu, target.path_mtu)
+    if isinstance(source, RailPort) and isinstance(target, RailPort):
+        return min(largest, switches.largest_packet(source.switch, target.switch))
+    return largest
+
+
+def _cage(interface: Interface) -> list[Interface]:
+    return list(interface.halves) if isinstance(interface, RailPort) else [interface]
+
+
 def _cable_ends(interface: Interface) -> list[Interface]:
     far_end = interface.far_end
-    return [interface, far_end] if far_end else [interface]
+    return _cage(interface) + (_cage(far_end) if far_end else [])
 
 
 def _can_link(interface: Interface) -> bool:
-    return all(
-        end.admin_up and (not isinstance(end, RailPort) or (end.plugged and not end.overheated))
-        for end in _cable_ends(interface)
-    )
+    if not isinstance(interface, RailPort):
+        return interface.admin_up
+    ends = [end for end in _cable_ends(interface) if isinstance(end, RailPort)]
+    if not all(end.plugged and not (end.overheated or end.wrong_layer) for end in ends):
+        return False
+    far_end = interface.far_end
+    # A cage stays lit while any function behind it is up.
+    lit = far_end is None or any(half.admin_up for half in _cage(far_end))
+    return interface.infiniband or (interface.admin_up and lit)
+
+
+def _in_partition(one: RailPort, other: RailPort, indexes: tuple[int, int]) -> bool:
+    """The keys must be the same, and two limited members may not talk to each other."""
+    own, theirs = (dict(enumerate(port.pkeys)).get(n, 0) for port, n in zip((one, other), indexes, strict=True))
+    return bool(own & ~FULL_MEMBER and own | FULL_MEMBER == theirs | FULL_MEMBER and (own | theirs) & FULL_MEMBER)
+
+
+def _one_subnet(one: RailPort, other: RailPort) -> bool:
+    """Whether cables join two InfiniBand ports."""
+    if not (one.switch and other.switch):
+        return one.far_end is other
+    return one.switch is other.switch or not set(one.switch.design.spines).isdisjoint(other.switch.design.spines)
 
 
 class Network:
@@ -58,13 +101,17 @@ class Network:
             return
         interface.admin_up = up
         if up:
-            self._clock.after(TRAINING_S, lambda: self._retrain(interface))
+            self._clock.after(TRAINING_S, lambda: self.retrain(interface))
         else:
-            self._retrain(interface)
+            # Linux keeps the IPv4 addresses, and their own routes return with the link. Static routes do not.
+            interface.gateways.clear()
+            self.retrain(interface)
 
-    def _retrain(self, interface: Interface) -> None:
-        carrier, now_s = _can_link(interface), self._clock.now_s
+    def retrain(self, interface: Interface) -> None:
+        """Bring the link to the state that its cable and its ends now allow."""
+        now_s = self._clock.now_s
         for end in _cable_ends(interface):
+            carrier = _can_link(end)
             if end.carrier == carrier:
                 continue
             if isinstance(end, RailPort):
@@ -90,6 +137,8 @@ class Network:
         interface.addresses.remove(address)
         interface.host.routes.remove((address, interface))
         self._holders[address.ip].remove(interface)
+        if not interface.addresses:
+            interface.gateways.clear()
 
     def flush_addresses(self, interface: Interface) -> None:
         for address in list(interface.addresses):
@@ -112,25 +161,57 @@ class Network:
 
     def arp(self, egress: Interface, target: IPv4Address) -> Interface | None:
         """The interface that answers. Linux answers for any of its addresses on whichever port hears the question."""
-        if not egress.carrier:
+        if not egress.running:
             return None
         for holder in self._holders[target]:
             hearer = egress.segment.members.get(holder.host)
-            if hearer and hearer.carrier and (hearer is holder or not holder.host.rails_kept_apart):
+            if hearer and hearer.running and (hearer is holder or not holder.host.rails_kept_apart):
                 return hearer
         return None
+
+    def deliver(self, egress: Interface, target: IPv4Address) -> Interface | None:
+        """Where a small packet that leaves by this interface comes in: on the link, or through the leaves' gateways."""
+        hearer = None
+        if (hop := gateway(egress, target)) is None:
+            hearer = self.arp(egress, target)
+        elif egress.running and hop == egress.segment.gateway:
+            routed = (each for each in self._holders[target] if each.segment.subnet and target in each.segment.subnet)
+            hearer = next((each for each in routed if each.running), None)
+        if not (hearer and largest_packet(egress, hearer)):
+            return None
+        if isinstance(egress, RailPort) and isinstance(hearer, RailPort) and egress.infiniband:
+            # IPoIB runs in the last partition that the port was given.
+            return hearer if _in_partition(egress, hearer, (len(egress.pkeys) - 1, len(hearer.pkeys) - 1)) else None
+        return hearer
 
     def answer_arrives(self, hearer: Interface, asked: IPv4Address, asker: IPv4Address) -> Interface | None:
         """Where the answer comes in. It follows the answering node's routes, not the way that the question took."""
         back = route(hearer.host, asker, asked)
-        return self.arp(back.interface, asker) if back else None
+        return self.deliver(back.interface, asker) if back else None
 
     def connect(self, host: Host, target: IPv4Address, source: IPv4Address | None = None) -> Host | None:
         """The node that a TCP connection reaches."""
         if host.holder(target):
             return host
         out = route(host, target, source)
-        hearer = self.arp(out.interface, target) if out else None
+        hearer = self.deliver(out.interface, target) if out else None
         if out and hearer and not hearer.host.firewalled and self.answer_arrives(hearer, target, out.source):
             return hearer.host
         return None
+
+    def rdma_mtu(self, source: RailPort, target: RailPort, pkey_indexes: tuple[int, int] = (0, 0)) -> int:
+        """The largest RDMA MTU that works between two ports, or 0 where RDMA does not get there and back.
+
+        RoCE goes between the ports' first addresses.
+        """
+        if not (source.active and target.active and source.infiniband == target.infiniband):
+            return 0
+        if source.infiniband:
+            joined = _one_subnet(source, target) and _in_partition(source, target, pkey_indexes)
+        else:
+            joined = all(
+                far.addresses and self.deliver(near, far.addresses[0].ip) is far
+                for near, far in ((source, target), (target, source))
+            )
+        room = min(source.rdma_mtu, target.rdma_mtu, largest_packet(source, target) - ROCE_HEADERS_BYTES)
+        return max((size for size in RDMA_MTUS if size <= room), default=0) if joined else 0

@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any
 
-from orchestrator.sim import counters, pci
+from orchestrator.sim import counters, pci, versions
 from orchestrator.sim.files import Entry, Link, Private
-from orchestrator.sim.model import GID_SLOTS, Host, Interface, RailPort, stable_uuid
+from orchestrator.sim.model import FULL_MEMBER, GID_SLOTS, Host, Interface, RailPort, stable_uuid
 from orchestrator.sim.world import World
 
 DRIVER_VERSION = "580.95.05"
 IDLE_GPU_GTS = 2.5
-_IB_RATES = {25: "1X EDR", 40: "4X QDR", 50: "1X HDR", 100: "4X EDR", 200: "4X HDR", 400: "4X NDR", 800: "4X XDR"}
+PKEY_SLOTS = 128
 _PCI_IDS: dict[pci.Role, tuple[str, str]] = {
     "root": ("0x8086", "0x060400"),
     "upstream": ("0x15b3", "0x060400"),
@@ -33,20 +33,28 @@ def build_root(world: World, host: Host) -> Entry:
     for device in host.tree.devices:
         directory(device.path).update(_pci_files(host, device))
         directory("/sys/bus/pci/devices")[device.address] = Link(device.path)
+    homes: dict[Interface, str] = {}
+    for port in (*host.ports, *host.storage_ports):
+        home = homes[port] = f"{port.function.path[:-1]}{port.function_number}"
+        if port.function_number:
+            directory(home).update(_pci_files(host, port.function))
+            directory("/sys/bus/pci/devices")[port.pci_address] = Link(home)
+        directory(f"{home}/infiniband").setdefault(port.device, partial(_rdma_device, world, port, home))
+        directory("/sys/class/infiniband")[port.device] = Link(f"{home}/infiniband/{port.device}")
     for interface in host.interfaces.values():
-        home = interface.function.path if isinstance(interface, RailPort) else "/sys/devices/virtual"
-        directory(f"{home}/net")[interface.name] = partial(_netdev, world, interface)
+        home = homes.get(interface, "/sys/devices/virtual")
+        directory(f"{home}/net")[interface.name] = partial(_netdev, world, interface, home)
         directory("/sys/class/net")[interface.name] = Link(f"{home}/net/{interface.name}")
-    for port in host.ports:
-        directory(f"{port.function.path}/infiniband").setdefault(port.device, partial(_rdma_device, world, port))
-        directory("/sys/class/infiniband")[port.device] = Link(f"{port.function.path}/infiniband/{port.device}")
     directory("/proc").update(_proc(world, host))
     if host.gpus:
-        version = f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {DRIVER_VERSION}  Release Build"
+        driver = host.state(versions.HostVersions).gpu_driver
+        version = f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {driver}  Release Build"
         # The closed kernel module is what takes DMA-BUF away.
         directory("/proc/driver/nvidia")["version"] = version if host.software.dmabuf else version.replace("Open ", "")
         if host.software.peermem:
             directory("/sys/module/nvidia_peermem")["initstate"] = "live"
+    for path, entries in versions.files(host).items():
+        directory(path).update(entries)
     for path in host.files:
         parent, _, name = path.rpartition("/")
         (directory(parent) if parent else root)[name] = partial(_written, host, path)
@@ -79,49 +87,63 @@ def _pci_files(host: Host, device: pci.Device) -> dict[str, Entry]:
     }
 
 
-def _netdev(world: World, interface: Interface) -> Entry:
+def _netdev(world: World, interface: Interface, home: str) -> Entry:
     up = interface.admin_up
     files: dict[str, Entry] = {
-        "address": interface.mac,
+        "address": interface.hardware_address,
         "ifindex": interface.index,
         "mtu": interface.mtu,
-        "operstate": "up" if interface.carrier else "down",
-        "carrier": int(interface.carrier) if up else None,
+        "operstate": "up" if interface.running else "down",
+        "carrier": int(interface.running) if up else None,
         "speed": (round(interface.speed_gbps * 1000) if interface.carrier else -1) if up else None,
         "carrier_down_count": partial(counters.link_downs, world, interface),
         "dev_port": 0,
         "statistics": partial(counters.netdev_statistics, interface),
     }
     if isinstance(interface, RailPort):
-        files |= {"dev_port": interface.number - 1, "device": Link(interface.function.path)}
+        files |= {"dev_port": interface.number - 1, "device": Link(home)}
+        if interface.infiniband:
+            files |= {"mode": "datagram", "pkey": f"0x{FULL_MEMBER | interface.pkeys[-1]:04x}"}
     return files
 
 
-def _rdma_device(world: World, first: RailPort) -> Entry:
-    hardware = world.hardware
+def _rdma_device(world: World, first: RailPort, home: str) -> Entry:
     ports = first.host.rdma_ports(first.device)
     return {
-        "fw_ver": hardware.nic_firmware,
-        "board_id": hardware.nic_board_id,
-        "hca_type": f"MT{hardware.nic_part_id}",
+        "fw_ver": versions.nic_firmware(first),
+        "board_id": versions.nic_psid(first),
+        "hca_type": f"MT{world.hardware.nic_part_id}",
         "node_guid": first.guid,
-        "device": Link(first.function.path),
+        "device": Link(home),
         "ports": {str(number): partial(_rdma_port, world, port) for number, port in ports.items()},
     }
 
 
 def _rdma_port(world: World, port: RailPort) -> Entry:
-    rate_gbps = round(port.speed_gbps) if port.carrier else 40
     return {
-        "state": "4: ACTIVE" if port.carrier else "1: DOWN",
-        "phys_state": "5: LinkUp" if port.carrier else "3: Disabled",
-        "rate": f"{rate_gbps} Gb/sec ({_IB_RATES.get(rate_gbps, '1X QDR')})",
-        "link_layer": "Ethernet",
+        "state": "4: ACTIVE" if port.active else "2: INIT" if port.carrier else "1: DOWN",
+        "phys_state": "5: LinkUp" if port.carrier else "2: Polling" if port.infiniband else "3: Disabled",
+        "rate": partial(_rate, port),
+        "link_layer": port.link_layer,
+        "lid": "0xffff" if port.infiniband and not port.active else f"0x{port.lid:x}",
+        "sm_lid": "0x1" if port.infiniband and port.active else "0x0",
+        "pkeys": partial(_pkeys, port),
         "gids": partial(_gids, port),
         "gid_attrs": partial(_gid_attributes, port),
         "counters": partial(counters.port_counters, world, port),
         "hw_counters": partial(counters.queue_counters, port),
     }
+
+
+def _rate(port: RailPort) -> str:
+    if port.carrier:
+        return f"{port.speed_gbps:g} Gb/sec ({port.width}X {port.lane_speed})"
+    return "10 Gb/sec (4X SDR)" if port.infiniband else "40 Gb/sec (4X QDR)"
+
+
+def _pkeys(port: RailPort) -> Entry:
+    empty = dict.fromkeys(map(str, range(PKEY_SLOTS if port.infiniband else 1)), "0x0000")
+    return empty | {str(n): f"0x{key:04x}" for n, key in enumerate(port.pkeys)}
 
 
 def _gids(port: RailPort) -> Entry:
@@ -133,7 +155,7 @@ def _gid_attributes(port: RailPort) -> Entry:
     types = {n: "RoCE v2" if gid.version == 2 else "IB/RoCE v1" for n, gid in port.gids.items()}
     return {
         "types": {str(n): types.get(n) for n in range(GID_SLOTS)},
-        "ndevs": {str(n): port.name if n in types else None for n in range(GID_SLOTS)},
+        "ndevs": {str(n): port.name if n in types and not port.infiniband else None for n in range(GID_SLOTS)},
     }
 
 
@@ -164,7 +186,7 @@ def _proc(world: World, host: Host) -> dict[str, Entry]:
         "sys": {
             "kernel": {
                 "hostname": host.name,
-                "osrelease": host.hardware.kernel,
+                "osrelease": versions.kernel(host),
                 "random": {"boot_id": str(stable_uuid(host.name, "boot"))},
             },
             "net": {"ipv4": {"conf": arp_settings}},

@@ -5,15 +5,27 @@ from collections import Counter
 from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
+from orchestrator.sim.addresses import Lease, leases
 from orchestrator.sim.clock import Clock
 from orchestrator.sim.hardware import hardware_of
-from orchestrator.sim.model import Gpu, Host, Interface, RailPort, Segment, Software, stable_uuid
+from orchestrator.sim.model import (
+    DEFAULT_PKEY,
+    FULL_MEMBER,
+    Gpu,
+    Host,
+    Interface,
+    Module,
+    RailPort,
+    Segment,
+    Software,
+    stable_uuid,
+)
 from orchestrator.sim.network import Network
-from orchestrator.sim.pci import FULL_WIDTH, PAYLOAD_SHARE, build_tree
+from orchestrator.sim.pci import FULL_WIDTH, PAYLOAD_SHARE, Device, build_tree
 from orchestrator.sim.state import Stateful
 from orchestrator.sim.switches import Switch
 from orchestrator.sim.traffic import Traffic
-from orchestrator.spec.fabric import Fabric, Node
+from orchestrator.spec.fabric import Fabric, Node, Port
 
 MANAGEMENT = IPv4Network("198.18.0.0/16")
 """Reserved for benchmarking, so no real inventory uses it for a rail. Its first address is the control host."""
@@ -33,7 +45,8 @@ class World(Stateful):
         self._seed, self._noise = seed, noise
         self._draws: Counter[str] = Counter()
         self._management = Segment(switched=True)
-        self._rails = [Segment(switched=not fabric.direct) for _ in fabric.subnets]
+        self._segments: dict[tuple[int, IPv4Address | None], Segment] = {}
+        self._leases = leases(fabric)
         self.switches = {leaf.name: Switch(leaf) for leaf in fabric.leaves}
         self._sockets = {
             port: (self.switches[leaf.name], number // (fabric.planes if fabric.halves else 1) + 1)
@@ -61,44 +74,73 @@ class World(Stateful):
 
     def _host(self, index: int, node: Node, programs: Mapping[str, str]) -> Host:
         fabric, hardware = self.fabric, self.hardware
-        devices = list(dict.fromkeys(port.device for port in node.ports))
+        # Planes are functions of one card, and so are the ports of one device. Halves each have a PCIe link.
+        firsts = [port if fabric.halves else fabric.siblings(port)[0] for port in node.ports]
+        cards = list(dict.fromkeys(port.device for port in firsts))
         nic_gts = hardware.nic_pcie_gts
         if nic_gts * FULL_WIDTH * PAYLOAD_SHARE < fabric.speed_gbps:
             nic_gts *= 2  # nobody sells a NIC whose slot cannot feed one port
-        tree = build_tree(hardware, len(devices), fabric.gpus.count, nic_gts)
+        tree = build_tree(hardware, len(cards), fabric.gpus.count, nic_gts)
         host = Host(node.name, index, node.user or "nvidia", hardware, tree, Software(dict(programs), hardware.peermem))
         host.rails_kept_apart = fabric.shared_subnet
         uplink = Interface(host, "eno1", 2, self._management, managed=True)
         self._plug_in(uplink, IPv4Interface((MANAGEMENT[index + 2], MANAGEMENT.prefixlen)))
-        for design in node.ports:
-            function = tree.nics[devices.index(design.device)]
-            switch, switch_port = self._sockets.get(design, (None, 0))
-            port = RailPort(
-                host,
-                f"enP{function.domain}p{function.bus}s0np{design.number - 1}",
-                3 + design.lane,
-                self._rails[design.lane],
-                mtu=fabric.mtu,
-                design=design,
-                switch=switch,
-                switch_port=switch_port,
-                rail=design.rail,
-                device=design.device,
-                number=design.number,
-                function=function,
-                top_speed_gbps=fabric.link_gbps,
-                trust=fabric.roce.trust or "pcp",
-                pfc=frozenset(fabric.roce.pfc or ()),
-                tos=fabric.roce.tos or 0,
-            )
-            subnet = fabric.subnet(design)
-            taken = fabric.subnets[: design.lane].count(subnet) * len(fabric.nodes)
-            self._plug_in(port, IPv4Interface((subnet[taken + index + 1], subnet.prefixlen)))
-            host.ports.append(port)
+        for design, first in zip(node.ports, firsts, strict=True):
+            function = 0 if design.device == first.device else design.lane - first.lane
+            host.ports.append(self._port(host, design, tree.nics[cards.index(first.device)], function))
+        for port in host.ports:
+            port.halves = [host.ports[half.lane] for half in fabric.siblings(port.design)] if fabric.halves else [port]
+            port.module = port.halves[0].module
         bridge = Interface(host, "docker0", 3 + len(node.ports), Segment(switched=True), carrier=False)
         self._plug_in(bridge, DOCKER)
         self._install_gpus(host)
         return host
+
+    def _port(self, host: Host, design: Port, card: Device, function: int) -> RailPort:
+        fabric, lease = self.fabric, self._leases.get(design)
+        switch, switch_port = self._sockets.get(design, (None, 0))
+        slot = f"P{card.domain}p{card.bus}s0" + (f"f{function}" if function else "")
+        # Both ends of a direct cable carry the same serial number.
+        serial = f"MT2540{0 if fabric.direct else host.index:04X}{design.lane:02X}"
+        port = RailPort(
+            host,
+            f"ib{design.lane}" if fabric.infiniband else f"en{slot}np{design.number - 1}",
+            3 + design.lane,
+            self._segment(design, lease),
+            mtu=fabric.mtu,
+            design=design,
+            switch=switch,
+            switch_port=switch_port,
+            rail=design.rail,
+            device=design.device,
+            number=design.number,
+            function=card,
+            function_number=function,
+            module=Module(serial),
+            top_speed_gbps=fabric.link_gbps,
+            trust=fabric.roce.trust or "pcp",
+            pfc=frozenset(fabric.roce.pfc or ()),
+            tos=fabric.roce.tos or 0,
+        )
+        if wanted := fabric.infiniband:
+            port.infiniband, port.width, port.ib_mtu = True, wanted.width, wanted.rdma_mtu
+            if wanted.pkey != DEFAULT_PKEY:
+                # The manager leaves every port a limited member of the default partition, so that it can reach them.
+                port.pkeys = (DEFAULT_PKEY, FULL_MEMBER | wanted.pkey)
+                port.name += f".{port.pkeys[1]:04x}"
+        port.segment.members[host] = port
+        if lease:
+            self._plug_in(port, lease.address)
+            if lease.gateway and lease.address.network != fabric.subnet(design):
+                port.gateways[fabric.subnet(design)] = lease.gateway
+        return port
+
+    def _segment(self, design: Port, lease: Lease | None) -> Segment:
+        gateway = lease and lease.gateway
+        if (design.lane, gateway) not in self._segments:
+            routed = lease.address.network if lease and gateway else None
+            self._segments[design.lane, gateway] = Segment(not self.fabric.direct, gateway=gateway, subnet=routed)
+        return self._segments[design.lane, gateway]
 
     def _plug_in(self, interface: Interface, address: IPv4Interface) -> None:
         interface.host.interfaces[interface.name] = interface.segment.members[interface.host] = interface

@@ -4,13 +4,16 @@ import json
 from ipaddress import IPv4Address, IPv4Interface
 
 from orchestrator.sim.model import Interface, RailPort
-from orchestrator.sim.network import route
+from orchestrator.sim.network import gateway, route
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import SBIN, installed
 from orchestrator.sim.world import MANAGEMENT
 
 MLX5_MTUS = range(68, 9979)
+IPOIB_MTUS = range(68, 4093)
+"""In datagram mode, the only one that ConnectX-4 and later offer by default."""
 _FOREVER = {"valid_life_time": 4294967295, "preferred_life_time": 4294967295}
+_IPOIB_BROADCAST = "00:ff:ff:ff:ff:12:40:1b:ff:ff:00:00:00:00:00:00:ff:ff:ff:ff"
 _LOOPBACK = {
     "ifindex": 1,
     "ifname": "lo",
@@ -42,6 +45,10 @@ async def ip(process: Process, args: list[str]) -> None:
             _route_get(process, _address(process, target).ip, None)
         case ["-j", "route", "get", target, "from", source]:
             _route_get(process, _address(process, target).ip, _address(process, source).ip)
+        case ["-j", "-4" | "-6" as family, "route", "show", "table", "all", "dev", name]:
+            _print(process, (_routes if family == "-4" else _ipv6_routes)(_device(process, name)))
+        case ["route", *words] | ["-4", "route", *words]:
+            _change_route(process, words)
         case ["-j", "-6", "neigh", "show"]:
             _print(process, [row | {"dev": each.name} for each in interfaces for row in _neighbours(each)])
         case ["-j", "-6", "neigh", "show", "dev", name]:
@@ -74,16 +81,20 @@ def _need_root(process: Process) -> None:
         process.fail("RTNETLINK answers: Operation not permitted", status=2)
 
 
+def _ipoib(interface: Interface) -> bool:
+    return isinstance(interface, RailPort) and interface.infiniband
+
+
 def _describe(interface: Interface) -> dict[str, object]:
     flags = ["BROADCAST", "MULTICAST"]
     if interface.admin_up:
-        flags = [*flags, "UP", "LOWER_UP"] if interface.carrier else ["NO-CARRIER", *flags, "UP"]
+        flags = [*flags, "UP", "LOWER_UP"] if interface.running else ["NO-CARRIER", *flags, "UP"]
     addresses: list[dict[str, object]] = [
         {"family": "inet", "local": str(own.ip), "prefixlen": own.network.prefixlen, "scope": "global"}
         | {"label": interface.name}
         for own in interface.addresses
     ]
-    if interface.carrier:
+    if interface.running:
         addresses.append({"family": "inet6", "local": interface.link_local, "prefixlen": 64, "scope": "link"})
         if not interface.link_local_ready:
             addresses[-1]["tentative"] = True
@@ -93,18 +104,57 @@ def _describe(interface: Interface) -> dict[str, object]:
         "flags": flags,
         "mtu": interface.mtu,
         "qdisc": "mq",
-        "operstate": "UP" if interface.carrier else "DOWN",
+        "operstate": "UP" if interface.running else "DOWN",
         "group": "default",
         "txqlen": 1000,
-        "link_type": "ether",
-        "address": interface.mac,
-        "broadcast": "ff:ff:ff:ff:ff:ff",
+        "link_type": "infiniband" if _ipoib(interface) else "ether",
+        "address": interface.hardware_address,
+        "broadcast": _IPOIB_BROADCAST if _ipoib(interface) else "ff:ff:ff:ff:ff:ff",
         "addr_info": [address | _FOREVER for address in addresses],
     }
 
 
 def _neighbours(interface: Interface) -> list[dict[str, object]]:
     return [{"dst": other.link_local, "lladdr": other.mac, "state": ["STALE"]} for other in interface.neighbours]
+
+
+def _routes(interface: Interface) -> list[dict[str, object]]:
+    if not interface.admin_up:
+        return []
+    rows: list[dict[str, object]] = [{"dst": str(net), "gateway": str(hop)} for net, hop in interface.gateways.items()]
+    if interface is interface.host.management:
+        rows.append({"dst": "default", "gateway": str(MANAGEMENT[-2])})
+    for own in interface.addresses:
+        rows.append({"dst": str(own.network), "protocol": "kernel", "scope": "link", "prefsrc": str(own.ip)})
+        local = {"type": "local", "dst": str(own.ip), "table": "local", "protocol": "kernel", "scope": "host"}
+        rows.append(local | {"prefsrc": str(own.ip)})
+    return [row | {"flags": [] if interface.running else ["linkdown"]} for row in rows]
+
+
+def _ipv6_routes(interface: Interface) -> list[dict[str, object]]:
+    row = {"dst": "fe80::/64", "protocol": "kernel", "metric": 256, "flags": [], "pref": "medium"}
+    return [row] if interface.running else []
+
+
+def _change_route(process: Process, words: list[str]) -> None:
+    """Only a route through a gateway, in the main table, is modelled."""
+    settings = dict(zip(words[::2], words[1::2], strict=False))
+    action = words[0] if len(words) == 6 else ""
+    if action not in ("add", "replace", "del") or settings.keys() != {action, "via", "dev"}:
+        process.not_modelled(["route", *words])
+    subnet, hop = _address(process, settings[action]).network, _address(process, settings["via"]).ip
+    interface = _device(process, settings["dev"])
+    _need_root(process)
+    if action == "del":
+        if interface.gateways.get(subnet) != hop:
+            process.fail("RTNETLINK answers: No such process", status=2)
+        del interface.gateways[subnet]
+        return
+    if not (interface.admin_up and any(hop in own.network for own in interface.addresses)):
+        process.fail("Error: Nexthop has invalid gateway.", status=2)
+    if action == "add" and subnet in interface.gateways:
+        process.fail("RTNETLINK answers: File exists", status=2)
+    interface.gateways[subnet] = hop
 
 
 def _route_get(process: Process, target: IPv4Address, source: IPv4Address | None) -> None:
@@ -118,9 +168,9 @@ def _route_get(process: Process, target: IPv4Address, source: IPv4Address | None
     if host.holder(target):
         answer = {"type": "local"} | answer | {"dev": "lo", "cache": ["local"]}
     elif not way.connected:
-        answer["gateway"] = str(MANAGEMENT[-2])
+        answer["gateway"] = str(gateway(way.interface, target) or MANAGEMENT[-2])
     elif source and host.rails_kept_apart and isinstance(way.interface, RailPort):
-        answer["table"] = str(100 + way.interface.rail)
+        answer["table"] = str(100 + way.interface.design.lane)
     _print(process, [answer])
 
 
@@ -134,7 +184,7 @@ def _set_link(process: Process, interface: Interface, settings: list[str]) -> No
             mtu = next(words, "")
             if not mtu.isdecimal():
                 process.fail(f'Error: argument "{mtu}" is wrong: Invalid "mtu" value', status=255)
-            if int(mtu) not in MLX5_MTUS:
+            if int(mtu) not in (IPOIB_MTUS if _ipoib(interface) else MLX5_MTUS):
                 bound = "less than device minimum" if int(mtu) < MLX5_MTUS.start else "greater than device maximum"
                 process.fail(f"Error: mtu {bound}.", status=2)
             interface.mtu = int(mtu)

@@ -16,7 +16,7 @@ NETPLAN_DIRECTORY = "/etc/netplan"
 def _state(interface: Interface) -> str:
     if not interface.managed:
         return "unmanaged"
-    if not interface.carrier:
+    if not interface.running:
         return "unavailable"
     if interface.dhcp_timeout_s is not None:
         return "connecting (getting IP configuration)"

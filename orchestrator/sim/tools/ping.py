@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from orchestrator.sim.model import Interface
-from orchestrator.sim.network import Route, route
+from orchestrator.sim.model import Interface, RailPort
+from orchestrator.sim.network import Route, gateway, largest_packet, route
 from orchestrator.sim.process import Exit, Process
 from orchestrator.sim.programs import installed
 
@@ -80,7 +80,10 @@ def _to_all_nodes(process: Process, settings: _Settings, target: str) -> Callabl
     def echo() -> _Echo:
         if not (own.carrier and own.link_local_ready):
             return _Echo()
-        others = [each for each in own.segment.members.values() if each is not own and each.link_local_ready]
+        # Every function behind a cage hears what comes in by it, and what its other half sends.
+        cages = (each.halves if isinstance(each, RailPort) else [each] for each in own.segment.members.values())
+        others = [each for cage in cages for each in cage if each is not own and each.link_local_ready]
+        others = [each for each in others if largest_packet(own, each)]
         for other in others:
             own.neighbours[other] = other.neighbours[own] = None
         # Without -L the node's own answer comes first, and satisfies -c 1 on a cable to nowhere.
@@ -96,7 +99,8 @@ def _way_out(process: Process, target: IPv4Address, bind: str | None) -> Route:
         interface = host.interfaces[bind]
         # Bound to a device, the kernel takes any target to be on its link, and borrows an address if it must.
         own = [each for each in interface.addresses if target in each.network] or interface.addresses
-        way = Route(interface, (own or host.management.addresses)[0].ip) if interface.admin_up else None
+        source = (own or host.management.addresses)[0].ip
+        way = Route(interface, source, gateway(interface, target) is None) if interface.admin_up else None
     elif bind is None:
         way = route(host, target)
     else:
@@ -128,17 +132,17 @@ def _to_address(process: Process, settings: _Settings, name: str) -> Callable[[]
             return _Echo((str(target),))
         if packet_bytes > egress.mtu and settings.flags.get("-M") == "do":
             return _Echo(local_error=f"ping: local error: message too long, mtu={egress.mtu}")
-        hearer = network.arp(egress, target)
+        hearer = network.deliver(egress, target)
         if not hearer:
             return _Echo(unresolved_at=way.source if way.connected else None)
         # The receiver's MTU does not stop a large frame coming in. It only fragments the reply.
-        if min(packet_bytes, egress.mtu) > min(egress.path_mtu, hearer.path_mtu):
+        if min(packet_bytes, egress.mtu) > largest_packet(egress, hearer):
             return _Echo()
         _count(egress, hearer, packet_bytes)
         ingress = network.answer_arrives(hearer, target, way.source)
         if not ingress or (bound and ingress is not egress):
             return _Echo()
-        _count(ingress.segment.members[hearer.host], ingress, packet_bytes)
+        _count(ingress.segment.members.get(hearer.host, hearer), ingress, packet_bytes)
         return _Echo((str(target),))
 
     return echo

@@ -1,10 +1,15 @@
 """ibv_devinfo, mlnx_qos and cma_roce_tos."""
 
+from orchestrator.sim import versions
 from orchestrator.sim.model import RDMA_MTUS, RailPort
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import SBIN, installed
 
 PRIORITIES = range(8)
+
+
+def _state(port: RailPort) -> str:
+    return "PORT_ACTIVE (4)" if port.active else "PORT_INIT (2)" if port.carrier else "PORT_DOWN (1)"
 
 
 @installed("ibv_devinfo")
@@ -15,30 +20,30 @@ async def ibv_devinfo(process: Process, args: list[str]) -> None:
         process.fail("No IB devices found", status=255)
     if wanted and not host.rdma_ports(wanted):
         process.fail(f"IB device '{wanted}' wasn't found", status=255)
-    for device in [wanted] if wanted else dict.fromkeys(port.device for port in host.ports):
+    for device in [wanted] if wanted else dict.fromkeys(port.device for port in (*host.storage_ports, *host.ports)):
         ports = list(host.rdma_ports(device).values())
         process.say(
             f"hca_id:\t{device}",
             "\ttransport:\t\t\tInfiniBand (0)",
-            f"\tfw_ver:\t\t\t\t{hardware.nic_firmware}",
+            f"\tfw_ver:\t\t\t\t{versions.nic_firmware(ports[0])}",
             f"\tnode_guid:\t\t\t{ports[0].guid}",
             f"\tsys_image_guid:\t\t\t{ports[0].guid}",
             "\tvendor_id:\t\t\t0x02c9",
             f"\tvendor_part_id:\t\t\t{hardware.nic_part_id}",
             "\thw_ver:\t\t\t\t0x0",
-            f"\tboard_id:\t\t\t{hardware.nic_board_id}",
+            f"\tboard_id:\t\t\t{versions.nic_psid(ports[0])}",
             f"\tphys_port_cnt:\t\t\t{len(ports)}",
         )
         for port in ports:
             process.say(
                 f"\t\tport:\t{port.number}",
-                f"\t\t\tstate:\t\t\t{'PORT_ACTIVE (4)' if port.carrier else 'PORT_DOWN (1)'}",
+                f"\t\t\tstate:\t\t\t{_state(port)}",
                 "\t\t\tmax_mtu:\t\t4096 (5)",
                 f"\t\t\tactive_mtu:\t\t{port.rdma_mtu} ({RDMA_MTUS.index(port.rdma_mtu) + 1})",
-                "\t\t\tsm_lid:\t\t\t0",
-                "\t\t\tport_lid:\t\t0",
+                f"\t\t\tsm_lid:\t\t\t{min(port.lid, 1)}",
+                f"\t\t\tport_lid:\t\t{port.lid}",
                 "\t\t\tport_lmc:\t\t0x00",
-                "\t\t\tlink_layer:\t\tEthernet",
+                f"\t\t\tlink_layer:\t\t{port.link_layer}",
                 "",
             )
 
@@ -49,7 +54,7 @@ async def mlnx_qos(process: Process, args: list[str]) -> None:
     if "-i" not in flags:
         process.quit("Interface name is required")
     port = process.host.interfaces.get(flags.pop("-i"))
-    if not isinstance(port, RailPort):
+    if not isinstance(port, RailPort) or port.infiniband:
         process.quit("Priority trust state is not supported on your system")
     if flags and not process.root:
         process.fail("OSError: Netlink error: Operation not permitted (1)")

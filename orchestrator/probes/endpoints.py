@@ -1,0 +1,48 @@
+"""What a benchmark has to be told of a port, on either link layer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+
+from orchestrator.probes import infiniband, login, network, rdma
+from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.probes.nodes import Session
+from orchestrator.spec.fabric import Port
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    address: IPv4Address
+    """For setting up over TCP: the port's own, or the node's where the rails carry no IP."""
+    gid_index: int | None = None
+    """None on InfiniBand, which goes by LID."""
+    pkey_index: int | None = None
+    """None on Ethernet."""
+
+
+async def of_node(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, Endpoint | Obstacle]:
+    """These ports of one node as they are now, in two requests. What stands in the way of them all is raised."""
+    fabric = session.fabric
+    addresses: dict[Port, IPv4Address | Obstacle] = (
+        await network.addresses(session, node, ports)
+        if fabric.addressed
+        else dict.fromkeys(ports, await login.address(session, node))
+    )
+    held = {port: address for port, address in addresses.items() if not isinstance(address, Obstacle)}
+    found: dict[Port, Endpoint | Obstacle] = {port: why for port, why in addresses.items() if isinstance(why, Obstacle)}
+    if fabric.infiniband:
+        for port, index in (await infiniband.pkey_indexes(session, node, list(held))).items():
+            found[port] = index if isinstance(index, Obstacle) else Endpoint(held[port], pkey_index=index)
+        return found
+    gids = await rdma.gid_indexes(session, node, held)
+    for port, address in held.items():
+        index = gids[port] if port in gids else await attempt(network.gid_index(session, port, address))
+        found[port] = index if isinstance(index, Obstacle) else Endpoint(address, gid_index=index)
+    return found
+
+
+async def of_port(session: Session, port: Port) -> Endpoint:
+    found = (await of_node(session, port.node, [port]))[port]
+    if isinstance(found, Obstacle):
+        raise found
+    return found

@@ -1,0 +1,86 @@
+"""mlxlink, in its JSON form and with only the main fields of each section."""
+
+import json
+import math
+
+from orchestrator.sim import counters, versions
+from orchestrator.sim.model import RailPort
+from orchestrator.sim.process import Process
+from orchestrator.sim.programs import installed
+
+QUERY_S = 1.0
+DIRTY_EFFECTIVE_BER = 2e-10
+
+
+@installed("mlxlink")
+async def mlxlink(process: Process, args: list[str]) -> None:
+    flags = dict(process.options(args, "d:mc", ("json",))[0])
+    if "--json" not in flags or "-d" not in flags:
+        process.not_modelled(args)
+    port = next(iter(process.host.rdma_ports(flags["-d"]).values()), None)
+    if not (port and process.root):
+        process.fail(f'-E- Failed to open device: "{flags["-d"]}", {"Permission denied" if port else "No such device"}')
+    await process.world.clock.sleep(QUERY_S)
+    opcode, advice = _trouble(port)
+    sections = {
+        "Operational Info": _operation(port),
+        "Troubleshooting Info": {"Group Opcode": "N/A", "Recommendation": advice, "Status Opcode": str(opcode)},
+    }
+    if "-m" in flags:
+        sections["Module Info"] = _module(port)
+    if "-c" in flags:
+        sections["Physical Counters and BER Info"] = _errors(process, port)
+    process.say(json.dumps({"result": {"output": sections}, "status": {"code": 0, "message": "success"}}))
+
+
+def _trouble(port: RailPort) -> tuple[int, str]:
+    if not port.plugged:
+        return 1024, "Cable is unplugged."
+    if port.overheated:
+        return 1030, "Module temperature shutdown."
+    if not port.carrier:
+        return 2, "Auto-negotiation no partner detected."
+    return (15, "Bad signal integrity.") if port.dirty or port.marginal else (0, "No issue was observed")
+
+
+def _operation(port: RailPort) -> dict[str, str]:
+    if not port.carrier:
+        return {"State": "Polling", "Physical state": "ETH_AN_FSM_ENABLE", "Speed": "N/A", "Width": "N/A"}
+    return {
+        "State": "Active",
+        "Physical state": "LinkUp" if port.infiniband else "ETH_AN_FSM_ENABLE",
+        "Speed": f"IB-{port.lane_speed}" if port.infiniband else f"{port.speed_gbps:g}G",
+        "Width": f"{port.width}x",
+    }
+
+
+def _module(port: RailPort) -> dict[str, str]:
+    module = port.module
+    temperature_c = module.alarm_c + 5 if port.overheated else module.temperature_c
+    fields = {
+        "FW Version": port.state(versions.PortVersions).cable_firmware,
+        "Temperature [C]": f"{temperature_c:.0f} [-10..{module.alarm_c:.0f}]",
+        "Vendor Name": "NVIDIA",
+        "Vendor Part Number": versions.cable_part(port),
+        "Vendor Serial Number": module.serial,
+    }
+    return fields if port.plugged else dict.fromkeys(fields, "N/A")
+
+
+def _ber(rate: float) -> str:
+    if not rate:
+        return "15E-255"
+    magnitude = math.ceil(-math.log10(rate))
+    return f"{round(rate * 10**magnitude)}E-{magnitude}"
+
+
+def _errors(process: Process, port: RailPort) -> dict[str, str]:
+    raw = counters.DIRTY_RAW_BER if port.dirty or port.marginal else counters.HEALTHY_RAW_BER
+    unrepaired = _ber(DIRTY_EFFECTIVE_BER if port.dirty else 0)
+    fields = {
+        "Effective Physical BER": unrepaired,
+        "Link Down Counter": str(counters.link_downs(process.world, port)),
+        "Raw Physical BER": _ber(raw),
+        "Time Since Last Clear [Min]": f"{(counters.UPTIME_S + process.world.clock.now_s) / 60:.1f}",
+    } | ({"Symbol BER": unrepaired} if port.infiniband else {})
+    return fields if port.carrier else dict.fromkeys(fields, "N/A")

@@ -1,0 +1,102 @@
+"""mlxlink, which the open-source package calls mstlink, as text or with --json."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from parsers.errors import NotThisTool
+from parsers.lines import DECIMAL, INTEGER, complaint, pairs, split
+
+_BER = re.compile(rf"{DECIMAL}E-[0-9]{{1,3}}")
+_TEMPERATURE = re.compile(rf"(-?{DECIMAL})(?: \[-?{DECIMAL}\.\.({DECIMAL})\])?")
+_NO_ERRORS = "15E-255"
+_JSON_START = re.compile(r'\{\s{0,20}"(?:result|status)"')
+
+
+@dataclass(frozen=True)
+class Module:
+    vendor: str | None
+    part_number: str | None
+    serial: str | None
+    firmware: str | None
+    temperature_c: float | None
+    alarm_c: float | None
+    """The temperature at which the module raises its own alarm."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """Whatever mlxlink gave as N/A, or was not asked for, is None. The rates are since the counters were cleared."""
+
+    state: str | None
+    physical_state: str | None
+    speed: str | None
+    width: str | None
+    status_opcode: int | None
+    recommendation: str | None
+    raw_physical_ber: float | None
+    """Before FEC. A sound PAM4 link has some."""
+    effective_ber: float | None
+    """After FEC."""
+    symbol_ber: float | None
+    """After FEC and InfiniBand's retransmission."""
+    module: Module
+    error: str | None
+
+
+def parse(text: str) -> Report:
+    lines = split(text)
+    refusal = complaint(r"^-E- ", lines.all)
+    whole = "\n".join(lines.all)
+    if start := _JSON_START.search(whole):
+        fields, error = _json_fields(whole[start.start() :])
+    elif "Operational Info" in lines.all or refusal:
+        fields = pairs(lines.whole)
+        error = None if "Recommendation" in fields else "the output ends before its troubleshooting section"
+    else:
+        raise NotThisTool("mlxlink")
+    return _report(fields, refusal or error)
+
+
+def _json_fields(text: str) -> tuple[dict[str, str], str | None]:
+    try:
+        document, _ = json.JSONDecoder().raw_decode(text)
+        status = document["status"]
+        if status["code"]:
+            return {}, " ".join(str(status["message"]).split())[:300]
+        sections = document["result"]["output"].values()
+        fields = {name: value for section in sections for name, value in section.items() if isinstance(value, str)}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return {}, "its JSON is cut off, or holds no sections"
+    return fields, None if "State" in fields else "it gives no state for the link"
+
+
+def _report(fields: Mapping[str, str], error: str | None) -> Report:
+    known = {name: value for name, value in fields.items() if value.strip() not in ("", "N/A")}
+    opcode = known.get("Status Opcode", "")
+    heat = _TEMPERATURE.fullmatch(known.get("Temperature [C]", ""))
+    return Report(
+        state=known.get("State"),
+        physical_state=fields.get("Physical state"),
+        speed=known.get("Speed"),
+        width=known.get("Width"),
+        status_opcode=int(opcode) if re.fullmatch(INTEGER, opcode) else None,
+        recommendation=known.get("Recommendation"),
+        raw_physical_ber=_ber(known.get("Raw Physical BER", "")),
+        effective_ber=_ber(known.get("Effective Physical BER", "")),
+        symbol_ber=_ber(known.get("Symbol BER", "")),
+        module=Module(
+            vendor=known.get("Vendor Name"),
+            part_number=known.get("Vendor Part Number"),
+            serial=known.get("Vendor Serial Number"),
+            firmware=known.get("FW Version"),
+            temperature_c=float(heat[1]) if heat else None,
+            alarm_c=float(heat[2]) if heat and heat[2] else None,
+        ),
+        error=error,
+    )
+
+
+def _ber(text: str) -> float | None:
+    return 0.0 if text == _NO_ERRORS else float(text) if _BER.fullmatch(text) else None
