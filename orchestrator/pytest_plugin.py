@@ -1,6 +1,6 @@
 """The `simulated_fabric` fixture. Every pytest run where railcheck is installed loads this, so it imports little."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +27,8 @@ class SimulatedFabric:
         steps: str | None = None,
         apply: bool = False,
         persist: bool = False,
+        allow_drills: bool = False,
+        confirm: Sequence[int] = (),
     ) -> "Record":
         from orchestrator import api
 
@@ -36,6 +38,8 @@ class SimulatedFabric:
             steps=steps,
             apply=apply,
             persist=persist,
+            allow_drills=allow_drills,
+            confirm=confirm,
             sim=True,
             faults=self.faults,
             seed=self.seed,

@@ -15,7 +15,7 @@ from orchestrator.mcp.tools import Tools
 from orchestrator.spec.load import load_playbook
 
 
-def mcp(fixed: Request, playbooks: Sequence[Path], allow_apply: bool) -> int:
+def mcp(fixed: Request, playbooks: Sequence[Path], allow_apply: bool, allow_drills: bool) -> int:
     try:
         from orchestrator.mcp.server import serve
     except ImportError as error:
@@ -23,7 +23,7 @@ def mcp(fixed: Request, playbooks: Sequence[Path], allow_apply: bool) -> int:
         raise Refusal("not-installed", message) from error
     for path in playbooks:
         load_playbook(str(path.absolute()), CATALOG)
-    tools = Tools(fixed, playbooks, allow_apply)
+    tools = Tools(fixed, playbooks, allow_apply, allow_drills)
     endings: SimpleQueue[Exception | None] = SimpleQueue()
 
     def serving() -> None:

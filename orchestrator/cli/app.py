@@ -100,6 +100,13 @@ def run(
     inventory: o.Inventory = None,
     apply: Annotated[bool, Option("--apply", help="Set up the ports. Without it, nothing is altered.")] = False,
     persist: o.Persist = False,
+    allow_drills: Annotated[
+        bool, Option("--allow-drills", help="Let drill steps take a link down. Without it, they are skipped.")
+    ] = False,
+    confirm: Annotated[
+        list[int] | None, Option(metavar="STEP", help="Say that you have checked this manual step. Repeat for each.")
+    ] = None,
+    operator: Annotated[str | None, Option(metavar="NAME", help="Who confirms; your login name by default.")] = None,
     steps: o.Steps = None,
     resume: Annotated[str | None, Option(metavar="RUN", help="Keep what that run measured and still holds.")] = None,
     replay: Annotated[str | None, Option(metavar="RUN", help="Judge a run's raw output again; id or path.")] = None,
@@ -129,6 +136,9 @@ def run(
         steps=steps,
         apply=apply,
         persist=persist,
+        allow_drills=allow_drills,
+        confirm=confirm or (),
+        operator=operator,
         sim=sim,
         faults=fault or (),
         seed=seed,
@@ -145,6 +155,8 @@ def run(
 @app.command()
 def cables(
     inventory: o.Inventory = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print the cable schedule as CSV.")] = False,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write the CSV here.")] = None,
     watch: Annotated[bool, Option("--watch", help="Follow each port's link, speed and far end. Read-only.")] = False,
     until_right: Annotated[bool, Option("--until-right", help="End the watch once every port is right.")] = False,
     timeout: Annotated[float | None, Option(metavar="SECONDS", help="End the watch after this long.")] = None,
@@ -157,7 +169,9 @@ def cables(
     from orchestrator.cli.cables import cables
 
     request = Request(inventory=inventory, sim=sim, faults=fault or (), accept_new_host_keys=accept_new_host_keys)
-    return cables(request, watch=watch, until_right=until_right, timeout_s=timeout, as_json=as_json)
+    return cables(
+        request, watch=watch, until_right=until_right, timeout_s=timeout, as_json=as_json, as_csv=as_csv, to=output
+    )
 
 
 @app.command()
@@ -215,6 +229,21 @@ def report(
     from orchestrator.cli import reporting
 
     return reporting.report(runs_dir, name, kind, output, as_json)
+
+
+@app.command()
+def matrix(
+    name: o.RunName,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Left out, it is printed.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
+    as_found: Annotated[bool, Option("--as-found", help="Also from a run that failed, or has an odd node.")] = False,
+    as_json: o.Json = False,
+    runs_dir: o.RunsDir = o.RUNS,
+) -> int:
+    """Write a firmware matrix that approves the versions that a good run found."""
+    from orchestrator.cli import matrices
+
+    return matrices.matrix(runs_dir, name, output, force, as_found, as_json)
 
 
 @app.command()
@@ -299,6 +328,7 @@ def mcp(
     inventory: o.Inventory = None,
     playbook: Annotated[list[Path] | None, Option(metavar="FILE", help="Offer this beside the shipped ones.")] = None,
     allow_apply: Annotated[bool, Option("--allow-apply", help="Let the client set up the ports.")] = False,
+    allow_drills: Annotated[bool, Option("--allow-drills", help="Let the client have drills take links down.")] = False,
     sim: Annotated[bool, Option("--sim", help="Simulate every run; no node is contacted.")] = False,
     accept_new_host_keys: o.NewHostKeys = False,
     runs_dir: o.RunsDir = o.RUNS,
@@ -314,7 +344,7 @@ def mcp(
         runs_dir=runs_dir,
         baselines_dir=baselines_dir,
     )
-    return agents.mcp(fixed, playbook or (), allow_apply)
+    return agents.mcp(fixed, playbook or (), allow_apply, allow_drills)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

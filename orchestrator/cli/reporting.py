@@ -21,8 +21,10 @@ def report(
     record = run.record()
     if kind == "html":
         text = page.render(record, run.fabric(), run.evidence)
+    elif kind == "md":
+        text = markdown.render(record, run.fabric())
     else:
-        text = {"md": markdown, "csv": table, "junit": junit}[kind].render(record)
+        text = {"csv": table, "junit": junit}[kind].render(record)
     if output:
         files.replace(output, text)
         answer(

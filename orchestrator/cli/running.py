@@ -13,7 +13,7 @@ from orchestrator.record.events import Event
 from orchestrator.record.run import Record
 from orchestrator.store import files
 from orchestrator.store.runs import Runs
-from orchestrator.views import terminal
+from orchestrator.views import design, terminal
 from orchestrator.views.progress import Progress
 from orchestrator.views.summary import summarise
 
@@ -32,7 +32,7 @@ class Views:
 
 def plan(request: Request, as_json: bool) -> int:
     planned = outline(plan_for(request))
-    output.answer(planned, terminal.plan(planned), as_json=as_json)
+    output.answer(planned, design.plan(planned), as_json=as_json)
     return 0
 
 
@@ -59,7 +59,7 @@ def run(request: Request, views: Views) -> int:
 
 def _run_in_lines(request: Request, views: Views) -> tuple[Record, int]:
     progress = Progress()
-    launch = Launch(request, connecting.prompter(progress.paused))
+    launch = Launch(request, connecting.prompter(progress.paused), may_ask_now=True)
     with connecting.signals(launch.stop) as caught, contextlib.nullcontext() if views.events else progress:
         record = launch.run(_print_event if views.events else progress)
     return record, caught[0] if caught else EXIT[record.verdict]

@@ -8,7 +8,9 @@ from pydantic import BaseModel, RootModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
 from orchestrator.checks.catalog import CATALOG
+from orchestrator.checks.firmware.matrix import Matrix
 from orchestrator.cli import output
+from orchestrator.cli.matrices import DraftedMatrix
 from orchestrator.launch.errors import Refusal
 from orchestrator.record.cables import Cables
 from orchestrator.record.events import Event
@@ -29,6 +31,7 @@ FILES: dict[str, tuple[type[BaseModel], str]] = {
     "inventory": (InventoryFile, "An inventory file"),
     "platform": (PlatformFile, "A platform file"),
     "playbook": (PlaybookFile, "A playbook file"),
+    "matrix": (Matrix, "An approved firmware matrix"),
 }
 OUTPUTS: dict[str, tuple[Any, str]] = {
     "record": (Record, "`run`, `demo` and `show RUN`, and a run's record.json"),
@@ -47,6 +50,7 @@ OUTPUTS: dict[str, tuple[Any, str]] = {
     "revert": (d.Reverted, "`revert`"),
     "runs": (d.RunList, "`runs`"),
     "report": (d.Report, "`report`"),
+    "matrix-draft": (DraftedMatrix, "`matrix`"),
     "history": (History, "`history`"),
     "prune": (d.Pruned, "`prune`"),
     "faults": (d.FaultList, "`faults`"),

@@ -25,6 +25,7 @@ class Request:
     accept_new_host_keys: bool = False
     allow_drills: bool = False
     confirm: Sequence[int] = ()
+    operator: str | None = None
     runs_dir: Path = Path("runs")
     baselines_dir: Path = Path("baselines")
     pace: float = 0

@@ -27,6 +27,7 @@ class StartArguments(PlanArguments):
     resume: Word | None = Field(None, description="A run id, or `latest`: keep what it measured and still holds.")
     baseline: Word | None = Field(None, description="A version, or `latest`: also look for regressions from it.")
     apply: bool = Field(False, description="Set up the ports. Only where `plan` says `may_apply`.")
+    allow_drills: bool = Field(False, description="Let drills take links down. Only where `plan` says `may_drill`.")
     sim: bool = Field(False, description="Run on a simulated fabric; no node is contacted.")
     faults: tuple[Word, ...] = Field((), max_length=256, description="With `sim`: KIND@PART, as link-down@a:rail0.")
 
@@ -62,6 +63,7 @@ class Planned(Frozen):
     estimate_s: float
     playbooks: tuple[str, ...]
     may_apply: bool
+    may_drill: bool
     always_simulated: bool
 
 
@@ -77,6 +79,8 @@ class Page(AboutRun):
 class FindingsPage(Page):
     verdict: Verdict
     findings: tuple[Finding, ...]
+    drain: tuple[str, ...]
+    """On the first page, the nodes that the findings suggest taking out of service. railcheck never drains."""
 
 
 class Excerpt(Evidence):

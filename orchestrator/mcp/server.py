@@ -23,7 +23,8 @@ railcheck says whether one GPU fabric can be accepted, and if not, which part to
 Call `plan`, then `start`, then `status` with `wait_s` until `finished` is true. Only the verdict `pass` accepts the \
 fabric: `incomplete` means that something was not measured, and a simulated or narrowed run proves no more than it says.
 Each finding's `next` says what to do, often with a person's hands; `evidence` gives the raw output behind it.
-After the fix, call `start` with `resume`, and with `apply` if the finding's `command` has --apply."""
+After the fix, call `start` with `resume`, and with `apply` if the finding's `command` has --apply.
+A manual step is for a person: pass its finding on to them, and never run its --confirm yourself."""
 
 
 def _described(tool: Tool, *, reads_only: bool) -> types.Tool:

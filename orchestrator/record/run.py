@@ -32,6 +32,7 @@ class Invocation(Frozen):
     playbook: str | None
     steps: str | None
     persist: bool = False
+    allow_drills: bool = False
     unattended: bool = False
     runs_dir: str | None
     """None for the default."""
@@ -72,6 +73,8 @@ class StepRecord(BaseModel):
     title: str
     check: str
     needs: tuple[int, ...] = ()
+    layer: int | None = None
+    """Which of the eight layers of a hand-over it belongs to."""
     settings: dict[str, Any] = {}
     status: Status = "blocked"
     """`blocked` until the step has run."""
@@ -106,6 +109,8 @@ class Record(BaseModel):
     """On the fabric's clock, which is virtual in a simulated run."""
     steps: list[StepRecord]
     findings: list[Finding] = []
+    drain: list[str] = []
+    """The nodes that the findings suggest taking out of service. railcheck never drains."""
     baseline: BaselineUse | None = None
     waivers: tuple[Waiver, ...] = ()
     """All that the inventory has, expired ones too."""

@@ -19,6 +19,7 @@ _CAVEAT_BYTES = 160
 _PROSE_BYTES = 400
 _COMMAND_BYTES = 300
 _MOST_PARTS = 4
+_MOST_DRAINED = 8
 _MOST_CAVEATS = 5
 _MOST_STEPS = 24
 _CUT = "..."
@@ -47,6 +48,7 @@ class LeftOut(Frozen):
     caveats: int
     steps: int
     findings: int
+    drain: int
 
 
 class Summary(AboutRun):
@@ -63,6 +65,7 @@ class Summary(AboutRun):
     caveats: tuple[str, ...]
     steps: tuple[BriefStep, ...]
     findings: tuple[BriefFinding, ...]
+    drain: tuple[str, ...]
     left_out: LeftOut
     detail: str | None
 
@@ -84,7 +87,9 @@ def summarise(record: Record, runs_dir: Path) -> Summary:
             caveats=tuple(_cut(note, _CAVEAT_BYTES) for note in notes[: counts["caveats"]]),
             steps=tuple(sorted(steps[: counts["steps"]], key=lambda step: step.number)),
             findings=tuple(map(_finding, findings[: counts["findings"]])),
+            drain=tuple(record.drain[: counts["drain"]]),
             left_out=LeftOut(
+                drain=len(record.drain) - counts["drain"],
                 caveats=len(notes) - counts["caveats"],
                 steps=len(steps) - counts["steps"],
                 findings=len(findings) - counts["findings"],
@@ -96,10 +101,12 @@ def summarise(record: Record, runs_dir: Path) -> Summary:
     claims = [
         ("findings", min(len(findings), 1)),
         ("caveats", min(len(notes), _MOST_CAVEATS)),
+        ("drain", min(len(record.drain), _MOST_DRAINED)),
         ("steps", min(len(steps), _MOST_STEPS)),
         ("findings", len(findings)),
         ("steps", len(steps)),
         ("caveats", len(notes)),
+        ("drain", len(record.drain)),
     ]
     counts: Counter[str] = Counter()
     for name, most in claims:

@@ -6,6 +6,7 @@ from collections import Counter
 
 from orchestrator.record.results import Result, amount, severity
 from orchestrator.record.run import Record, StepRecord
+from orchestrator.views.layers import layers
 
 # Control characters, and those that reorder or break lines. Tabs and newlines are dealt with apart.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -32,6 +33,10 @@ def caveats(record: Record) -> list[str]:
         notes.append(f"REPLAY of {record.replay_of}: its raw output was judged again, and no node was contacted.")
     if record.narrowed:
         notes.append(f"NARROWED to steps {record.narrowed} and those that they need.")
+    elif record.finished:
+        for layer in (layer for layer in layers(record) if layer.steps and layer.status == "skipped"):
+            why = next((result.reason for step in layer.steps for result in step.results), "it was skipped")
+            notes.append(f"NOT COVERED: layer {layer.number}, {layer.title}: {why.rstrip('.')}.")
     if record.resumed_from:
         carried = sum(bool(result.carried_from) for _, result in record.results())
         notes.append(f"RESUMED from {record.resumed_from}: {carried} measurements were carried over, not taken again.")
@@ -61,7 +66,7 @@ def headline(step: StepRecord) -> str:
     if not step.results:
         return "not run"
     counts = Counter(result.status for result in sorted(step.results, key=lambda result: severity(result.status)))
-    if counts.keys() <= {"skipped", "blocked"}:
+    if counts.keys() <= {"skipped", "blocked"} or step.results[0].confirmation:
         return step.results[0].reason
     tally = ", ".join(f"{count} {status}" for status, count in counts.items())
     measured = [result for result in step.results if result.value is not None and result.unit not in (None, "%")]

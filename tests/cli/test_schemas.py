@@ -57,6 +57,8 @@ SESSION = [
     ("run --resume latest --summary", 0, "summary"),
     ("run --sim --steps 3", 0, "record"),
     ("run --replay latest", 0, "record"),
+    ("run handover --sim --steps 3,9 --confirm 3", 0, "record"),
+    ("matrix latest", 0, "matrix-draft"),
     ("demo --fault node-unreachable@station-b", 3, "record"),
     ("runs", 0, "runs"),
     ("prune --older-than 0 --keep 1 --dry-run", 0, "prune"),

@@ -38,6 +38,14 @@ def refusal(tool, arguments):
     return caught.value.code
 
 
+def test_an_agent_neither_drills_nor_confirms_unless_offered(offering):
+    tools = offering()
+    assert not tools.plan(m.PlanArguments()).may_drill
+    assert refusal(tools.start, m.StartArguments(allow_drills=True)) == "not-allowed"
+    summary = finish(tools, playbook="handover", steps="3")
+    assert (summary.verdict, summary.findings[0].command.split()[-2:]) == ("incomplete", ["--confirm", "3"])
+
+
 def every_page(tool, arguments):
     pages = [tool(arguments)]
     while pages[-1].next_offset is not None:

@@ -108,7 +108,8 @@ def page_of_run(rig, record):
 
 
 def markdown_of(record):
-    return Html(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown.render(record)))
+    text = markdown.render(record, fabric_of())
+    return Html(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text))
 
 
 def rows_of(record):

@@ -5,18 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.record.results import Finding
 from orchestrator.record.run import Record
-from orchestrator.views import words
+from orchestrator.spec.fabric import Fabric
+from orchestrator.views import layers, words
+from orchestrator.views.ranges import brief, fold
 from orchestrator.views.reports import measurements
-from orchestrator.views.reports.outcomes import account, some, worst_first
+from orchestrator.views.reports.outcomes import account, worst_first
 
 _MOST_ROWS = 40
-_MOST_PARTS = 16
+_MOST_SUSPECTS = 16
 # An underscore inside a word is not emphasis. A bare address would become a link.
 _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 
-def render(record: Record) -> str:
-    return "\n".join(_lines(record)) + "\n"
+def render(record: Record, fabric: Fabric) -> str:
+    return "\n".join(_lines(record, fabric)) + "\n"
 
 
 def _text(text: str) -> str:
@@ -34,7 +36,7 @@ def _left_out(items: Sequence[object]) -> list[str]:
     return ["", f"And {more} more, which `railcheck show` has."] if more > 0 else []
 
 
-def _lines(record: Record) -> Iterator[str]:
+def _lines(record: Record, fabric: Fabric) -> Iterator[str]:
     yield f"# {record.verdict.upper()}: {_text(record.playbook)} on {_text(record.fabric)}"
     yield ""
     when = f"{record.started:%Y-%m-%d %H:%M %Z}"
@@ -43,26 +45,39 @@ def _lines(record: Record) -> Iterator[str]:
         yield from ("", f"> {_text(note)}")
     if record.findings:
         yield from ("", "## Findings")
+    if record.drain:
+        yield from ("", f"Suggested to take out of service: {_text(fold(record.drain))}.")
     for finding in record.findings[:_MOST_ROWS]:
         yield from _finding(record, finding)
     yield from _left_out(record.findings)
+    yield from _table("Hand-over layers", ("Layer", "Verdict", "Coverage"), _layers(record, fabric))
     steps = ((str(s.number), s.status.upper(), s.title, words.headline(s)) for s in record.steps)
     yield from _table("Steps", ("Step", "Status", "Title", "Results"), steps)
     yield from _measurements(record)
     yield from _baseline(record)
 
 
+def _layers(record: Record, fabric: Fabric) -> Iterator[tuple[str, str, str]]:
+    for layer in layers.layers(record):
+        coverage = " ".join([f"{layer.coverage}.", *layers.notes(layer, record, fabric)])
+        yield f"{layer.number}. {layer.title}", layer.verdict.upper(), coverage
+        for step in layer.steps:
+            yield f"- step {step.number}: {step.title}", step.status, "; ".join(layers.coverage(step, fabric))
+
+
 def _finding(record: Record, finding: Finding) -> Iterator[str]:
     yield from ("", f"### {finding.status.upper()} {_text(finding.cause)}", "")
     if finding.parts:
-        yield f"- **Parts:** {_text(some(finding.parts, _MOST_PARTS))}"
+        yield f"- **Parts:** {_text(brief(finding.parts))}"
     yield f"- **Seen:** {_text(finding.summary)}"
-    for rank, suspect in enumerate(finding.suspects[:_MOST_PARTS], 1):
-        about = f"{suspect.cause} on {some(suspect.parts, _MOST_PARTS)}. To confirm: {suspect.test}."
+    for rank, suspect in enumerate(finding.suspects[:_MOST_SUSPECTS], 1):
+        about = f"{suspect.cause} on {brief(suspect.parts)}. To confirm: {suspect.test}."
         yield f"- **Suspect {rank}:** {_text(about)}"
     if finding.results:
         yield f"- **Evidence:** {_text(f'railcheck show {record.run_id} {finding.results[0]}')}"
     yield f"- **Next:** {_text(finding.next)}"
+    if finding.command:
+        yield f"- **Then:** {_text(finding.command)}"
 
 
 def _measurements(record: Record) -> Iterator[str]:
@@ -83,7 +98,7 @@ def _baseline(record: Record) -> Iterator[str]:
     yield from ("", f"## Baseline {use.version}", "", f"- Measurements compared: {use.compared}")
     for label, parts in (("In the baseline, but not measured", use.missing), ("Not in the baseline", use.new)):
         if parts:
-            yield f"- {label}: {_text(some(parts, _MOST_PARTS))}"
+            yield f"- {label}: {_text(brief(parts))}"
     changes = ((c.part, c.name, c.before, c.after) for c in use.config_changes[:_MOST_ROWS])
     yield from _table("Configuration changes", ("Part", "Setting", "Baseline", "Now"), changes)
     yield from _left_out(use.config_changes)

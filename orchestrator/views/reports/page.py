@@ -9,7 +9,7 @@ from markupsafe import Markup
 from orchestrator.record.results import Status, amount
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
-from orchestrator.views import words
+from orchestrator.views import layers, ranges, words
 from orchestrator.views.reports import curves, evidence, facts, measurements, outcomes, ports
 
 # How many of each the page lists, worst first. It says how many it left out.
@@ -33,6 +33,8 @@ def render(record: Record, fabric: Fabric, load: evidence.Loader) -> str:
     environment.globals.update(
         amount=amount,
         words=words,
+        layers=layers,
+        ranges=ranges,
         outcomes=outcomes,
         size=curves.size,
         most=_MOST,
@@ -51,6 +53,8 @@ def render(record: Record, fabric: Fabric, load: evidence.Loader) -> str:
         curved=curved,
         charts=[curves.chart(result) for result in curved[: _MOST["charts"]]],
         compared=measurements.against_baseline(record),
+        design=facts.design(fabric),
+        versions_seen=facts.versions(record.facts),
         fact_tables=facts.tables(record.facts),
         selection=selection,
         exhibited={result.id for exhibit in selection.exhibits for result in exhibit.results},

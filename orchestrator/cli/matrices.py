@@ -1,0 +1,54 @@
+"""`matrix`."""
+
+from pathlib import Path
+
+from orchestrator.checks.firmware import Firmware
+from orchestrator.checks.firmware.drafting import draft
+from orchestrator.cli.output import answer, require_writable
+from orchestrator.launch.errors import Refusal
+from orchestrator.record.run import Record
+from orchestrator.store import files
+from orchestrator.store.runs import Runs
+from orchestrator.views import terminal
+from orchestrator.views.documents import AboutRun
+
+
+class DraftedMatrix(AboutRun):
+    """`left_out` has the keys that the run did not see on every part."""
+
+    path: str | None
+    matrix: str
+    left_out: tuple[str, ...]
+
+
+def matrix(runs_dir: Path, name: str, output: Path | None, force: bool, as_found: bool, as_json: bool) -> int:
+    if output:
+        require_writable(output)
+        if output.exists() and not force:
+            raise Refusal("file-exists", f"{output} exists. Choose another name with -o, or replace it with --force.")
+    run = Runs(runs_dir).find(name)
+    record = run.record()
+    _require_good(record, as_found)
+    text, left_out = draft(record, run.fabric())
+    lines = text.splitlines()
+    if output:
+        files.replace(output, text)
+        lines += ["", f"Wrote {output}. Name it in the inventory: settings: {{firmware: {{matrix: {output}}}}}"]
+    document = DraftedMatrix.of(record, path=output and str(output), matrix=text, left_out=left_out)
+    if output or as_json:
+        answer(document, map(terminal.text, lines), as_json=as_json)
+    else:
+        print(text, end="")
+    return 0
+
+
+def _require_good(record: Record, as_found: bool) -> None:
+    results = [result for step, result in record.results() if step.check == Firmware.name]
+    if not any(result.status in ("pass", "warn", "fail") for result in results):
+        message = f"Run {record.run_id} read no versions. Run a `firmware` step first: railcheck run handover --steps 9"
+        raise Refusal("unfit-run", message)
+    poor = next((result for result in results if result.status not in ("pass", "skipped")), None)
+    if not as_found and (poor or record.verdict == "fail"):
+        why = poor.reason.rstrip(".") if poor else "It failed"
+        message = f"Run {record.run_id} is not one to approve. {why}. To list what it found anyway, add --as-found."
+        raise Refusal("unfit-run", message)

@@ -1,0 +1,156 @@
+"""The versions of what is installed on a node, flashed on its parts, and running on its switches."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+
+from orchestrator.probes import discovery, ethtool, host, mlxlink, nccl, rdma
+from orchestrator.probes.answers import Obstacle, tool_missing
+from orchestrator.probes.nodes import Session
+from orchestrator.record import versions as items
+from orchestrator.record.results import Problem
+from orchestrator.record.run import Facts
+from orchestrator.record.versions import Item
+from orchestrator.spec.fabric import Node, Port
+from parsers import versions
+
+_NIC_MODULE = "/sys/module/mlx5_core"
+
+
+@dataclass(frozen=True)
+class NotSeen:
+    item: Item
+    part: str
+    why: str
+    remedy: str
+    obstacle: Problem | None = None
+
+
+@dataclass
+class Survey:
+    facts: Facts = field(default_factory=lambda: defaultdict(dict))
+    not_seen: list[NotSeen] = field(default_factory=list)
+
+    def keep(self, item: Item, part: str, version: str | None, why_not: str) -> None:
+        if version:
+            self.facts[part][item.fact] = version
+        else:
+            self.not_seen.append(NotSeen(item, part, why_not, "Read the step's evidence."))
+
+    async def trying(self, work: Awaitable[None], part: str, *wanted: Item) -> None:
+        """One tool's trouble is not to cost the other versions."""
+        try:
+            await work
+        except Obstacle as obstacle:
+            problem = obstacle.problem
+            self.not_seen += (
+                NotSeen(item, part, problem.summary.rstrip("."), problem.next, problem) for item in wanted
+            )
+
+
+async def survey(session: Session, node: Node) -> Survey:
+    """Raises Obstacle only for a node that does not answer."""
+    found, fabric, name = Survey(), session.fabric, node.name
+    found.facts[name][items.KERNEL.fact] = (await host.identity(session, name)).kernel
+    work = []
+    if node.ports:
+        work.append(found.trying(_nic_driver(session, name, found), name, items.NIC_DRIVER))
+        work.append(found.trying(_rdma_core(session, name, found), name, items.RDMA_CORE))
+    for port in node.ports:
+        work.append(found.trying(_nic(session, port, found), port.name, items.NIC_PSID, items.NIC_FIRMWARE))
+        work.append(found.trying(_cable(session, port, found), port.name, items.CABLE_PART, items.CABLE_FIRMWARE))
+        if not fabric.direct:
+            work.append(found.trying(_switch(session, port, found), port.name, items.SWITCH_SOFTWARE))
+    if fabric.gpus.count:
+        work.append(found.trying(_gpus(session, name, found), name, items.GPU_DRIVER, items.GPU_VBIOS))
+        work.append(found.trying(_nccl(session, name, found), name, items.NCCL))
+    await asyncio.gather(*work)
+    return found
+
+
+async def _nic_driver(session: Session, node: str, found: Survey) -> None:
+    """Only a module that was built apart from the kernel, as OFED's is, has a version."""
+    version, state = f"{_NIC_MODULE}/version", f"{_NIC_MODULE}/initstate"
+    files = await host.read(session, node, version, state)
+    inbox = "inbox" if state in files else None
+    found.keep(items.NIC_DRIVER, node, files.get(version, inbox), "the module mlx5_core is not loaded")
+
+
+async def _nic(session: Session, port: Port, found: Survey) -> None:
+    facts = await rdma.facts(session, port)
+    for item in (items.NIC_PSID, items.NIC_FIRMWARE):
+        found.keep(item, port.name, facts.get(item.fact), "the RDMA device is missing, or sysfs does not give it")
+
+
+async def _cable(session: Session, port: Port, found: Survey) -> None:
+    """mlxlink comes first: only a recent ethtool gives a module's firmware, and none serves InfiniBand."""
+    try:
+        module = (await mlxlink.read(session, port)).module
+        part, firmware = (module.part_number, module.firmware) if module else (None, None)
+    except Obstacle as obstacle:
+        if session.fabric.infiniband or obstacle.problem.cause == "no-sudo":
+            raise
+        eeprom = await ethtool.module(session, port)
+        part, firmware = eeprom.part_number, eeprom.firmware
+    found.keep(items.CABLE_PART, port.name, part, "no module gives a part number")
+    found.keep(items.CABLE_FIRMWARE, port.name, part and (firmware or items.NO_FIRMWARE), "no module answers")
+
+
+async def _switch(session: Session, port: Port, found: Survey) -> None:
+    item, remedy = items.SWITCH_SOFTWARE, "Check the switches in a `manual` step."
+    if session.fabric.infiniband:
+        found.not_seen.append(NotSeen(item, port.name, "InfiniBand has no LLDP", remedy))
+    elif isinstance(far := await discovery.neighbour(session, port), discovery.Unseen):
+        found.not_seen.append(NotSeen(item, port.name, far.why, far.remedy))
+    elif version := versions.switch_version(far.description or ""):
+        found.facts[port.name] |= {items.SWITCH: far.switch, item.fact: version}
+    else:
+        found.not_seen.append(NotSeen(item, port.name, "the switch announces no version by LLDP", remedy))
+
+
+async def _gpus(session: Session, node: str, found: Survey) -> None:
+    query = f"--query-gpu={','.join(versions.GPU_FIELDS)}"
+    answer = await session.run(node, "nvidia-smi", query, "--format=csv,noheader,nounits")
+    design = session.fabric.gpus
+    gpus = [gpu for gpu in answer.parsed(versions.parse_gpus) if (design.model or "").lower() in gpu.name.lower()]
+    if len(gpus) != design.count:
+        raise answer.unreadable(f"it lists {len(gpus)} x {design.model or 'GPU'}, and the design has {design.count}")
+    found.keep(items.GPU_DRIVER, node, gpus[0].driver, "nvidia-smi does not give it")
+    for number, gpu in enumerate(sorted(gpus, key=lambda gpu: gpu.bus_id)):
+        found.facts[f"{node}:gpu{number}"]["model"] = gpu.name
+        found.keep(items.GPU_VBIOS, f"{node}:gpu{number}", gpu.vbios, "nvidia-smi does not give it")
+
+
+async def _rdma_core(session: Session, node: str, found: Survey) -> None:
+    program = await _located(session, node, "ibv_devinfo")
+    release = await _library(session, node, (), program, "libibverbs.so.1", versions.rdma_core_release)
+    found.keep(items.RDMA_CORE, node, release, "ibv_devinfo loads no libibverbs whose file name gives its release")
+
+
+async def _nccl(session: Session, node: str, found: Survey) -> None:
+    prefix, tool = session.fabric.tools.prefix, nccl.program("all_reduce")
+    if prefix and session.program(tool) == tool:
+        remedy = f"Give the full path of {tool} under `tools` in the inventory."
+        found.not_seen.append(NotSeen(items.NCCL, node, f"where {tool} is in the container is not known", remedy))
+        return
+    program = session.program(tool) if prefix else await _located(session, node, tool)
+    release = await _library(session, node, prefix, program, "libnccl.so.2", versions.nccl_release)
+    found.keep(items.NCCL, node, release, f"{tool} loads no libnccl whose file name gives its release")
+
+
+async def _located(session: Session, node: str, tool: str) -> str:
+    if path := (await host.locate(session, node, tool)).get(tool):
+        return path
+    raise Obstacle(tool_missing(node, tool))
+
+
+async def _library(
+    session: Session, node: str, prefix: Iterable[str], program: str, name: str, release: Callable[[str], str | None]
+) -> str | None:
+    """The copy that a benchmark would load, which need not be the one that the package manager knows of."""
+    before = (*prefix, "env", *map("=".join, session.fabric.tools.env.items()))
+    linked = versions.parse_ldd((await session.run(node, *before, "ldd", program)).ran("ldd").output.stdout)
+    if name not in linked:
+        return None
+    return release((await session.run(node, *before, "readlink", "-f", linked[name])).ran("readlink").output.stdout)

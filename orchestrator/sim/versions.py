@@ -1,0 +1,58 @@
+"""The versions of what is installed and flashed, where a part differs from its kind of hardware."""
+
+from dataclasses import dataclass
+
+from orchestrator.sim.files import Entry, Link
+from orchestrator.sim.model import Host, RailPort
+
+LIBRARIES = "/usr/lib/x86_64-linux-gnu"
+
+
+@dataclass
+class HostVersions:
+    kernel: str | None = None
+    gpu_driver: str = "580.95.05"
+    nic_driver: str = "25.07-0.9.7"
+    rdma_core: str = "57.0"
+
+
+@dataclass
+class PortVersions:
+    nic_firmware: str | None = None
+    nic_psid: str | None = None
+    cable_part: str | None = None
+    cable_firmware: str = "46.140.3"
+
+
+@dataclass
+class GpuVersions:
+    vbios: str = "97.00.9A.00.0F"
+
+
+def kernel(host: Host) -> str:
+    return host.state(HostVersions).kernel or host.hardware.kernel
+
+
+def nic_firmware(port: RailPort) -> str:
+    return port.state(PortVersions).nic_firmware or port.host.hardware.nic_firmware
+
+
+def nic_psid(port: RailPort) -> str:
+    return port.state(PortVersions).nic_psid or port.host.hardware.nic_board_id
+
+
+def cable_part(port: RailPort) -> str:
+    return port.state(PortVersions).cable_part or "SIM-CABLE-01"
+
+
+def files(host: Host) -> dict[str, dict[str, Entry]]:
+    """By directory, the files whose name or content gives a version away."""
+    own = host.state(HostVersions)
+    names = {"libibverbs.so.1": f"libibverbs.so.1.14.{own.rdma_core}"}
+    if host.gpus:
+        names["libnccl.so.2"] = f"libnccl.so.{'.'.join(map(str, host.software.nccl_version))}"
+    links: dict[str, Entry] = {soname: Link(f"{LIBRARIES}/{name}") for soname, name in names.items()}
+    return {
+        LIBRARIES: links | dict.fromkeys(names.values()),
+        "/sys/module/mlx5_core": {"initstate": "live", "version": own.nic_driver},
+    }
