@@ -10,7 +10,7 @@ from orchestrator.probes import login, network, qos, rdma
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.record.changes import Change, Setting
-from orchestrator.spec.fabric import Port
+from orchestrator.spec.fabric import Fabric, Port
 
 
 def assign(subnet: IPv4Network, held: Sequence[IPv4Address | None]) -> list[IPv4Address]:
@@ -35,7 +35,7 @@ async def planned_addresses(session: Session, subnet: IPv4Network) -> Mapping[Po
 
     async def learn() -> dict[Port, IPv4Address]:
         fabric = session.fabric
-        ports = [port for rail, own in enumerate(fabric.subnets) if own == subnet for port in fabric.lanes[rail]]
+        ports = [port for lane, own in zip(fabric.lanes, fabric.subnets, strict=True) if own == subnet for port in lane]
         looker = session.nodes.session()
         entries = await asyncio.gather(*(attempt(network.interface(looker, port)) for port in ports))
         held = [
@@ -71,12 +71,19 @@ async def _change(
     ]
 
 
+def link_in_words(fabric: Fabric) -> str:
+    if fabric.routed:
+        return "up"
+    return "up, and not managed by NetworkManager unless one of its profiles gives the rail's address"
+
+
 async def link(session: Session, port: Port) -> list[Change]:
     entry = await network.interface(session, port)
     manager = await network.manager_state(session, port.node, entry.name)
     addressed = bool(network.held_address(session, port, entry))
     # A connected port has a profile that holds, or is one that NetworkManager only watches.
-    settled = manager.startswith("connected") and addressed
+    # A routed port is left to it in any case, since railcheck could not give it an address instead.
+    settled = (manager.startswith("connected") and addressed) or session.fabric.routed
     release, bring_up = f"take {entry.name} from NetworkManager", f"bring {entry.name} up"
     return [
         *await _change(session, port, "managed", "no" if settled or manager == "unmanaged" else "yes", "no", release),
@@ -96,16 +103,24 @@ async def link_local(session: Session, port: Port) -> list[Change]:
     return await _change(session, port, "address", None, f"{address}/64", f"add {address}/64 to {entry.name}")
 
 
+def mtu_suits(fabric: Fabric, mtu: int) -> bool:
+    """IPoIB learns each path's MTU from the subnet manager, so more than the design's does no harm there."""
+    return mtu >= fabric.mtu if fabric.infiniband else mtu == fabric.mtu
+
+
 async def addressing(session: Session, port: Port, *, persist: bool) -> list[Change]:
-    subnet, mtu = session.fabric.subnet(port), session.fabric.mtu
-    planned, entry = await asyncio.gather(planned_addresses(session, subnet), network.interface(session, port))
-    held = network.held_address(session, port, entry)
-    address = str(held or IPv4Interface((planned[port], subnet.prefixlen)))
-    add = f"add {address} to {entry.name}"
-    changes = [
-        *await _change(session, port, "mtu", str(entry.mtu), str(mtu), f"set the MTU of {entry.name} to {mtu}"),
-        *await _change(session, port, "address", address if held else None, address, add, routes=True),
-    ]
+    fabric, subnet = session.fabric, session.fabric.subnet(port)
+    entry = await network.interface(session, port)
+    mtu = entry.mtu if mtu_suits(fabric, entry.mtu) else fabric.mtu
+    changes = await _change(session, port, "mtu", str(entry.mtu), str(mtu), f"set the MTU of {entry.name} to {mtu}")
+    if fabric.routed:
+        # Only the switches' configuration says which subnet and gateway are this port's.
+        return changes
+    if held := network.held_address(session, port, entry):
+        address = str(held)
+    else:
+        address = str(IPv4Interface(((await planned_addresses(session, subnet))[port], subnet.prefixlen)))
+        changes += await _change(session, port, "address", None, address, f"add {address} to {entry.name}", routes=True)
     if persist:
         netplan = Netplan(entry.name)
         before, after = await netplan.read(session, port.node), _netplan_text(entry.name, address, mtu)

@@ -20,7 +20,7 @@ def judge(fabric: Fabric, port: Port, report: Report) -> Result:
     """The rates cover all the time since the counters were cleared, so only the firmware's present advice fails."""
     raw = report.raw_physical_ber
     if raw is None:
-        return Result(metric=METRIC, status="skipped", reason="mlxlink gives no BER for this port")
+        return Result(metric=METRIC, status="skipped", reason=not_given(port).summary)
     unrepaired = report.effective_ber if report.symbol_ber is None else report.symbol_ber
     seen = f"raw BER {_rate(raw)}" + ("" if unrepaired is None else f", {_rate(unrepaired)} after repair")
 
@@ -36,6 +36,11 @@ def judge(fabric: Fabric, port: Port, report: Report) -> Result:
     if raw > _RAW_WARNING or (unrepaired or 0) > _UNREPAIRED_WARNING:
         return showing("warn", f"{port} has had {seen}, since its counters were last cleared.")
     return passed(METRIC, seen)
+
+
+def not_given(port: Port) -> Problem:
+    summary, remedy = f"mlxlink gives no BER for {port}.", "A virtual function has none: run on the host itself."
+    return Problem(status="error", cause="tool-failed", parts=(port.name,), summary=summary, next=remedy)
 
 
 def _rate(ber: float) -> str:

@@ -1,11 +1,13 @@
 import asyncio
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import Field
 
+from orchestrator.checks import ber
 from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
 from orchestrator.checks.limits import swap_test
-from orchestrator.probes import counters, host, network
+from orchestrator.probes import counters, host, mlxlink, network
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Limit, Problem, Result, Status
@@ -23,6 +25,7 @@ class Family:
     meaning: str
     remedy: str | None = None
     """None for the swap test."""
+    infiniband_remedy: str | None = None
 
 
 # Bits that FEC corrected and pause frames are left out: both grow on a healthy link.
@@ -43,7 +46,7 @@ FAMILIES = (
         "fail",
         "dirty-optic-ber",
         "received damaged data",
-        "Clean and reseat the cable at both ends. If errors go on, replace it.",
+        ber.CLEAN,
     ),
     Family(
         "overheating",
@@ -63,6 +66,7 @@ FAMILIES = (
         "packet-loss",
         "dropped or resent packets",
         "Check that PFC and ECN agree along the path, and that RoCE traffic is in the lossless class.",
+        "InfiniBand drops only what has waited too long or has no route: look for a stalled or flapping link nearby.",
     ),
 )
 # The InfiniBand error counters are narrow, and stop at their largest value until they are cleared.
@@ -118,47 +122,57 @@ def _judge_family(fabric: Fabric, port: Port, family: Family, deltas: dict[str, 
             cause=family.cause,
             parts=tuple(end.name for end in fabric.cable(port)),
             summary=f"{port} {family.meaning} during the run ({grown}).",
-            next=family.remedy or f"Reseat the cable at both ends. {swap_test(fabric)}",
+            next=(fabric.infiniband and family.infiniband_remedy)
+            or family.remedy
+            or f"Reseat the cable at both ends. {swap_test(fabric)}",
         )
     )
 
 
 def _unmeasured(metric: str, parts: tuple[str, ...], cause: str, summary: str) -> Result:
-    remedy = "Find out why from `dmesg` and `ethtool -S` on the node, then run again."
+    remedy = "Find out why from `dmesg` and the port's counters on the node, then run again."
     return Result.of(metric, Problem(status="error", cause=cause, parts=parts, summary=summary, next=remedy))
 
 
-def _watched(snapshot: Snapshot) -> dict[str, int]:
-    return {name: snapshot.counters[name] for family in FAMILIES for name in family.names if name in snapshot.counters}
+def _watched(taken: Snapshot) -> dict[str, int]:
+    return {name: taken.counters[name] for family in FAMILIES for name in family.names if name in taken.counters}
 
 
-async def _snapshot(session: Session, port: Port) -> Snapshot:
-    found, identity, entry = await asyncio.gather(
-        counters.read(session, port), host.identity(session, port.node), network.interface(session, port)
-    )
-    network.held_address(session, port, entry)
+async def snapshot(session: Session, port: Port) -> Snapshot:
+    found, identity = await asyncio.gather(counters.read(session, port), host.identity(session, port.node))
     return Snapshot(found, identity.boot_id, asyncio.get_running_loop().time(), tuple(session.evidence))
 
 
 class Counters(Check):
     """Flaps and errors, as growth since the run first touched the port or last changed it. Totals are not judged.
 
-    It also confirms that each port still has the address that it had.
+    It also reads each link's bit error rate with mlxlink, and confirms that each port still has its address.
     """
 
     name = "counters"
 
     min_seconds: int = Field(5, ge=0, le=86400, description="Wait until the counters have been watched this long.")
+    ber: Literal["try", "require", "skip"] = Field(
+        "try",
+        description="mlxlink takes root. Where it cannot run, `try` says so and `require` leaves the run incomplete.",
+    )
 
     def requires(self, fabric: Fabric) -> Requires:
-        return Requires(tools=("ip", "ethtool"))
+        return Requires(
+            tools=(*(["ip"] if fabric.addressed else []), *([] if fabric.infiniband else ["ethtool"])),
+            root=self.ber == "require",
+        )
 
     def limits(self, fabric: Fabric) -> dict[str, Limit]:
         return dict.fromkeys(_ESSENTIAL, _NO_GROWTH)
 
     async def begin(self, context: Context) -> None:
-        ports = context.fabric.ports
-        taken = await asyncio.gather(*(attempt(_snapshot(context.nodes.session(), port)) for port in ports))
+        ports, nodes, looker = context.fabric.ports, context.fabric.nodes, context.nodes.session()
+        if self.ber != "skip":  # If sudo asks for a password, it does so while somebody is still watching.
+            await asyncio.gather(*(attempt(mlxlink.usable(looker, node.name)) for node in nodes))
+        if context.fabric.addressed:  # Seen now, an address that goes later is known to have been there.
+            await asyncio.gather(*(attempt(network.addresses(looker, node.name, node.ports)) for node in nodes))
+        taken = await asyncio.gather(*(attempt(snapshot(context.nodes.session(), port)) for port in ports))
         for port, first in zip(ports, taken, strict=True):
             context.nodes.memory[port.name, "counters"] = first
             # From these, a run that resumes this one sees errors that this one did not live to judge.
@@ -172,14 +186,23 @@ class Counters(Check):
                 raise before
             session.evidence += before.evidence
             await asyncio.sleep(before.time_s + self.min_seconds - asyncio.get_running_loop().time())
-            after = await _snapshot(session, port)
+            after = await snapshot(session, port)
             context.totals(port.name, _watched(after))
             results = judge(context.fabric, port, before, after)
             if (port.name, "address") in context.nodes.memory:
                 results.append(await guarded("address", _still_addressed(session, port)))
-            return results
+            return results if self.ber == "skip" else [*results, await self._error_rate(session, port)]
 
         await each(context, "flaps", context.fabric.ports, test)
+
+    async def _error_rate(self, session: Session, port: Port) -> Result:
+        report = await attempt(mlxlink.read(session, port))
+        if not isinstance(report, Obstacle) and report.raw_physical_ber is not None:
+            return ber.judge(session.fabric, port, report)
+        problem = report.problem if isinstance(report, Obstacle) else ber.not_given(port)
+        if self.ber == "require":
+            return Result.of(ber.METRIC, problem)
+        return Result(metric=ber.METRIC, status="skipped", reason=f"BER was not read: {problem.summary}")
 
 
 async def _still_addressed(session: Session, port: Port) -> Result:

@@ -34,9 +34,8 @@ class Idle(Check):
     max_traffic_gbps: float = Field(1, gt=0, description="A rail that carries more than this is in use.")
 
     def requires(self, fabric: Fabric) -> Requires:
-        return Requires(
-            tools=(*(["nvidia-smi"] if fabric.gpus.count else []), *(["ethtool"] if fabric.subnets else []))
-        )
+        ethernet = fabric.subnets and not fabric.infiniband
+        return Requires(tools=(*(["nvidia-smi"] if fabric.gpus.count else []), *(["ethtool"] if ethernet else [])))
 
     def estimate_s(self, fabric: Fabric) -> float:
         return _WATCH_S

@@ -3,17 +3,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.changes import pending
+from orchestrator.checks import link_devices, link_infiniband
 from orchestrator.checks.base import Check, Context, Requires, each
-from orchestrator.probes import counters, ethtool, host, network, rdma
+from orchestrator.probes import counters, ethtool, host, infiniband, mlxlink, network, rdma
 from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.probes.infiniband import Status
 from orchestrator.probes.nodes import Session
 from orchestrator.record.changes import Change
 from orchestrator.record.results import Limit, Problem, Result, amount
 from orchestrator.spec.fabric import Fabric, Port
 
-# A 400G link with auto-negotiation and training can take well over ten seconds to come up.
-_TRAIN_S = 30
 _ACTIVATE_S = 3
+# mlxlink's advice is the firmware's free text. These are ethtool's words for the same states.
+_OPCODES = {1027: "EEPROM issue", 1029: "cable issue", 1030: "overheat"}
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,12 @@ class State:
     rdma_state: str
     speed_gbps: float | None
     down_reason: str | None = None
+    """As a clause."""
+    infiniband: Status | None = None
 
 
 def _speed_limit(fabric: Fabric) -> Limit:
-    return Limit(min=fabric.speed_gbps, basis="the design's speed", reference=fabric.speed_gbps)
+    return Limit(min=fabric.link_gbps, basis="the design's speed", reference=fabric.link_gbps)
 
 
 def judge(fabric: Fabric, near: State, far: State | None) -> Result:
@@ -41,14 +45,14 @@ def judge(fabric: Fabric, near: State, far: State | None) -> Result:
                 metric="speed", status="blocked", reason="it has no link, and its far end is not up or cannot be read"
             )
         return Result.of("speed", _down(fabric, [near, *([far] if far else [])]))
-    if near.rdma_state != "ACTIVE":
+    if near.rdma_state != "ACTIVE" and not near.infiniband:
         summary = f"{port} has a link, but its RDMA port is {near.rdma_state}."
         return Result.of("speed", _problem("link-down", [port], summary, "Read `dmesg` there for driver errors."))
     if not near.speed_gbps:
-        unknown = _problem("tool-failed", [port], f"{port} does not report its speed.", "Run `ethtool` on it by hand.")
+        unknown = _problem("tool-failed", [port], f"{port} does not report its speed.", "Read the evidence.")
         return Result.of("speed", unknown.model_copy(update={"status": "error"}))
     result = Result(metric="speed", status="pass", value=near.speed_gbps, unit="Gb/s", limit=_speed_limit(fabric))
-    return result.showing(_wrong_speed(fabric, port, near.speed_gbps))
+    return result.showing(_wrong_width(fabric, near) or _wrong_speed(fabric, port, near.speed_gbps))
 
 
 def _problem(cause: str, ports: Sequence[Port], summary: str, remedy: str) -> Problem:
@@ -56,7 +60,8 @@ def _problem(cause: str, ports: Sequence[Port], summary: str, remedy: str) -> Pr
 
 
 def _cable(ends: Sequence[Port]) -> str:
-    return f"between {ends[0]} and {ends[1]}" if len(ends) == 2 else f"at {ends[0]}"
+    """The halves of a port are one end."""
+    return f"at {ends[0]}" if ends[0].node == ends[-1].node else f"between {ends[0]} and {ends[len(ends) // 2]}"
 
 
 def _down(fabric: Fabric, states: Sequence[State]) -> Problem:
@@ -66,88 +71,137 @@ def _down(fabric: Fabric, states: Sequence[State]) -> Problem:
         summary = f"The link {_cable(ends)} is down: the module in {' and '.join(hot)} has overheated."
         remedy = "Let it cool and check the airflow over that cage. If it comes back, change the cable."
         return _problem("module-overheat", ends, summary, remedy)
-    said = "".join(f' On {port.node}, ethtool says "{reasons[port]}".' for port in ends if port in reasons)
+    said = "".join(f" On {port.node}, {reasons[port]}." for port in ends if port in reasons)
     remedy = (
         "Reseat the cable at both ends. If it stays down, try it on another rail and see whether the fault follows."
     )
+    if "Disabled" in said:
+        remedy = "Enable the port with `sudo mlxlink -d DEVICE -a UP`. If it stays down, reseat the cable."
     if "cable issue" in said.lower() or "eeprom" in said.lower():
         remedy = "The NIC rejects this cable. Reseat it, then replace it with one that the NIC's maker supports."
     return _problem("link-down", ends, f"There is no link {_cable(ends)}.{said}", remedy)
 
 
-def _wrong_speed(fabric: Fabric, port: Port, speed_gbps: float) -> Problem | None:
-    if speed_gbps == fabric.speed_gbps:
+def _wrong_width(fabric: Fabric, state: State) -> Problem | None:
+    width = state.infiniband and state.infiniband.width
+    if not (fabric.infiniband and width and width < fabric.infiniband.width):
         return None
-    ends, design = fabric.cable(port), amount(fabric.speed_gbps, "Gb/s")
+    ends, rate = fabric.cable(state.port), amount(state.speed_gbps or 0, "Gb/s")
+    summary = f"The link {_cable(ends)} is {width}X wide, at {rate}; the design is {fabric.infiniband.width}X."
+    remedy = "Reseat the cable at both ends, and check that the switch port is not split. Then replace the cable."
+    return _problem("wrong-link-speed", ends, summary, remedy)
+
+
+def _wrong_speed(fabric: Fabric, port: Port, speed_gbps: float) -> Problem | None:
+    if speed_gbps == fabric.link_gbps:
+        return None
+    ends, design = fabric.cable(port), amount(fabric.link_gbps, "Gb/s")
     summary = f"The link {_cable(ends)} runs at {amount(speed_gbps, 'Gb/s')}; the design is {design}."
-    if speed_gbps > fabric.speed_gbps:
-        remedy = "Correct `speed` in the inventory: limits derived from it are too easy for this link."
+    if speed_gbps > fabric.link_gbps:
+        remedy = "Correct `speed` or `planes` in the inventory: limits derived from it are too easy for this link."
         return _problem("wrong-link-speed", ends, summary, remedy).model_copy(update={"status": "warn"})
     remedy = f"Check that the cable is rated for {design}, and that neither end is forced to a lower speed."
     return _problem("wrong-link-speed", ends, summary, remedy)
 
 
 async def read(session: Session, port: Port) -> State:
-    await rdma.require_port(session, port)
-    entry, link, rdma_state = await asyncio.gather(
-        network.interface(session, port), ethtool.link(session, port), rdma.state(session, port)
-    )
+    statuses = await infiniband.statuses(session, port.node)
+    status = statuses.get((port.device, port.number))
+    if not status or status.layer != rdma.designed_layer(session.fabric):
+        await rdma.require_port(session, port)
+    if not (status and status.state):
+        raise host.unreadable(port.node, f"{rdma.port_dir(port)}/state")
+    if session.fabric.infiniband:
+        reason = None if status.linked else await _infiniband_reason(session, port, status)
+        return State(port, True, status.linked, status.state, status.rate_gbps, reason, status)
+    entry, link = await asyncio.gather(network.interface(session, port), ethtool.link(session, port))
     speed_gbps = link.speed_mbps / 1000 if link.speed_mbps else None
-    return State(port, entry.up, bool(link.link_detected), rdma_state, speed_gbps, link.down_reason)
+    # The link may have come up between the two readings.
+    state = await rdma.state(session, port) if link.link_detected and not status.linked else status.state
+    reason = link.down_reason and f'ethtool says "{link.down_reason}"'
+    return State(port, entry.up, bool(link.link_detected), state, speed_gbps, reason)
+
+
+async def _infiniband_reason(session: Session, port: Port, status: Status) -> str:
+    reason, report = f"the port is {status.physical}", await attempt(mlxlink.read(session, port))
+    if isinstance(report, Obstacle) or not (report.status_opcode and report.recommendation):
+        return reason
+    meaning = _OPCODES.get(report.status_opcode, "")
+    return f'{reason} and mlxlink says "{report.recommendation.rstrip(".")}"' + (meaning and f" ({meaning})")
 
 
 class Link(Check):
-    """Each port is Ethernet, has a link, and trained at the design's speed. A link that is down gives its reason."""
+    """Each port has the design's link layer and a link that trained at its speed. One that is down gives its reason.
+
+    An InfiniBand port must also be Active, at the design's width and RDMA MTU, and a full member of its partition.
+    A node whose device names mean other cards than its peers' is told which `devices` to write.
+    """
 
     name = "link"
     unit = "Gb/s"
 
     def requires(self, fabric: Fabric) -> Requires:
-        return Requires(tools=("ip", "ethtool"))
+        return Requires(tools=("ibv_devinfo",) if fabric.infiniband else ("ip", "ethtool"))
 
     def limits(self, fabric: Fabric) -> dict[str, Limit]:
         return {"speed": _speed_limit(fabric)}
 
     def desired(self, fabric: Fabric, *, persist: bool) -> list[str]:
-        return ["up, and not managed by NetworkManager unless one of its profiles gives the rail's address"]
+        # An InfiniBand link trains whatever the state of its IPoIB interface.
+        return [] if fabric.infiniband else [pending.link_in_words(fabric)]
 
     async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
+        # A planned name that means a storage NIC must not get a rail's settings.
+        odd = await session.once("", "numbering", lambda: _survey(context))
+        if port.node in odd:
+            raise Obstacle(odd[port.node])
         return await pending.link(session, port)
 
     async def settle(self, session: Session, port: Port) -> None:
-        for _ in range(_TRAIN_S):
-            if (await network.interface(session, port)).carrier:
-                break
-            await asyncio.sleep(1)
-        else:
-            return
-        for _ in range(_ACTIVATE_S):
-            if await rdma.state(session, port) == "ACTIVE":
-                break
-            await asyncio.sleep(1)
+        if await network.await_carrier(session, port):
+            for _ in range(_ACTIVATE_S):
+                if await rdma.state(session, port) == "ACTIVE":
+                    break
+                await asyncio.sleep(1)
 
     async def run(self, context: Context) -> None:
-        fabric = context.fabric
+        fabric, odd = context.fabric, await _survey(context)
+        # Reading a module takes root, which is not asked for just to keep a note.
+        has_root = context.apply or any(check.requires(fabric).root for check in context.checks)
 
         async def test(session: Session, port: Port) -> list[Result]:
-            others = [end for end in fabric.cable(port) if end != port and not context.blocker(end)]
-            near, *far = await asyncio.gather(*(attempt(read(session, end)) for end in (port, *others)))
+            if problem := odd.get(port.node):
+                await asyncio.gather(rdma.pci_addresses(session, port.node), infiniband.statuses(session, port.node))
+                named = port.node in problem.parts or port.name in problem.parts
+                reason = "its device name may mean another card"
+                return [
+                    Result.of("speed", problem) if named else Result(metric="speed", status="blocked", reason=reason)
+                ]
+            ends = [end for end in fabric.cable(port) if end.lane == port.lane and end != port and end.node not in odd]
+            far = [attempt(read(session, end)) for end in ends if not context.blocker(end)]
+            near, *others = await asyncio.gather(attempt(read(session, port)), *far)
             if isinstance(near, Obstacle):
                 raise near
-            await _note(context, port)
-            return [judge(fabric, near, next((end for end in far if isinstance(end, State)), None))]
+            await _note(context, port, has_root=has_root)
+            results = [judge(fabric, near, next((end for end in others if isinstance(end, State)), None))]
+            if fabric.infiniband and near.infiniband and near.carrier:
+                results += await link_infiniband.results(session, port, fabric.infiniband, near.infiniband)
+            return results
 
         await each(context, "speed", fabric.ports, test)
 
 
-async def _note(context: Context, port: Port) -> None:
+async def _survey(context: Context) -> dict[str, Problem]:
+    nodes = [node for node in context.fabric.nodes if not context.blocker(node)]
+    return await link_devices.survey(context.nodes.session(), nodes)
+
+
+async def _note(context: Context, port: Port, *, has_root: bool) -> None:
     session = context.nodes.session()
-    # Reading a module takes root, which a run that needs it for nothing else does not ask for.
-    has_root = context.apply or any(check.requires(context.fabric).root for check in context.checks)
-    cable = [ethtool.cable_facts(session, port)] if has_root or await host.is_root(session, port.node) else []
-    losses, noted = await asyncio.gather(
-        counters.carrier_losses(session, port), asyncio.gather(rdma.facts(session, port), *cable)
-    )
+    losses, facts = await asyncio.gather(counters.carrier_losses(session, port), rdma.facts(session, port))
+    if not context.fabric.infiniband:
+        facts = {"netdev": await rdma.netdev(session, port), **facts}
+        if has_root or await host.is_root(session, port.node):
+            facts |= await ethtool.cable_facts(session, port)
     context.totals(port.name, losses)
-    for facts in noted:
-        context.note(port.name, {"netdev": await rdma.netdev(session, port), **facts})
+    context.note(port.name, facts)

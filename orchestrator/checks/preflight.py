@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from orchestrator.checks import gpu_readiness
 from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
-from orchestrator.probes import host, perftest
+from orchestrator.probes import host, login, perftest, rdma
 from orchestrator.probes.answers import Obstacle, attempt, tool_missing
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem, Result, amount
-from orchestrator.spec.fabric import Node
+from orchestrator.spec.fabric import Node, Port
 
 # Provisional: NCCL is known to fail at 8 MiB, and its makers ask for no limit at all.
 _MEMLOCK_MIB = 1024
@@ -55,10 +55,26 @@ def judge_names(names: Sequence[str]) -> Result:
     return Result.of("identity", problem)
 
 
+def judge_login(node: str, rails: Sequence[Port]) -> Result:
+    """`rails` are the node's ports that the login depends on."""
+    if not rails:
+        return passed("login", "by a network of its own")
+    problem = Problem(
+        status="warn",
+        cause="ssh-on-rail",
+        parts=tuple(port.name for port in rails),
+        summary=f"The SSH login to {node} rides on {' and '.join(port.lane_name for port in rails)}.",
+        next="Set the node's `host` to its management address. Load can stall this login and a fault of that rail "
+        "cuts it off; --apply and drills leave the port alone.",
+    )
+    return Result.of("login", problem)
+
+
 class Preflight(Check):
     """Lists everything that the run's other steps need and a node lacks: tools, suitable builds, sudo, locked memory.
 
-    What is lacking blocks only the steps that need it. Two names for one machine is an error.
+    What is lacking blocks only the steps that need it. Two names for one machine is an error. A login that rides on
+    a compute rail is a warning.
     """
 
     name = "preflight"
@@ -80,6 +96,8 @@ class Preflight(Check):
         async def test(session: Session, node: Node) -> list[Result]:
             found = list(await host.locate(session, node.name, *tools)) if tools else []
             extras = [guarded("identity", _identity(session, node.name, machines))]
+            if node.ports:
+                extras.append(_login(session, node))
             if context.apply or users(lambda need: need.root):
                 extras.append(_sudo(session, node.name))
             if lockers := users(lambda need: need.locked_memory):
@@ -105,6 +123,14 @@ async def _machines(context: Context) -> dict[host.Machine, list[str]]:
 
 async def _identity(session: Session, node: str, machines: dict[host.Machine, list[str]]) -> Result:
     return judge_names(machines.get(await host.machine(session, node), [node]))
+
+
+async def _login(session: Session, node: Node) -> Result:
+    try:
+        used, names = await asyncio.gather(login.carrying_ssh(session, node.name), rdma.netdevs(session, node.name))
+    except Obstacle as obstacle:
+        return Result(metric="login", status="skipped", reason=f"its network is unknown: {obstacle.problem.summary}")
+    return judge_login(node.name, [port for port, name in names.items() if name in used])
 
 
 async def _memlock(session: Session, node: str, users: Sequence[str]) -> Result:

@@ -45,6 +45,9 @@ class Roce(Check):
 
     name = "roce"
 
+    def absent(self, fabric: Fabric) -> str | None:
+        return super().absent(fabric) or ("the rails are InfiniBand, which has no RoCE" if fabric.infiniband else None)
+
     def requires(self, fabric: Fabric) -> Requires:
         wanted = qos.wanted(fabric.roce)
         partly = tuple(dict.fromkeys("cma_roce_tos" if setting == "tos" else "mlnx_qos" for setting in wanted))

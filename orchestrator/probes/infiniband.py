@@ -9,7 +9,11 @@ from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem
 from orchestrator.spec.fabric import Port
+from orchestrator.transport.requests import Read
+from parsers import files
 
+_STATUS_FILES = ("link_layer", "state", "phys_state", "rate", "sm_lid")
+_READ_STATUSES = Read(tuple(f"{rdma.DEVICES}/*/ports/*/{name}" for name in _STATUS_FILES))
 _RATE = re.compile(r"([0-9]{1,5}(?:\.[0-9])?) Gb/sec \(([0-9]{1,2})X")
 _PKEY = re.compile(r"0x[0-9a-f]{4}")
 
@@ -28,14 +32,21 @@ class Status:
     width: int | None
     manager_lid: str
 
+    @property
+    def linked(self) -> bool:
+        return self.state in ("INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER")
 
-async def statuses(session: Session, node: str) -> dict[tuple[str, int], Status]:
+
+async def statuses(session: Session, node: str) -> Mapping[tuple[str, int], Status]:
     """Every RDMA port of a node, by device and port number."""
-    names = ("link_layer", "state", "phys_state", "rate", "sm_lid")
-    found = await host.read(session, node, *(f"{rdma.DEVICES}/*/ports/*/{name}" for name in names))
+    return (await session.ask(node, _READ_STATUSES)).parsed(_statuses)
+
+
+def _statuses(text: str) -> dict[tuple[str, int], Status]:
+    found = files.parse(text)
     bases = (path.removesuffix("/link_layer") for path in found if path.endswith("/link_layer"))
     return {
-        (parts[-3], int(parts[-1])): _status(*(found.get(f"{base}/{name}", "") for name in names))
+        (parts[-3], int(parts[-1])): _status(*(found.get(f"{base}/{name}", "") for name in _STATUS_FILES))
         for base in bases
         if len(parts := base.split("/")) > 2 and parts[-1].isdecimal()
     }

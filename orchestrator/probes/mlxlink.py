@@ -3,6 +3,7 @@
 from orchestrator.probes import host
 from orchestrator.probes.answers import Obstacle, tool_missing
 from orchestrator.probes.nodes import Session
+from orchestrator.record.results import Problem
 from orchestrator.spec.fabric import Port
 from orchestrator.transport.requests import Command
 from parsers import mlxlink
@@ -14,15 +15,27 @@ _PROGRAMS = ("mlxlink", "mstlink")
 _DEADLINE_S = 60
 
 
+async def usable(session: Session, node: str) -> str | Problem:
+    """The program's name, or why it cannot be run. sudo is tried once a node, and only where the program is."""
+
+    async def learn() -> str | Problem:
+        if not (found := await host.locate(session, node, *_PROGRAMS)):
+            return tool_missing(node, _PROGRAMS[0])
+        answer = await session.run(node, "true", sudo=True)
+        try:
+            answer.text()
+        except Obstacle as refusal:
+            return refusal.problem
+        return next(iter(found))
+
+    return await session.once(node, "mlxlink", learn)
+
+
 async def read(session: Session, port: Port) -> Report:
     """Changes nothing, and clears no counter."""
-
-    async def learn() -> str | None:
-        return next(iter(await host.locate(session, port.node, *_PROGRAMS)), None)
-
-    program = await session.once(port.node, "mlxlink", learn)
-    if program is None:
-        raise Obstacle(tool_missing(port.node, _PROGRAMS[0]))
+    program = await usable(session, port.node)
+    if isinstance(program, Problem):
+        raise Obstacle(program)
     command = Command((program, "-d", port.device, "-m", "-c", "--json"), _DEADLINE_S, sudo=True)
     answer = await session.ask(port.node, command, together=True)
     report = answer.parsed(mlxlink.parse, answer.ran().everything)

@@ -1,5 +1,6 @@
 """Interfaces, addresses and routes, through iproute2 and NetworkManager."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Interface
@@ -13,6 +14,9 @@ from parsers import iproute, nmcli
 from parsers.iproute import Address, Interface
 
 APPLY = "Run again with --apply."
+OWN_PROFILE = "Give it a profile for the port, with the address and route of your plan."
+# A 400G link with auto-negotiation and training can take well over ten seconds to come up.
+_TRAIN_S = 30
 
 
 # A node is asked around every benchmark, and nearly always says what it said before.
@@ -36,6 +40,20 @@ async def interface(session: Session, port: Port) -> Interface:
     return found[name]
 
 
+async def rail_interfaces(session: Session, node: str) -> dict[Port, Interface]:
+    """Of each of the node's ports that has one."""
+    names, found = await rdma.netdevs(session, node), await interfaces(session, node)
+    return {port: found[name] for port, name in names.items() if name in found}
+
+
+async def await_carrier(session: Session, port: Port) -> bool:
+    for _ in range(_TRAIN_S):
+        if (await interface(session, port)).carrier:
+            return True
+        await asyncio.sleep(1)
+    return False
+
+
 def ipv4(entry: Interface) -> list[IPv4Interface]:
     return [_with_prefix(address.cidr) for address in entry.addresses if address.family == 4]
 
@@ -53,14 +71,26 @@ def held_address(session: Session, port: Port, entry: Interface) -> IPv4Interfac
 
 
 def address_lacking(session: Session, port: Port) -> Problem:
+    fabric = session.fabric
     if earlier := session.nodes.memory.get((port.name, "address")):
+        remedy = (
+            "Run again with --apply, which takes the port from it, and add --persist to keep the address over a reboot."
+        )
         return Problem(
             status="fail",
             cause="address-wiped",
             parts=(port.name,),
             summary=f"{port} had the address {earlier} earlier in this run, and has lost it.",
-            next="NetworkManager usually does this. Run again with --apply, which takes the port from it, and add "
-            "--persist to keep the address over a reboot.",
+            next=f"NetworkManager usually does this. {OWN_PROFILE if fabric.routed else remedy}",
+        )
+    if fabric.routed:
+        return Problem(
+            status="fail",
+            cause="address-missing",
+            parts=(port.name,),
+            summary=f"{port} has no address in {fabric.subnet(port)}.",
+            next=f"Give it its address and a route to {fabric.subnet(port)} from your address plan. --apply cannot: "
+            "only the switches' configuration says which subnet and gateway are this port's.",
         )
     return Problem(
         status="fail",
@@ -81,9 +111,8 @@ async def address(session: Session, port: Port) -> IPv4Address:
 
 async def addresses(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, IPv4Address | Obstacle]:
     """The same for several ports of one node, with one request."""
-    names, found = await rdma.netdevs(session, node), await interfaces(session, node)
-    entries = {port: found.get(names.get(port, "")) for port in ports}
-    held = {port: entry and held_address(session, port, entry) for port, entry in entries.items()}
+    entries = await rail_interfaces(session, node)
+    held = {port: held_address(session, port, entries[port]) if port in entries else None for port in ports}
     # Asking for the port alone says what is wrong with it.
     return {port: own.ip if own else await attempt(address(session, port)) for port, own in held.items()}
 

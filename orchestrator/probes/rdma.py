@@ -36,6 +36,12 @@ async def link_layers(session: Session, node: str) -> dict[tuple[str, int], str]
     return {(parts[-4], int(parts[-2])): layer for path, layer in found.items() if (parts := path.split("/"))}
 
 
+async def pci_addresses(session: Session, node: str) -> dict[str, str]:
+    """By device name. A software device has none."""
+    found = await host.resolve(session, node, f"{DEVICES}/*/device")
+    return {path.split("/")[-2]: real.rpartition("/")[2] for path, real in found.items() if path.endswith("/device")}
+
+
 def designed_layer(fabric: Fabric) -> str:
     return "InfiniBand" if fabric.infiniband else "Ethernet"
 
@@ -109,6 +115,10 @@ async def netdev(session: Session, port: Port) -> str:
     """The port's network interface."""
     if name := (await netdevs(session, port.node)).get(port):
         return name
+    # It may have come since: a DGX Spark shows its NIC only once a cable is in.
+    session.nodes.memory.pop((port.node, "netdevs"), None)
+    if name := (await netdevs(session, port.node)).get(port):
+        return name
     await require_port(session, port)
     if not session.fabric.infiniband:
         raise host.unreadable(port.node, f"{port_dir(port)}/gid_attrs/ndevs/0")
@@ -132,7 +142,8 @@ async def state(session: Session, port: Port) -> str:
 
 async def facts(session: Session, port: Port) -> dict[str, str]:
     names = {f"{DEVICES}/{port.device}/fw_ver": "firmware", f"{DEVICES}/{port.device}/board_id": "board"}
-    found = await host.read(session, port.node, *names)
+    # One request serves all of a node's ports.
+    found = await host.read(session, port.node, f"{DEVICES}/*/fw_ver", f"{DEVICES}/*/board_id")
     return {name: found[path] for path, name in names.items() if found.get(path)}
 
 

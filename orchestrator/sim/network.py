@@ -93,7 +93,9 @@ class Network:
     def power_on(self, port: RailPort) -> None:
         """Put a port in the state that its cable allowed long before anybody logged in."""
         port.carrier = port.link_local_ready = _can_link(port)
-        port.speed_gbps = min(end.top_speed_gbps for end in _cable_ends(port) if isinstance(end, RailPort))
+        ends = [end for end in _cable_ends(port) if isinstance(end, RailPort)]
+        port.speed_gbps, port.width = min(end.top_speed_gbps for end in ends), min(end.width for end in ends)
+        port.has_manager, port.ib_mtu = all(end.has_manager for end in ends), min(end.ib_mtu for end in ends)
         self.restart_dhcp(port)
 
     def set_admin(self, interface: Interface, up: bool) -> None:

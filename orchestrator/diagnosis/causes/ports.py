@@ -11,6 +11,7 @@ CAUSES = {
     "ib-sm-or-pkey": Cause(
         "An InfiniBand port has no subnet manager, or is not in the design's partition.", explains=None, in_switch=True
     ),
+    "ib-mtu-low": Cause("An InfiniBand port's RDMA MTU is below the design's.", explains=None, in_switch=True),
     "ipoib-missing": Cause("IPoIB is planned, and a port has no interface for it.", explains=None, node_wide=True),
     "unconfigured": Cause("A port was never brought up, or has no address.", explains=None, fabric_wide=True),
     "link-down": Cause("A port has no link.", explains=None, in_switch=True),
