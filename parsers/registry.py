@@ -4,7 +4,19 @@ from collections.abc import Callable
 from dataclasses import Field
 from typing import Any, ClassVar, Protocol
 
-from parsers import ethtool, ibv_devinfo, lspci, mlnx_qos, nccl_tests, nvbandwidth, nvidia_smi, perftest, ping
+from parsers import (
+    ethtool,
+    ibstat,
+    ibv_devinfo,
+    lspci,
+    mlnx_qos,
+    mlxlink,
+    nccl_tests,
+    nvbandwidth,
+    nvidia_smi,
+    perftest,
+    ping,
+)
 
 
 class Parsed(Protocol):
@@ -25,6 +37,8 @@ TOOLS: dict[str, Callable[[str], Parsed]] = {
     "ethtool": ethtool.parse_link,
     "ethtool-stats": ethtool.parse_stats,
     "ethtool-module": ethtool.parse_module,
+    "ibstat": ibstat.parse,
+    "mlxlink": mlxlink.parse,
     "ibv-devinfo": ibv_devinfo.parse,
     "mlnx-qos": mlnx_qos.parse,
     "lspci": lspci.parse,

@@ -1,75 +1,112 @@
-"""One round of ib_write_bw, for the checks that measure bandwidth."""
+"""What the checks that run ib_write_bw have in common."""
 
 import functools
 from collections.abc import Sequence
 
 from pydantic import Field
 
-from orchestrator.checks import gpu_readiness, limits, repeats, schedule, write_runs
-from orchestrator.checks.base import Check, Context, Path, Requires
-from orchestrator.checks.write_runs import BANDWIDTH_TOOL as TOOL
-from orchestrator.checks.write_runs import Memory as Memory
-from orchestrator.checks.write_runs import Writes
+from orchestrator.checks import gpu_readiness, limits, packing, schedule, write_runs
+from orchestrator.checks.base import Check, Context, Group, Path, Requires, about
+from orchestrator.checks.pairwise import Pairwise
+from orchestrator.checks.write_runs import BANDWIDTH_TOOL, Memory, Writes
 from orchestrator.record.results import Limit, Result
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import LimitShape
 
 # What one run costs beyond its traffic: connecting, and on a GPU making a context and registering its memory.
 _SET_UP_S: dict[Memory, float] = {"host": 2, "gpu": 5}
+PAIRS = "`all` tests every pair of ports in a lane, in 2(N-1) rounds. `rotating` takes other partners in each run."
+
+
+def perftest_tools(fabric: Fabric) -> tuple[str, ...]:
+    """What a run of perftest is prepared and checked with."""
+    return (*(("ip", "ping") if fabric.addressed else ()), *(() if fabric.infiniband else ("ethtool",)), "taskset")
+
+
+def best_memory(fabric: Fabric) -> Memory:
+    return "gpu" if fabric.gpus.count and fabric.gpus.gpudirect else "host"
 
 
 class Bandwidth(Check):
-    """RDMA writes on every path, one rail at a time unless a subclass says otherwise."""
-
     limit_shape = LimitShape("min", "Gb/s")
 
     seconds: int = Field(4, ge=1, le=3600, description="How long each path is loaded. The middle half is measured.")
     size_bytes: int = Field(65536, ge=1, le=2**30, description="The size of each write.")
     queue_pairs: int = Field(4, ge=1, le=256, description="One alone cannot always fill a fast link.")
 
-    def buffer(self) -> Memory:
-        return "host"
+    def buffer(self, fabric: Fabric) -> Memory:
+        return best_memory(fabric)
 
-    def side_by_side(self) -> bool:
-        return False
+    def writes(self, fabric: Fabric) -> Writes:
+        return Writes(self.seconds, self.size_bytes, self.queue_pairs, self.buffer(fabric))
+
+    def rounds(self, field: schedule.Field) -> list[schedule.Round]:
+        return schedule.pairwise(field)
 
     def requires(self, fabric: Fabric) -> Requires:
-        on_gpu = self.buffer() == "gpu"
-        own = ("nvidia-smi", *gpu_readiness.on_host(fabric, TOOL)) if on_gpu else (TOOL,)
-        return Requires(tools=("ip", "ethtool", "ping", "taskset", *own), locked_memory=True, gpu_perftest=on_gpu)
+        on_gpu = self.buffer(fabric) == "gpu"
+        own = ("nvidia-smi", *gpu_readiness.on_host(fabric, BANDWIDTH_TOOL)) if on_gpu else (BANDWIDTH_TOOL,)
+        return Requires(tools=(*perftest_tools(fabric), *own), locked_memory=True, gpu_perftest=on_gpu)
 
     def limits(self, fabric: Fabric) -> dict[str, Limit]:
-        return limits.known(bandwidth=self.path_limit(fabric))
+        return limits.known(bandwidth=limits.of_port(fabric, self.rail_limit(fabric)))
 
-    def path_limit(self, fabric: Fabric) -> Limit | None:
-        return limits.of_line_rate(fabric, self.name, "rail")
+    def rail_limit(self, fabric: Fabric) -> Limit | None:
+        """A check with no limit of its own holds a rail to what it has to carry by itself."""
+        alone = "gpudirect-bw" if self.buffer(fabric) == "gpu" else "write-bw"
+        return limits.of_line_rate(fabric, self.name if fabric.limit(self.name, "rail") else alone, "rail")
 
     def estimate_s(self, fabric: Fabric) -> float:
-        return schedule.count(fabric, side_by_side=self.side_by_side()) * (self.seconds + _SET_UP_S[self.buffer()])
+        return len(self.rounds(schedule.Field.whole(fabric))) * (self.seconds + _SET_UP_S[self.buffer(fabric)])
+
+    async def take(self, context: Context, what: str, paths: Sequence[Path]) -> list[Result]:
+        """One round, with each path held against line rate. `what` starts the sentence about a slow one."""
+        fabric = context.fabric
+        results = await write_runs.bandwidth(context.nodes, paths, self.writes(fabric))
+        limit = self.limits(fabric).get("bandwidth")
+        return judged(fabric, dict(zip(paths, results, strict=True)), dict.fromkeys(paths, limit), what)
+
+
+def judged(fabric: Fabric, measured: dict[Path, Result], floors: dict[Path, Limit | None], what: str) -> list[Result]:
+    """The halves of a port need not split its rate evenly, so where their sum is enough, both are."""
+    results = {path: limits.judge_path(fabric, path, result, floors[path], what) for path, result in measured.items()}
+    for halves in packing.by_rail(measured if fabric.halves else ()):
+        spare = [
+            (r.value - r.limit.min) for r in map(results.__getitem__, halves) if r.value and r.limit and r.limit.min
+        ]
+        if len(spare) == fabric.planes and min(spare) < 0 <= sum(spare):
+            for path in halves:
+                results[path] = measured[path].model_copy(
+                    update={"reason": "the sum of the halves is within its limit"}
+                )
+    return list(results.values())
+
+
+class PairBandwidth(Bandwidth):
+    """Each path has to reach line rate by itself."""
+
+    pairs: schedule.Pairs = Field("rotating", description=PAIRS)
+
+    def rounds(self, field: schedule.Field) -> list[schedule.Round]:
+        return schedule.pairwise(field, self.pairs)
 
     async def run(self, context: Context) -> None:
-        rounds = schedule.rounds(context, "bandwidth", side_by_side=self.side_by_side())
-        slow = await self._slow_paths(context, rounds)
-        # One path by itself would not be under the load in which it was slow.
-        if not self.side_by_side():
-            await self._slow_paths(context, schedule.cross_checks(slow, [path for paths in rounds for path in paths]))
+        fabric = context.fabric
+        what = "GPUDirect bandwidth" if self.buffer(fabric) == "gpu" else "Write bandwidth"
+        pairwise = Pairwise(context, functools.partial(self.take, context, what), crowding_expected=True)
+        results = await pairwise.run(self.rounds(schedule.field(context, "bandwidth")))
+        limit = self.rail_limit(fabric)
+        for planes in packing.by_rail(results if fabric.planes > 1 else ()):
+            ends = [f"{end.node}:rail{end.rail}" for end in (planes[0].source, planes[0].target)]
+            parts = [results[path] for path in planes]
+            if len(parts) == fabric.planes and all(part.value is not None for part in parts):
+                context.report(about(Group("->".join(ends), tuple(ends)), summed("sum", parts, limit)))
 
-    async def _slow_paths(self, context: Context, rounds: Sequence[schedule.Round]) -> list[Path]:
-        """Measure and report these rounds, and give the paths that missed the limit."""
-        slow = []
-        for paths in rounds:
-            results = await repeats.measure(
-                context, functools.partial(self.take, context, paths), (p.name for p in paths)
-            )
-            names = {result.subject for result in results if result.status == "fail" and result.value is not None}
-            slow += [path for path in paths if path.name in names]
-        return slow
 
-    async def take(self, context: Context, paths: Sequence[Path]) -> list[Result]:
-        fabric, writes = context.fabric, Writes(self.seconds, self.size_bytes, self.queue_pairs, self.buffer())
-        what = "GPUDirect bandwidth" if writes.memory == "gpu" else "Write bandwidth"
-        what += " under full load" if self.side_by_side() else ""
-        return [
-            result if result.problem else limits.judge_path(fabric, path, result, self.path_limit(fabric), what)
-            for path, result in zip(paths, await write_runs.bandwidth(context.nodes, paths, writes), strict=True)
-        ]
+def summed(metric: str, parts: Sequence[Result], limit: Limit | None) -> Result:
+    """Where the sum is low because a part is, it only repeats that part's problem."""
+    value = round(sum(part.value or 0 for part in parts), 6)
+    evidence = tuple(evidence for part in parts for evidence in part.evidence)
+    result = Result(metric=metric, status="pass", value=value, unit="Gb/s", limit=limit, evidence=evidence)
+    failed = (part.problem for part in parts if part.status == "fail")
+    return result.showing(next(failed, None) if limit and limit.miss(value) else None)

@@ -1,4 +1,4 @@
-from orchestrator.checks.bandwidth import Bandwidth, Memory
+from orchestrator.checks.bandwidth import PairBandwidth
 from orchestrator.spec.fabric import Fabric
 
 
@@ -8,17 +8,14 @@ def no_gpudirect(fabric: Fabric) -> str | None:
     return None if fabric.gpus.gpudirect else "the platform has no GPUDirect"
 
 
-class GpuDirectBandwidth(Bandwidth):
-    """ib_write_bw from the memory of each rail's own GPU, in each direction, one rail at a time.
+class GpuDirectBandwidth(PairBandwidth):
+    """ib_write_bw from the memory of each rail's own GPU, on the paths of `write-bw`.
 
     It uses Data Direct, DMA-BUF or peermem, as the platform, the driver and the perftest build allow, and never falls
     back to host memory.
     """
 
     name = "gpudirect-bw"
-
-    def buffer(self) -> Memory:
-        return "gpu"
 
     def absent(self, fabric: Fabric) -> str | None:
         return super().absent(fabric) or no_gpudirect(fabric)

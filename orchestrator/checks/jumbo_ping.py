@@ -1,11 +1,14 @@
 import asyncio
+import functools
+from collections.abc import Sequence
 
 from pydantic import Field
 
 from orchestrator.checks import limits, schedule
 from orchestrator.checks.addressing import wrong_mtu
-from orchestrator.checks.base import Check, Context, Path, Requires, each, parts_of
+from orchestrator.checks.base import Check, Context, Path, Requires, parts_of, tested
 from orchestrator.checks.dead_path import no_path
+from orchestrator.checks.pairwise import Pairwise
 from orchestrator.probes import network, ping
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Limit, Problem, Result
@@ -61,6 +64,9 @@ class JumboPing(Check):
 
     count: int = Field(5, ge=1, le=1000, description="Pings per path.")
 
+    def absent(self, fabric: Fabric) -> str | None:
+        return super().absent(fabric) or (None if fabric.addressed else "the rails carry no IP")
+
     def requires(self, fabric: Fabric) -> Requires:
         return Requires(tools=("ip", "ping"))
 
@@ -72,8 +78,12 @@ class JumboPing(Check):
 
     async def run(self, context: Context) -> None:
         # Pings are too light to disturb each other, so all the rounds go at once.
-        paths = [path for paths in schedule.rounds(context, "loss", side_by_side=False) for path in paths]
-        await each(context, "loss", paths, self._test)
+        paths = [path for paths in schedule.pairwise(schedule.field(context, "loss")) for path in paths]
+        await Pairwise(context, functools.partial(self._take, context), benchmark=False).run([paths])
+
+    async def _take(self, context: Context, paths: Sequence[Path]) -> list[Result]:
+        results = await asyncio.gather(*(tested(context, "loss", path, self._test) for path in paths))
+        return [result for (result,) in results]
 
     async def _test(self, session: Session, path: Path) -> list[Result]:
         fabric, ends = session.fabric, (path.source, path.target)

@@ -34,6 +34,20 @@ def of_line_rate(fabric: Fabric, check: str, metric: str) -> Limit | None:
     return derive(fabric, check, metric, fabric.speed_gbps, amount(fabric.speed_gbps, "Gb/s"))
 
 
+def part_of(limit: Limit | None, share: float, why: str) -> Limit | None:
+    """A floor for something that gets only a share of what the limit was written for."""
+    if limit is None or limit.min is None or share == 1:
+        return limit
+    reference = limit.reference and round(limit.reference * share, 6)
+    changes = {"min": round(limit.min * share, 6), "basis": f"{limit.basis}, {why}", "reference": reference}
+    return limit.model_copy(update=changes)
+
+
+def of_port(fabric: Fabric, limit: Limit | None) -> Limit | None:
+    """Limits are written for a whole rail."""
+    return part_of(limit, 1 / fabric.planes, f"over {fabric.planes} {'halves' if fabric.halves else 'planes'}")
+
+
 def known(**limits: Limit | None) -> dict[str, Limit]:
     return {metric: limit for metric, limit in limits.items() if limit}
 
@@ -76,6 +90,11 @@ def judge(
 
 
 def judge_path(fabric: Fabric, path: Path, measured: Result, limit: Limit | None, what: str) -> Result:
+    """A result that has no figure is left as it is."""
+    if measured.value is None:
+        return measured
+    if limit and not limit.miss(measured.value):
+        return measured.model_copy(update={"limit": limit})
     return judge(measured, limit, parts_of(path), f"{what} from {path.source} to {path.target} is", swap_test(fabric))
 
 

@@ -28,7 +28,15 @@ def second_attempt(first: Result, second: Result | None) -> Result:
     evidence = (*first.evidence, *(second.evidence if second else ()))
     if second is None or second.value is None:
         return first.model_copy(update={"evidence": evidence})
-    both = second.model_copy(update={"attempts": (first.value, second.value), "evidence": evidence})
+    both = second.model_copy(
+        update={
+            "id": first.id,
+            "round": first.round,
+            "parameters": first.parameters,
+            "attempts": (first.value, second.value),
+            "evidence": evidence,
+        }
+    )
     if second.status != "pass":
         return both
     return both.showing(
@@ -53,15 +61,22 @@ def _in_scenes(take: Take, scene: str) -> Take:
     return attempt
 
 
-async def measure(context: Context, take: Take, what: Iterable[str], *, afresh: bool = False) -> Sequence[Result]:
-    """Take a round of measurements and report them. `what` tells it from the step's other rounds.
-
-    A repeat takes the whole round again, so that the conditions are the same. `afresh` never carries it over.
-    """
+def named(take: Take, what: Iterable[str]) -> tuple[str, Take]:
+    """A round's name, and its `take` in scenes of its own. `what` tells it from the step's other rounds."""
     name = hashlib.sha256(" ".join(what).encode()).hexdigest()[:12]
-    take = _in_scenes(take, f"{scenes.current()}/{name}")
+    return name, _in_scenes(take, f"{scenes.current()}/{name}")
+
+
+async def measure(
+    context: Context, take: Take, what: Iterable[str], *, afresh: bool = False, repeat: bool = True
+) -> Sequence[Result]:
+    """Take a round of measurements and report them. `afresh` never carries it over from a resumed run.
+
+    A narrow miss has the whole round taken again, so that the conditions are the same, unless `repeat` is off.
+    """
+    name, take = named(take, what)
     results = (not afresh and context.carried(name)) or await take()
-    if any(map(marginal, results)):
+    if repeat and any(map(marginal, results)):
         again = {_key(result): result for result in await take()}
         results = [second_attempt(r, again.get(_key(r))) if marginal(r) else r for r in results]
     return context.report(*(result.model_copy(update={"round": name}) for result in results), take=take)

@@ -1,77 +1,138 @@
-"""Which paths are tested, and which of them at the same time."""
+"""Which paths a step tests, and in which rounds."""
 
-from collections import Counter
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from orchestrator.checks.base import Context, Path, about, unblocked
+from orchestrator.checks import packing, pairings
+from orchestrator.checks.base import Context, Group, about, unblocked
+from orchestrator.checks.packing import Round as Round
+from orchestrator.checks.packing import expected_gbps as expected_gbps
 from orchestrator.record.results import Problem, Result
 from orchestrator.spec.fabric import Fabric, Port
+from orchestrator.spec.switches import Leaf
 
-Round = list[Path]
-
-
-def ring(ports: Sequence[Port]) -> list[Round]:
-    """Each port sends to the next and receives from the one before, in rounds that use no port twice.
-
-    With three ports or more, each has two partners, so a bad port is the one that its failed paths share.
-    """
-    if len(ports) < 2:
-        return []
-    paths = [Path(port, ports[(index + 1) % len(ports)]) for index, port in enumerate(ports)]
-    odd_one = [[paths.pop()]] if len(paths) % 2 else []
-    return [paths[0::2], paths[1::2], *odd_one]
+Pairs = Literal["rotating", "all"]
 
 
-def count(fabric: Fabric, *, side_by_side: bool) -> int:
-    """The number of rounds on a healthy fabric."""
-    return len(ring(fabric.lanes[0])) * (1 if side_by_side else len(fabric.subnets))
+@dataclass(frozen=True)
+class Field:
+    """What a step can test."""
+
+    fabric: Fabric
+    lanes: Sequence[Sequence[Port]]
+    cut_off: Collection[Leaf] = ()
+    """The leaves whose uplinks cannot be used."""
+    turn: int = 0
+
+    @classmethod
+    def whole(cls, fabric: Fabric) -> "Field":
+        return cls(fabric, fabric.lanes)
+
+    def leaves(self, lane: Sequence[Port]) -> tuple[list[list[Port]], list[list[Port]]]:
+        """A lane's ports by leaf: of the leaves that can reach each other, and of those that are on their own."""
+        groups = pairings.by_leaf(self.fabric, lane)
+        joined = [ports for leaf, ports in groups.items() if leaf not in self.cut_off]
+        if len(joined) < 2:
+            return [], list(groups.values())
+        return joined, [ports for leaf, ports in groups.items() if leaf in self.cut_off]
 
 
-def rounds(context: Context, metric: str, *, side_by_side: bool) -> list[Round]:
-    """Rounds that cover every port that can be tested, in both directions. The other ports are reported."""
-    per_rail = [
-        _rail_rounds(context, metric, context.fabric.lanes[rail]) for rail in range(len(context.fabric.subnets))
-    ]
-    if not side_by_side:
-        return [paths for rail in per_rail for paths in rail]
-    longest = max(map(len, per_rail))
-    return [[path for rail in per_rail if index < len(rail) for path in rail[index]] for index in range(longest)]
+def field(context: Context, metric: str, ports: Collection[Port] | None = None) -> Field:
+    """Of all the ports, or of these. Those that are blocked, or have nobody to send to, are reported."""
+    fabric = context.fabric
+    lanes = [[port for port in lane if ports is None or port in ports] for lane in fabric.lanes]
+    if fabric.direct:
+        rings = [pairings.ring(lane, 0) for lane in lanes]
+        return Field(
+            fabric, [lane for lane, ring in zip(lanes, rings, strict=True) if unblocked(context, metric, ring)]
+        )
+    uplinks = {Group(leaf.uplinks_name, (leaf.uplinks_name,)): leaf for leaf in fabric.leaves if leaf.uplinks}
+    cut_off = set(uplinks.values()) - {uplinks[group] for group in unblocked(context, metric, uplinks)}
+    found = Field(fabric, [unblocked(context, metric, lane) for lane in lanes], cut_off, context.rotation)
+    alone = {group[0] for lane in found.lanes for group in found.leaves(lane)[1] if len(group) == 1}
+    context.report(*(about(port, _no_partner(fabric, port, metric)) for port in fabric.ports if port in alone))
+    return Field(fabric, [[p for p in lane if p not in alone] for lane in found.lanes], cut_off, found.turn)
 
 
-def _rail_rounds(context: Context, metric: str, ports: Sequence[Port]) -> list[Round]:
-    if context.fabric.direct:
-        return [free for paths in ring(ports) if (free := unblocked(context, metric, paths))]
-    free_ports = unblocked(context, metric, ports)
-    if len(ports) == 1 and free_ports:
-        context.report(about(ports[0], Result.of(metric, _alone(ports[0]))))
-    elif len(free_ports) == 1:
-        reason = "every other port on its rail is blocked"
-        context.report(about(free_ports[0], Result(metric=metric, status="blocked", reason=reason)))
-    return ring(free_ports)
-
-
-def cross_checks(failed: Sequence[Path], tested: Sequence[Path]) -> list[Round]:
-    """Rounds that give each end of a failed path another partner, where no other failed path shows which is at fault.
-
-    A port that is slow in one direction fails on just one path of a ring.
-    """
-    mentions = Counter(port for path in failed for port in (path.source, path.target))
-    planned: list[Round] = []
-    for rail in sorted({path.source.rail for path in failed}):
-        sound = [path.source for path in tested if path.source.rail == rail and path.source not in mentions]
-        alone = [p for p in failed if p.source.rail == rail and mentions[p.source] == mentions[p.target] == 1]
-        for start in range(0, len(alone) if sound else 0, len(sound) or 1):
-            pairs = list(zip(alone[start:], sound, strict=False))
-            planned.append([Path(path.source, partner) for path, partner in pairs])
-            planned.append([Path(partner, path.target) for path, partner in pairs])
-    return planned
-
-
-def _alone(port: Port) -> Problem:
-    return Problem(
+def _no_partner(fabric: Fabric, port: Port, metric: str) -> Result:
+    if len(fabric.nodes) > 1:
+        return Result(metric=metric, status="blocked", reason="every other port that it can reach is blocked")
+    problem = Problem(
         status="error",
         cause="no-partner",
         parts=(port.node,),
         summary=f"{port.node} is the only node, so no traffic can be sent over its rails.",
         next="Add the node at the far end to the inventory, or set `rails: []` to test this one by itself.",
     )
+    return Result.of(metric, problem)
+
+
+def pairwise(field: Field, pairs: Pairs = "rotating") -> list[Round]:
+    """Disjoint pairs that have every port send and receive, both inside its leaf and across the spines.
+
+    On switches the rails run side by side. Two nodes have the time to take one rail after the other.
+    """
+    fabric = field.fabric
+    if pairs == "all" and not fabric.direct:
+        return _all_pairs(field)
+    inside, crossing = [], []
+    for lane in field.lanes:
+        joined, apart = field.leaves(lane)
+        inside += [path for ports in (*joined, *apart) for path in pairings.ring(ports, field.turn)]
+        crossing += pairings.across(joined, field.turn)
+    claim = packing.own_nodes if fabric.direct else packing.own_ports
+    return [paths for stage in (inside, crossing) for paths in packing.pack(fabric, packing.by_rail(stage), claim)]
+
+
+def _all_pairs(field: Field) -> list[Round]:
+    groups = []
+    for lane in field.lanes:
+        joined, apart = field.leaves(lane)
+        groups += [[port for ports in joined for port in ports], *apart]
+    stages = itertools.zip_longest(*map(pairings.tournament, groups), fillvalue=[])
+    together = (packing.by_rail(itertools.chain(*stage)) for stage in stages)
+    return [paths for bundles in together for paths in packing.pack(field.fabric, bundles, packing.own_ports)]
+
+
+def node_by_node(field: Field) -> list[Round]:
+    """Every node sends on all its rails at once, and receives on them. Only a node alone on its leaf leaves it."""
+    paths = []
+    for lane in field.lanes:
+        joined, apart = field.leaves(lane)
+        paths += [path for ports in (*joined, *apart) for path in pairings.ring(ports, field.turn)]
+        if alone := {ports[0] for ports in joined if len(ports) == 1}:
+            company = [ports[:2] for ports in joined]
+            paths += [path for path in pairings.across(company, field.turn) if {path.source, path.target} & alone]
+    return packing.pack(field.fabric, packing.by_nodes(paths), packing.own_nodes)
+
+
+def full_load(field: Field, *, side_by_side: bool = True) -> list[Round]:
+    """Every port sends and receives at once, across the spines where there are any.
+
+    Unless `side_by_side`, a round has only the rails that share a leaf.
+    """
+    paths = []
+    for lane in field.lanes:
+        joined, apart = field.leaves(lane)
+        paths += pairings.shift(joined, field.turn) if joined else []
+        paths += [path for ports in apart for path in pairings.ring(ports, field.turn)]
+    sharing = field.fabric.switching.rails_per_leaf if field.fabric.switching else 1
+    return packing.bundles(paths, lambda path: side_by_side or path.source.rail // sharing)
+
+
+def everything_at_once(context: Context, metric: str) -> list[Round]:
+    return full_load(field(context, metric))
+
+
+def many_to_one(field: Field, senders: int) -> list[Round]:
+    """Every port receives from several at once, inside its leaf where that has enough ports."""
+    paths = []
+    for lane in field.lanes:
+        joined, apart = field.leaves(lane)
+        merged = [[port for ports in joined for port in ports]] if any(len(ports) < 3 for ports in joined) else joined
+        groups = (group for ports in (*merged, *apart) for group in pairings.fan_in(ports, senders, field.turn))
+        paths += [path for group in groups if len(group) > 1 for path in group]
+    together = packing.bundles(paths, lambda path: (path.target.node, path.target.rail))
+    return packing.pack(field.fabric, together, packing.own_directions)

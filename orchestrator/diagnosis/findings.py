@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from orchestrator.diagnosis import locating
 from orchestrator.diagnosis.causes import CAUSES
 from orchestrator.diagnosis.locating import Sign
 from orchestrator.record.changes import Setting
-from orchestrator.record.results import Finding, node_of, severity, worst
+from orchestrator.record.results import Finding, Problem, Suspect, node_of, severity, within, worst
 from orchestrator.record.run import Record
 
 _ITEMS_SHOWN = 8
@@ -25,17 +25,18 @@ _DEEDS: dict[Setting, str] = {
     "tos": "set the RoCE ToS",
     "netplan": "write netplan files",
 }
-_GPU_CHECKS = ("gpudirect-bw", "all-rails", "nccl")
+_GPU_CHECKS = ("gpudirect-bw", "all-rails", "load", "incast", "nccl")
 
 
 def diagnose(record: Record) -> list[Finding]:
     signs = [sign for step in record.steps for sign in locating.signs_of(step)]
     causes = locating.cluster(sign for sign in signs if not CAUSES[sign.problem.cause].symptom)
-    places = [set(locating.locate(cluster).parts) for cluster in causes]
+    places = [_Place(cluster) for cluster in causes]
     explained: dict[int, list[Sign]] = defaultdict(list)
     unexplained: list[Sign] = []
     for sign in (sign for sign in signs if CAUSES[sign.problem.cause].symptom):
-        owners = (n for n, cluster in enumerate(causes) if _meets(places[n], sign) and _explains(cluster, sign))
+        used = _used(sign)
+        owners = (n for n, cluster in enumerate(causes) if places[n].meets(used, sign) and _explains(cluster, sign))
         (unexplained if (owner := next(owners, None)) is None else explained[owner]).append(sign)
     findings = [
         *(_finding(record, cluster, explained[index]) for index, cluster in enumerate(causes)),
@@ -44,16 +45,29 @@ def diagnose(record: Record) -> list[Finding]:
     return sorted(findings, key=lambda finding: severity(finding.status))
 
 
-def _meets(parts: Collection[str], symptom: Sign) -> bool:
-    """Whether the test that showed a symptom was using one of these parts."""
-    used = set(symptom.problem.parts)
+def _used(symptom: Sign) -> set[str]:
+    """The parts that a symptom may lie in, and those that hold them."""
+    blamed = set(symptom.problem.parts)
     # A tool that fails is put down to its node, and a collective to all its nodes. The result knows the ports.
-    if all(part == node_of(part) for part in used):
-        used.update(symptom.result.parts)
-    nodes = {node_of(part) for part in used}
-    if any(name in parts for name in used | nodes):
-        return True
-    return symptom.check in _GPU_CHECKS and any(":gpu" in part and node_of(part) in nodes for part in parts)
+    tested = [part for part in symptom.result.parts if not blamed.isdisjoint(within(part))]
+    if symptom.problem.status == "error":
+        tested = list(symptom.result.parts)
+    return {whole for part in (*blamed, *tested) for whole in within(part)}
+
+
+class _Place:
+    """Where a cause is."""
+
+    def __init__(self, cluster: Sequence[Sign]) -> None:
+        self._parts = set(locating.locate(cluster).parts)
+        self._gpu_nodes = {node_of(part) for part in self._parts if ":gpu" in part}
+        # What is wrong with a switch shows on the ports that the cause was seen on.
+        self._parts |= {sign.result.subject for sign in cluster if sign.result.parts == (sign.result.subject,)}
+
+    def meets(self, used: set[str], symptom: Sign) -> bool:
+        """Whether the test that showed a symptom was using it."""
+        on_gpus = symptom.check in _GPU_CHECKS and not used.isdisjoint(self._gpu_nodes)
+        return on_gpus or not used.isdisjoint(self._parts)
 
 
 def _explains(cluster: Sequence[Sign], symptom: Sign) -> bool:
@@ -74,22 +88,21 @@ def _finding(record: Record, cluster: Sequence[Sign], symptoms: Sequence[Sign]) 
     summary = _some((problem.summary for problem in worst_ones), _ITEMS_SHOWN if itemised else 1)
     summary += [sign.problem.summary for sign in symptoms if sign.problem.status != "error"][:1]
     remedies = [problem.next for problem in worst_ones[:_ITEMS_SHOWN]] if itemised else [lead.next]
-    parts, shared = place.parts, {sign.shared for sign in cluster} - {None}
-    if "all" in shared:
-        remedies.insert(0, "Every port shows this, so look first at what they share: design, cable type, switches.")
-    elif shared:
-        parts = locating.in_order(f"switch{rail}" for rail in shared)
-        remedies = [f"Every port on {' and '.join(parts)} shows this, and another rail does not: look at that switch."]
-        remedies += [] if CAUSES[lead.cause].symptom else [f"Then, port by port: {lead.next[0].lower()}{lead.next[1:]}"]
     return Finding(
         cause=lead.cause,
         status=worst(sign.problem.status for sign in (*cluster, *symptoms)),
-        parts=parts,
+        parts=place.parts,
         summary=" ".join(summary),
         next=" ".join([*_once_each(remedies), *_changes_for(record, lead.cause, place.parts)]),
-        suspects=lead.suspects or place.suspects,
+        suspects=_suspects(lead, place),
         results=tuple(sign.result.id for sign in (*cluster, *symptoms)),
     )
+
+
+def _suspects(lead: Problem, place: locating.Place) -> tuple[Suspect, ...]:
+    """The lead's own, unless other results have since cleared some of its parts."""
+    stale = lead.undecided and not set(lead.parts) <= set(place.parts)
+    return place.suspects if stale else lead.suspects or place.suspects
 
 
 def _some(sentences: Iterable[str], most: int) -> list[str]:

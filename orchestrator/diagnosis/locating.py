@@ -1,18 +1,13 @@
 """Which signs belong together, and the parts that they point to."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from orchestrator.diagnosis.causes import CAUSES
-from orchestrator.record.results import Problem, Result, Suspect, node_of
+from orchestrator.record.results import Problem, Result, Suspect, node_of, within
 from orchestrator.record.run import StepRecord
-
-_RAIL = re.compile(r":rail(\d+)")
-# Two nodes are cabled directly.
-_PORTS_ON_A_SWITCH = 3
 
 
 @dataclass(frozen=True)
@@ -22,8 +17,6 @@ class Sign:
     result: Result
     check: str
     problem: Problem
-    shared: int | Literal["all"] | None = None
-    """The rail on whose switch everything that was tested shows this, or `all` where every rail does."""
 
 
 @dataclass(frozen=True)
@@ -33,63 +26,19 @@ class Place:
 
 
 def signs_of(step: StepRecord) -> list[Sign]:
-    on_rails: dict[int, list[Result]] = defaultdict(list)
-    for result in step.results:
-        if (rail := _rail(result)) is not None and result.status not in ("blocked", "skipped"):
-            on_rails[rail].append(result)
-    throughout = {rail: _shown_by_all(results) for rail, results in on_rails.items()}
-    sound = {(r.metric, *end) for r in step.results if r.status == "pass" and _is_path(r) for end in enumerate(r.parts)}
-    return [
-        Sign(r, step.check, _narrowed(r, r.problem, sound), _shared(r, r.problem.cause, throughout))
-        for r in step.results
-        if r.problem
-    ]
-
-
-def _is_path(result: Result) -> bool:
-    return result.subject == "->".join(result.parts) and len(result.parts) == 2
-
-
-def _narrowed(result: Result, problem: Problem, sound: Collection[tuple[str, int, str]]) -> Problem:
-    """Where one end of a failed path passed in the same role with another partner, the other end is at fault."""
-    if not (problem.undecided and _is_path(result) and problem.parts == result.parts):
-        return problem
-    left = tuple(part for role, part in enumerate(result.parts) if (result.metric, role, part) not in sound)
-    return problem.model_copy(update={"parts": left, "undecided": False}) if len(left) == 1 else problem
-
-
-def _rail(result: Result) -> int | None:
-    """The one rail that a result is about, if there is one."""
-    rails = {int(found[1]) if (found := _RAIL.search(part)) else None for part in result.parts}
-    return rails.pop() if len(rails) == 1 else None
-
-
-def _shown_by_all(results: Sequence[Result]) -> set[str]:
-    """The causes that every one of these ports or paths shows, of those that a switch can have."""
-    if len({part for result in results for part in result.parts}) < _PORTS_ON_A_SWITCH:
-        return set()
-    by_subject: dict[str, set[str]] = {result.subject: set() for result in results}
-    for result in results:
-        if result.problem and CAUSES[result.problem.cause].in_switch:
-            by_subject[result.subject].add(result.problem.cause)
-    return set.intersection(*by_subject.values())
-
-
-def _shared(result: Result, cause: str, throughout: Mapping[int, set[str]]) -> int | Literal["all"] | None:
-    rail = _rail(result)
-    if rail is None or cause not in throughout.get(rail, ()):
-        return None
-    return "all" if all(cause in causes for causes in throughout.values()) else rail
+    return [Sign(result, step.check, result.problem) for result in step.results if result.problem]
 
 
 def _keys(sign: Sign) -> list[tuple[str, str]]:
-    cause, parts = CAUSES[sign.problem.cause], sign.problem.parts
-    names = [""] if cause.fabric_wide else [node_of(part) if cause.node_wide else part for part in parts]
-    return [(sign.problem.cause, name) for name in (*names, *([] if sign.shared is None else [f":{sign.shared}"]))]
+    """The planes of a rail count as one part."""
+    problem, cause = sign.problem, CAUSES[sign.problem.cause]
+    wholes = [node_of(part) if cause.node_wide else within(part)[-2:][0] for part in problem.parts]
+    names = [""] if cause.fabric_wide else [*wholes, *([f":{problem.shared}"] if problem.shared else [])]
+    return [(problem.cause, name) for name in names]
 
 
 def cluster(signs: Iterable[Sign]) -> list[list[Sign]]:
-    """Group the signs of one cause that share a part or a switch, directly or through each other."""
+    """Group the signs of one cause that share a part, directly or through each other."""
     clusters: list[list[Sign]] = []
     owner: dict[tuple[str, str], int] = {}
     for sign in signs:
@@ -114,8 +63,6 @@ def in_order(parts: Iterable[str]) -> tuple[str, ...]:
 def locate(signs: Sequence[Sign]) -> Place:
     """The parts at fault and, where the evidence cannot decide between them, the suspects in order."""
     problems = [sign.problem for sign in signs]
-    if any(sign.shared is not None for sign in signs):
-        return Place(in_order(part for problem in problems for part in problem.parts))
     certain = {part for problem in problems if not problem.undecided for part in problem.parts}
     open_cases = {frozenset(p.parts) for p in problems if p.undecided and certain.isdisjoint(p.parts)}
     mentions = Counter(part for case in open_cases for part in case)

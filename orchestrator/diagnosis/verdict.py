@@ -53,6 +53,9 @@ def _command(record: Record, finding: Finding) -> str | None:
     # Ports that a failure kept from being set up still need it.
     words += ["--apply"] if record.apply or mendable else []
     words += ["--accept-new-host-keys"] if finding.cause == "host-key-unknown" else []
+    words += ["--allow-drills"] if asked and asked.allow_drills else []
+    steps = dict.fromkeys(result.partition(".")[0] for result in finding.results if finding.cause == "unconfirmed")
+    words += [word for step in steps for word in ("--confirm", step)]
     words += ["--persist"] if asked and asked.persist else []
     words += ["--runs-dir", asked.runs_dir] if asked and asked.runs_dir else []
     return shlex.join(words)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from orchestrator.record.results import Result, node_of
+from orchestrator.record.results import Result, node_of, within
 
 
 @dataclass(frozen=True)
@@ -26,17 +26,22 @@ class Blocks:
         else:
             block = Block(step, None, result.reason)
         # A tool that failed is put down to its node, but stands in the way only of the parts that it was testing.
-        own = problem and not (problem.cause in ("tool-failed", "tool-hangs", "not-recorded") and result.parts)
-        for part in problem.parts if problem and own else result.parts:
+        parts = (problem and problem.parts) or result.parts
+        if problem and problem.cause in ("tool-failed", "tool-hangs", "not-recorded"):
+            blamed = set(parts)
+            parts = tuple(part for part in result.parts if node_of(part) in blamed) or result.parts or parts
+        for part in parts:
             # Every GPU benchmark takes a node's GPUs together.
             self._by_part[node_of(part) if ":gpu" in part else part].append(block)
 
     def reason(self, parts: Iterable[str], steps: Collection[int], check: str) -> str | None:
-        """The earliest thing in these steps that stands in the way of this check on these parts or their nodes."""
+        """The earliest thing in these steps that stands in the way of this check on these parts or what holds them."""
+        if not self._by_part:
+            return None
         blocks = [
             block
             for part in parts
-            for name in {part, node_of(part)}
+            for name in within(part)
             for block in self._by_part.get(name, ())
             if block.step in steps and (block.checks is None or check in block.checks)
         ]

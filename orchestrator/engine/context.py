@@ -1,11 +1,14 @@
 """One step's view of the run: what the checks know as `Context`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from typing import Literal
 
-from orchestrator.checks.base import Check, Subject, Take, parts_of
+from orchestrator.checks.base import Check, Group, Subject, Take, parts_of
 from orchestrator.checks.operator import Operator
+from orchestrator.diagnosis.narrowing import narrowed
 from orchestrator.engine.blocking import Blocks
 from orchestrator.engine.plan import Plan, PlannedStep
 from orchestrator.engine.resume import Earlier
@@ -18,6 +21,7 @@ from orchestrator.record.results import Result
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import Step
+from orchestrator.spec.switches import Leaf
 
 
 @dataclass
@@ -65,12 +69,31 @@ class StepContext:
     def blocker(self, subject: Subject) -> str | None:
         # The step's own number is there for its changes: a port that could not be set up is not then judged.
         steps = self.planned.needs | {self.planned.step.number}
-        return self.blocks.reason(parts_of(subject), steps, self.planned.check.name)
+        parts = parts_of(subject)
+        return self.blocks.reason(chain(parts, self._switches(subject, parts)), steps, self.planned.check.name)
+
+    def _switches(self, subject: Subject, parts: Sequence[str]) -> Iterator[str]:
+        """A port needs its leaf. A path needs the uplinks and spines too if it crosses them, and a group always."""
+        leaves = {self._leaves[part] for part in parts if part in self._leaves}
+        for leaf in leaves:
+            yield leaf.name
+            if isinstance(subject, Group) or len(leaves) > 1:
+                yield from (leaf.uplinks_name, *leaf.spines)
+
+    @cached_property
+    def _leaves(self) -> dict[str, Leaf]:
+        leaves = self.fabric.leaves
+        return {name: leaf for leaf in leaves for name in (leaf.uplinks_name, *(port.name for port in leaf.ports))}
+
+    def _hop(self, result: Result) -> str:
+        if self.fabric.direct:
+            return "cable"
+        return "switch" if len({self._leaves.get(part) for part in result.parts}) == 1 else "spine"
 
     def report(self, *results: Result, take: Take | None = None) -> list[Result]:
         number, first = self.planned.step.number, len(self.results)
         for result in results:
-            hop = {"hop": "cable" if self.fabric.direct else "switch"} if result.parameters and is_path(result) else {}
+            hop = {"hop": self._hop(result)} if result.parameters and is_path(result) else {}
             filled = {"id": f"{number}.{len(self.results) + 1}", "parameters": result.parameters | hop}
             self.results.append(result.model_copy(update=filled))
             self.emit(ResultTaken(step=number, result=self.results[-1]))
@@ -101,6 +124,9 @@ class StepContext:
             self.emit(ResultRevised(step=self.planned.step.number, result=result))
 
     def apply_waivers(self) -> None:
+        """A waiver covers a part, so each problem is first put down to its own."""
+        for result in narrowed(self.fabric, self.results):
+            self.revise(result)
         step, today = self.record.step(self.planned.step.number), self.record.started.date()
         for result in list(waived(self.fabric, step, today, benchmark=self.planned.check.limit_shape is not None)):
             self.revise(result)

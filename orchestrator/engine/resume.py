@@ -8,13 +8,25 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
-from orchestrator.record.results import Evidence, Result, node_of
+from orchestrator.record.results import Evidence, Result, node_of, within
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
 from orchestrator.store.runs import Run
 
 # An edit to these cannot change what a part measures. Nodes, subnets and limits are compared piece by piece.
-_BESIDE_THE_POINT = {"name", "platform", "playbook", "ssh", "waivers", "nodes", "subnets", "limits", "nccl_env"}
+_BESIDE_THE_POINT = {
+    "name",
+    "platform",
+    "playbook",
+    "ssh",
+    "waivers",
+    "nodes",
+    "subnets",
+    "limits",
+    "nccl_env",
+    "settings",
+    "slurm",
+}
 
 Value = TypeVar("Value")
 
@@ -36,7 +48,7 @@ class Earlier:
         results = self._rounds.get((_step_key(now, number), round_name), [])
         if not all(result.status == "pass" for result in results) or self._edited(fabric, now.step(number).check):
             return []
-        parts = {name for result in results for part in result.parts for name in (part, node_of(part))}
+        parts = {name for result in results for part in result.parts for name in within(part)}
         return [] if parts & self._touched(fabric, now) else results
 
     def forget(self, run_ids: Collection[str]) -> None:
@@ -71,9 +83,9 @@ class Earlier:
 
     def _redesigned(self, fabric: Fabric) -> Iterable[str]:
         hosts = {node.name: (node.host, node.ssh_port) for node in self._fabric.nodes}
-        ports = {(port, self._fabric.subnet(port)) for port in self._fabric.ports}
+        ports = {(port, self._fabric.subnets[port.lane]) for port in self._fabric.ports}
         yield from (node.name for node in fabric.nodes if hosts.get(node.name) != (node.host, node.ssh_port))
-        yield from (port.name for port in fabric.ports if (port, fabric.subnet(port)) not in ports)
+        yield from (port.name for port in fabric.ports if (port, fabric.subnets[port.lane]) not in ports)
 
 
 def _step_key(record: Record, number: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import date
 
 from orchestrator.diagnosis import locating
-from orchestrator.record.results import Result, node_of
+from orchestrator.record.results import Result, within
 from orchestrator.record.run import StepRecord
 from orchestrator.spec.fabric import Fabric, Waiver
 
@@ -20,14 +20,14 @@ def waived(fabric: Fabric, step: StepRecord, today: date, *, benchmark: bool) ->
         return
 
     def waiver_of(part: str) -> Waiver | None:
-        return named.get(part) or named.get(node_of(part))
+        return next((named[whole] for whole in within(part) if whole in named), None)
 
     # A direct cable is one thing with two names.
     by_cable = {end.name: own for port in fabric.ports if (own := waiver_of(port.name)) for end in fabric.cable(port)}
     failures = [sign for sign in locating.signs_of(step) if sign.problem.status == "fail"]
     for signs in locating.cluster(failures):
         waivers = [waiver_of(part) or by_cable.get(part) for part in locating.locate(signs).parts]
-        if all(waivers) and (waiver := waivers[0]):
+        if waivers and all(waivers) and (waiver := waivers[0]):
             yield from (_warning(s.result, waiver) for s in signs if s.result.value is not None or not benchmark)
 
 

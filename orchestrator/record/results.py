@@ -89,6 +89,8 @@ class Problem(Frozen):
     suspects: tuple[Suspect, ...] = ()
     undecided: bool = False
     """The fault is in one of `parts`, or between them, and this result cannot say where."""
+    shared: str | None = None
+    """Problems of one cause with the same word here are one finding, though they have no part in common."""
     blocks: tuple[str, ...] | None = None
     """The checks that this stands in the way of; None for all of them."""
 

@@ -52,7 +52,7 @@ class Endpoint:
             return ACS_REDIRECT_SHARE
         if nic.numa_node != gpu.numa_node:
             return OTHER_SOCKET_SHARE
-        return 1.0 if self.port.host.hardware.data_direct or nic.domain == gpu.domain else OTHER_SWITCH_SHARE
+        return 1.0 if self.port.host.hardware.c2c_gbytes_s or nic.domain == gpu.domain else OTHER_SWITCH_SHARE
 
 
 @dataclass

@@ -72,7 +72,7 @@ ON_FOUR = [
     ("tool-hangs@b", "b"),
     ("link-down@switch1", "switch1"),
     ("link-flap@switch0", "switch0"),
-    ("slow-path@switch0", "switch0", "below-limit"),
+    ("slow-path@switch0", "switch0", "bad-leaf-spine"),
 ]
 ON_FIVE = [
     ("rails-crossed@e", "e:rail0 e:rail1"),

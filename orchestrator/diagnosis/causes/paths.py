@@ -9,5 +9,9 @@ CAUSES = {
     "wire-silent": Cause("A benchmark reported traffic that the port's counters did not see."),
     "below-limit": Cause("A measurement misses its limit, and no check shows why.", symptom=True, in_switch=True),
     "marginal": Cause("A measurement missed its limit narrowly, and passed when repeated.", symptom=True),
+    "bad-leaf-spine": Cause("Every path through a leaf, its uplinks or the spines is slow or dead.", explains=None),
+    "slow-uplink": Cause("Under load, some of the flows that cross a leaf's uplinks are slow.", explains=None),
+    "oversubscription": Cause("Under load, a leaf's uplinks carry less than the design accepts.", explains=None),
+    "ecmp-collision": Cause("Under load, flows collide on a leaf's uplinks; more queue pairs help.", explains=None),
     "no-partner": Cause("A port has nobody to send to."),
 }

@@ -1,0 +1,78 @@
+import functools
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from orchestrator.checks import limits, packing, repeats, schedule, write_runs
+from orchestrator.checks.bandwidth import Bandwidth, summed
+from orchestrator.checks.base import Context, Path, about
+from orchestrator.checks.pairwise import settled
+from orchestrator.record.results import Limit, Result
+from orchestrator.spec.fabric import Fabric, Port
+
+_METRIC = "received"
+_QOS = "Give the switch port and the NIC the same DSCP, PFC priority and ECN thresholds, and RoCE traffic that class."
+
+
+class Incast(Bandwidth):
+    """Several ports send to one at once, for every port in turn. Together they have to fill it.
+
+    Without working PFC and ECN the sum collapses, though each sender reaches line rate by itself.
+    """
+
+    name = "incast"
+
+    senders: int = Field(2, ge=2, le=32, description="Senders into each port. It takes about as many rounds.")
+
+    def absent(self, fabric: Fabric) -> str | None:
+        return super().absent(fabric) or (None if len(fabric.nodes) > 2 else "it takes two senders and a receiver")
+
+    def rounds(self, field: schedule.Field) -> list[schedule.Round]:
+        rounds = schedule.many_to_one(field, self.senders)
+        if self.buffer(field.fabric) == "gpu":
+            return rounds
+        # Host memory can seldom feed every rail.
+        return [rail for paths in rounds for rail in packing.bundles(paths, lambda path: path.target.rail)]
+
+    def limits(self, fabric: Fabric) -> dict[str, Limit]:
+        return limits.known(**{_METRIC: limits.of_port(fabric, self.rail_limit(fabric))})
+
+    async def run(self, context: Context) -> None:
+        field, results = schedule.field(context, _METRIC), list[Result]()
+        rounds = self.rounds(field)
+        for paths in rounds:
+            take = functools.partial(self._take, context, paths)
+            results += await repeats.measure(context, take, (path.name for path in paths))
+        covered = {path.target for paths in rounds for path in paths}
+        alone = Result(metric=_METRIC, status="blocked", reason="fewer than two ports can send to it")
+        context.report(*(about(port, alone) for lane in field.lanes for port in lane if port not in covered))
+        if context.fabric.infiniband:
+            return
+        for result in settled(context, dict(enumerate(results))).values():
+            if (problem := result.problem) and problem.cause == "below-limit":
+                remedy = problem.next if _QOS in problem.next else f"{problem.next} {_QOS}"
+                changes = {"cause": "pfc-ecn-mismatch", "next": remedy}
+                context.revise(result.model_copy(update={"problem": problem.model_copy(update=changes)}))
+
+    async def _take(self, context: Context, paths: Sequence[Path]) -> list[Result]:
+        fabric, limit = context.fabric, self.limits(context.fabric).get(_METRIC)
+        measured = await write_runs.bandwidth(context.nodes, paths, self.writes(fabric))
+        flows = dict(zip(paths, measured, strict=True))
+        expected = schedule.expected_gbps(fabric, paths)
+        results = []
+        for group in packing.bundles(paths, lambda path: path.target):
+            share = min(1, sum(expected[path] for path in group) / fabric.port_gbps)
+            floor = limits.part_of(limit, share, "scaled to its part of the uplinks")
+            results += _judge(fabric, group[0].target, [flows[path] for path in group], floor)
+        return results
+
+
+def _judge(fabric: Fabric, port: Port, flows: Sequence[Result], limit: Limit | None) -> list[Result]:
+    if broken := [flow.model_copy(update={"metric": _METRIC}) for flow in flows if flow.value is None]:
+        return broken
+    shares = ", ".join(f"{flow.value:.0f} from {flow.parts[0]}" for flow in flows)
+    changes = {"reason": shares, "parameters": flows[0].parameters | {"senders": len(flows)}}
+    measured = summed(_METRIC, flows, None).model_copy(update=changes)
+    remedy = "Read the switch port's discard and wait counters." if fabric.infiniband else _QOS
+    what = f"With {len(flows)} senders at once ({shares}), {port} receives"
+    return [about(port, limits.judge(measured, limit, (port.name,), what, remedy))]

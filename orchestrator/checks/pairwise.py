@@ -1,0 +1,117 @@
+"""Takes a step's paths, then retests until each failure is confirmed and put down to a part."""
+
+import functools
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from orchestrator.checks import packing, repeats
+from orchestrator.checks.base import Context, Path
+from orchestrator.checks.packing import Round
+from orchestrator.diagnosis import narrowing, retests, tomography
+from orchestrator.diagnosis.tomography import Culprit, Seen
+from orchestrator.record.results import Result, amount
+
+Key = TypeVar("Key")
+
+# So far below what the uplinks carry that flows are unlikely to be in each other's way.
+_QUIET_UPLINK_SHARE = 0.25
+
+
+@dataclass
+class Pairwise:
+    """A retest is quiet: a node has one partner, and the uplinks little to do. It has the last word on its path."""
+
+    context: Context
+    take: Callable[[Sequence[Path]], Awaitable[Sequence[Result]]]
+    """One judged result for each path, in their order."""
+    whole_nodes: bool = False
+    """A retest loads every rail of its nodes, and not just one."""
+    crowding_expected: bool = False
+    """A path that is slow only beside others is sound."""
+    benchmark: bool = True
+    """Otherwise it is quick, has had its own second try, and is neither repeated nor carried over to a resumed run."""
+    _results: dict[Path, Result] = field(default_factory=dict)
+    _quiet: set[Path] = field(default_factory=set)
+
+    async def run(self, rounds: Iterable[Round]) -> dict[Path, Result]:
+        direct = self.context.fabric.direct
+        for paths in rounds:
+            take = functools.partial(self.take, paths)
+            if self.benchmark:
+                results = await repeats.measure(self.context, take, (path.name for path in paths), repeat=direct)
+            else:
+                results = self.context.report(*await take())
+            by_subject = {result.subject: result for result in results}
+            self._results |= {path: by_subject[path.name] for path in paths}
+        if not direct and any(result.status == "fail" for result in self._results.values()):
+            await self._witness(lambda culprit: True)
+            if self.benchmark:
+                await self._repeat_unconfirmed()
+            await self._witness(lambda culprit: len(culprit.parts) > 1 and culprit.kind in ("port", "rail", "node"))
+        return settled(self.context, self._results)
+
+    def _culprits(self) -> tuple[list[Seen], list[Culprit]]:
+        """Of the failures only: running a tool that hangs again would cost another timeout."""
+        fabric = self.context.fabric
+        _, seen = narrowing.observations(fabric, [r for r in self._results.values() if r.status != "error"])
+        return seen, tomography.explain(fabric, seen)
+
+    async def _witness(self, wanted: Callable[[Culprit], bool]) -> None:
+        seen, culprits = self._culprits()
+        pairs = retests.witnesses(self.context.fabric, seen, culprits, wanted)
+        await self._retest(Path(*pair) for pair in pairs)
+
+    async def _repeat_unconfirmed(self) -> None:
+        """A culprit that did not fail its quiet retest accounts for nothing, so each of its paths has to be asked."""
+        seen, culprits = self._culprits()
+        doubtful = []
+        for culprit in culprits:
+            paths = [Path(*seen[n][:2]) for n in sorted(culprit.failures)]
+            if not (culprit.always and self._quiet.intersection(paths)):
+                doubtful += [path for path in paths if self._results[path].value is not None]
+        await self._retest(doubtful)
+
+    async def _retest(self, paths: Iterable[Path]) -> None:
+        wanted = [each for path in paths if path not in self._quiet for each in self._companions(path)]
+        together = (packing.by_nodes if self.whole_nodes else packing.by_rail)(wanted)
+        for round_paths in packing.pack(self.context.fabric, together, packing.own_nodes, _QUIET_UPLINK_SHARE):
+            what = (f"retest after {len(self._quiet)}", *(path.name for path in round_paths))
+            name, take = repeats.named(functools.partial(self.take, round_paths), what)
+            for path, result in zip(round_paths, await take(), strict=True):
+                first = self._results.get(path)
+                if first is None:
+                    result = result.model_copy(update={"round": name if self.benchmark else None})
+                    (self._results[path],) = self.context.report(result, take=take)
+                elif first.value is not None and "fail" in (first.status, result.status):
+                    self._results[path] = self._second_attempt(path, first, result)
+                    self.context.revise(self._results[path])
+            self._quiet.update(round_paths)
+
+    def _companions(self, path: Path) -> list[Path]:
+        """What shared a cable or a PCIe link with it in the first place does so again."""
+        fabric = self.context.fabric
+        sources = fabric.node(path.source.node).ports if self.whole_nodes else fabric.siblings(path.source)
+        paths = [Path(source, fabric.node(path.target.node).ports[source.lane]) for source in sources]
+        return [each for each in paths if not self.context.blocker(each)]
+
+    def _second_attempt(self, path: Path, first: Result, second: Result) -> Result:
+        if first.status != "fail":
+            return second.model_copy(update={"id": first.id, "round": first.round, "parameters": first.parameters})
+        both = repeats.second_attempt(first, second)
+        if self.crowding_expected and second.status == "pass" and not repeats.marginal(first):
+            reason = f"{amount(first.value or 0, first.unit)} beside the other paths of its round; this is by itself"
+            return both.model_copy(update={"status": "pass", "problem": None, "reason": reason})
+        if both.status == "warn" and both.problem:
+            # The second attempt may have taken another uplink.
+            uplinks = tuple(leaf.uplinks_name for leaf, _ in packing.ways(self.context.fabric, path))
+            return both.showing(both.problem.model_copy(update={"parts": (*both.problem.parts, *uplinks)}))
+        return both
+
+
+def settled(context: Context, results: dict[Key, Result]) -> dict[Key, Result]:
+    """These results with each problem put down to its part, for a check that builds on them."""
+    revised = {result.id: result for result in narrowing.narrowed(context.fabric, list(results.values()))}
+    for result in revised.values():
+        context.revise(result)
+    return {key: revised.get(result.id, result) for key, result in results.items()}

@@ -1,0 +1,147 @@
+"""The smallest set of parts that accounts for the paths that failed, given those that passed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, get_args
+
+from orchestrator.spec.fabric import Fabric, Port
+
+Kind = Literal["port", "rail", "node", "uplinks", "leaf", "spines", "path"]
+_SMALLEST_FIRST: tuple[Kind, ...] = get_args(Kind)
+_ROLES = (0, 1)
+# A loss that is close to the limit lets a few paths through a bad leaf pass.
+_LEAF_PASSES = 0.1
+_SPINE_WITNESSES = 3
+
+
+class Seen(NamedTuple):
+    source: Port
+    target: Port
+    ok: bool
+
+
+class Part(NamedTuple):
+    name: str
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class Culprit:
+    kind: Kind
+    parts: tuple[str, ...]
+    """One part, or several that the paths cannot tell apart."""
+    failures: frozenset[int]
+    """The positions of the paths that it accounts for."""
+    always: bool = True
+    """No path that tried it in the same way passed."""
+
+
+def crossed(fabric: Fabric, path: Seen) -> tuple[Part, ...]:
+    """The leaves and uplinks on a path's way."""
+    up, down = fabric.leaf(path.source), fabric.leaf(path.target)
+    if up is None or down is None:
+        return ()
+    if up is down:
+        return (Part(up.name, "leaf"),)
+    return tuple(part for leaf in (up, down) for part in (Part(leaf.name, "leaf"), Part(leaf.uplinks_name, "uplinks")))
+
+
+def explain(fabric: Fabric, seen: Sequence[Seen]) -> list[Culprit]:
+    """Greedy set cover: the part that accounts for the most failures first, and of equals the smallest."""
+    left = {n for n, path in enumerate(seen) if not path.ok}
+    if not left:
+        return []
+    passes = Counter(part for path in seen if path.ok for part in crossed(fabric, path))
+    accounts = _in_nodes(fabric, seen, left) | _in_switches(fabric, seen, left, passes)
+    chosen: list[Part] = []
+    gain = {part: len(failures) for part, failures in accounts.items()}
+    blamed = defaultdict(list)
+    for part, failures in accounts.items():
+        for n in failures:
+            blamed[n].append(part)
+    # Uplinks that also carried good paths are a weaker explanation than anything that never did.
+    rank = {p: (not (p.kind == "uplinks" and passes[p]), -_SMALLEST_FIRST.index(p.kind)) for p in accounts}
+    while gain and gain[best := max(gain, key=lambda part: (gain[part], rank[part]))]:
+        chosen.append(best)
+        for n in accounts[best] & left:
+            left.remove(n)
+            for part in blamed[n]:
+                gain[part] -= 1
+        gain = {part: count for part, count in gain.items() if count}
+    culprits, taken = [], set[int]()
+    for part in sorted(_needed(chosen, accounts), key=lambda part: not rank[part][0]):
+        own = frozenset(accounts[part] - taken)
+        taken |= own
+        rivals = [
+            other for other in blamed[min(own)] if rank[other] == rank[part] and accounts[other] >= accounts[part]
+        ]
+        culprits.append(Culprit(part.kind, tuple(other.name for other in rivals), own, not passes[part]))
+    culprits += [
+        Culprit("path", (seen[n].source.name, seen[n].target.name), frozenset([n]), False) for n in sorted(left)
+    ]
+    return list(_in_spines(fabric, seen, culprits))
+
+
+def _in_nodes(fabric: Fabric, seen: Sequence[Seen], failed: Collection[int]) -> dict[Part, set[int]]:
+    """A port that passed as a sender is not what failed as one. A rail or a node fails only on all its ports."""
+    sound = {(path[role], role) for path in seen if path.ok for role in _ROLES}
+    by_end: dict[tuple[Port, int], set[int]] = defaultdict(set)
+    for n in failed:
+        for role, port in enumerate(seen[n][:2]):
+            if (port, role) not in sound:
+                by_end[port, role].add(n)
+    accounts: dict[Part, set[int]] = defaultdict(set)
+    for (port, role), failures in sorted(by_end.items(), key=lambda item: min(item[1])):
+        accounts[Part(port.name, "port")] |= failures
+        if fabric.planes > 1 and all((plane, role) in by_end for plane in fabric.siblings(port)):
+            accounts[Part(f"{port.node}:rail{port.rail}", "rail")] |= failures
+        ports = fabric.node(port.node).ports
+        failing_rails = {other.rail for other in ports if (other, role) in by_end}
+        if len(failing_rails) > 1 and not any((other, role) in sound for other in ports):
+            accounts[Part(port.node, "node")] |= failures
+    return accounts
+
+
+def _in_switches(
+    fabric: Fabric, seen: Sequence[Seen], failed: Collection[int], passes: Counter[Part]
+) -> dict[Part, set[int]]:
+    """A good path does not clear a leaf's uplinks: it took only some of them."""
+    accounts: dict[Part, set[int]] = defaultdict(set)
+    for n in sorted(failed):
+        for part in crossed(fabric, seen[n]):
+            accounts[part].add(n)
+    return {p: ns for p, ns in accounts.items() if p.kind == "uplinks" or passes[p] <= _LEAF_PASSES * len(ns)}
+
+
+def _needed(chosen: Sequence[Part], accounts: dict[Part, set[int]]) -> list[Part]:
+    """Without the early picks that later ones have made needless."""
+    covered = Counter(n for part in chosen for n in accounts[part])
+    needed = []
+    for part in chosen:
+        if all(covered[n] > 1 for n in accounts[part]):
+            covered.subtract(accounts[part])
+        else:
+            needed.append(part)
+    return needed
+
+
+def _in_spines(fabric: Fabric, seen: Sequence[Seen], culprits: Sequence[Culprit]) -> Iterator[Culprit]:
+    """Where it would take the uplinks of half the leaves under the same spines, the spines are the simpler story."""
+    spines_of = {leaf.uplinks_name: leaf.spines for leaf in fabric.leaves}
+    under = Counter(spines_of.values())
+    by_spines: dict[tuple[str, ...], list[Culprit]] = defaultdict(list)
+    for culprit in culprits:
+        by_spines[spines_of[culprit.parts[0]] if culprit.kind == "uplinks" else ()].append(culprit)
+    for spines, group in by_spines.items():
+        failures = frozenset(n for culprit in group for n in culprit.failures)
+        touched = {fabric.leaf(port) for n in failures for port in seen[n][:2]}
+        if (
+            spines
+            and len(touched) >= max(_SPINE_WITNESSES, 0.75 * under[spines])
+            and len(group) >= max(2, under[spines] / 3)
+        ):
+            always = all(culprit.always for culprit in group)
+            yield replace(group[0], kind="spines", parts=spines, failures=failures, always=always)
+        else:
+            yield from group

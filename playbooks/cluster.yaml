@@ -1,0 +1,21 @@
+name: cluster
+description: Acceptance for nodes on switches, or with NVLink.
+steps:
+  - {number: 1, title: Reach every node, check: access}
+  - {number: 2, title: Tools and limits, check: preflight, needs: [1]}
+  - {number: 3, title: Links trained, check: link, needs: [2]}
+  - {number: 4, title: Cables in the right cages, check: cabling, needs: [3]}
+  - {number: 5, title: Addresses and MTU, check: addressing, needs: [3]}
+  - {number: 6, title: RoCE settings, check: roce, needs: [5]}
+  - {number: 7, title: Jumbo pings, check: jumbo-ping, needs: [4, 6]}
+  - {number: 8, title: RDMA write bandwidth, check: write-bw, needs: [7]}
+  - {number: 9, title: RDMA write latency, check: write-lat, needs: [7]}
+  - {number: 10, title: PCIe and GPU topology, check: topology, needs: [2]}
+  - {number: 11, title: GPUDirect bandwidth, check: gpudirect-bw, needs: [8, 10]}
+  - {number: 12, title: All rails at once, check: all-rails, needs: [11]}
+  - {number: 13, title: All links at once, check: load, needs: [11]}
+  - {number: 14, title: Many to one, check: incast, needs: [11]}
+  - {number: 15, title: NVLink, check: nvlink, needs: [10]}
+  - {number: 16, title: GPU copy bandwidth, check: nvbandwidth, needs: [15]}
+  - {number: 17, title: NCCL collectives, check: nccl, needs: [12, 13, 16], with: {collectives: [all_reduce, alltoall]}}
+  - {number: 18, title: Errors and flaps, check: counters, needs: [3]}

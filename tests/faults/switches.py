@@ -1,0 +1,33 @@
+"""Faults that take a switched design to tell apart."""
+
+from tests.faults.small import RAILS
+
+LEAVES = "switches: {nodes_per_leaf: 3, uplinks: 3, uplink_speed: 400 Gb/s, spines: 3}\n"
+NINE = f"platform: generic\nnodes: [a, b, c, d, e, f, g, h, i]\n{RAILS}{LEAVES}"
+ONE_SWITCH = f"platform: generic\nnodes: [a, b, c, d]\n{RAILS}"
+
+TABLES = {
+    "leaves": (
+        NINE,
+        [
+            ("slow-path@e:rail1=12%", "e:rail1", "below-limit"),
+            ("slow-path@e", "e", "below-limit"),
+            ("link-down@leaf3", "leaf3"),
+            ("bad-leaf-spine@leaf2=12%", "leaf2"),
+            ("bad-leaf-spine@leaf2=100%", "leaf2"),
+            ("bad-leaf-spine@leaf1:uplinks", "leaf1:uplinks"),
+            ("bad-leaf-spine@leaf1:uplinks=100%", "leaf1:uplinks"),
+            ("bad-leaf-spine@spine1", "spine0 spine1 spine2", "slow-uplink"),
+            ("slow-uplink@leaf4:uplinks=12%", "leaf4:uplinks"),
+            ("oversubscription@leaf0:uplinks=30%", "leaf0:uplinks"),
+            ("ecmp-collision@leaf5:uplinks", "leaf5:uplinks"),
+            ("pfc-ecn-mismatch@leaf1", "leaf1"),
+            ("pfc-ecn-mismatch@c:rail0=12%", "c:rail0"),
+        ],
+        "cluster",
+    )
+}
+ALONE = [
+    ("load", "slow-path@a:rail0", "ib_write_bw", ONE_SWITCH),
+    ("incast", "pfc-ecn-mismatch@switch1", "ib_write_bw", ONE_SWITCH),
+]
