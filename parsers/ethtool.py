@@ -10,6 +10,7 @@ from parsers.lines import DECIMAL, INTEGER, complaint, first, first_float, first
 _REFUSAL = r"^(?:netlink error: |Cannot get [\w -]{1,60}: |No data available$|no stats available$)"
 _LINK = re.compile(r"Link detected: (yes|no)(?: \((.*)\))?")
 _COUNTER = re.compile(rf"(\S.{{0,100}}): ++(-?{INTEGER})")
+_SIFTED = re.compile(rf"^([^:\n]++): *+(\w++): ({INTEGER})\n", re.MULTILINE)
 _TRAFFIC_COUNTER = re.compile(r"(?:\b|_)[rt]x\d{0,4}_")
 _TX_POWER = r"Laser output power|Transmit avg optical power"
 _RX_POWER = r"Receiver signal (?:average optical power|OMA)|Rcvr signal (?:avg optical power|OMA)"
@@ -83,6 +84,14 @@ def parse_stats(text: str) -> Stats:
     if not (recognised and counters):
         return Stats({}, refusal or "the output lists no counter")
     return Stats(counters, "the last line has no end, so its counter is left out" if trusted == lines.whole else None)
+
+
+def parse_sifted_stats(text: str) -> dict[str, dict[str, int]]:
+    """Some counters of several interfaces, by interface, from lines of the form `INTERFACE: COUNTER: VALUE`."""
+    found: dict[str, dict[str, int]] = {}
+    for interface, name, value in _SIFTED.findall(text):
+        found.setdefault(interface, {})[name] = int(value)
+    return found
 
 
 def parse_module(text: str) -> Module:

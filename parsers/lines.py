@@ -42,7 +42,7 @@ _RULE_OR_COMMENT = ("#", "---")
 # Text straight from a tool needs no cleaning. One quick look for these signs spares it a search of every line.
 _INVISIBLE_SIGNS = ("\x1b", "^[", "\\", "\0")
 _COLOUR_SIGN = re.compile(r"\[\d[\d;]{0,26}m")
-_PREFIX_SIGN = re.compile(r"\n[^\S\n]*+(?:[\[>]|\d{1,6}[-/:]|[A-Z][a-z]{2} (?: ?\d|[A-Z][a-z]{2} ))")
+_PREFIX_SIGN = re.compile(r"\n[^\S\n]*+(?:>|\[[ \dA-Z]|\[pod/|\d{1,6}[-/:]|[A-Z][a-z]{2} (?: ?\d|[A-Z][a-z]{2} ))")
 _LABEL_SIGN = re.compile(r":[^\S\n]++(?:#|---)")
 
 

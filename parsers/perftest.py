@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from typing import Generic, TypeVar
 
 from parsers.errors import NotThisTool
@@ -26,7 +27,11 @@ _LAYOUT = ("layout", "")
 _NO_TABLE = "the log ends before the table of results"
 _NO_RULE = "the table of results has no closing rule: the run or the log was cut short"
 _ROW = re.compile(rf"{INTEGER}\s++{INTEGER}(?:\s++(?:{DECIMAL}|-?(?:nan|inf)))++")
-_ADDRESS = re.compile(r"GID: [0-9:]++|(?:local|remote) address:(?: ++(?:LID|QPN|PSN|OUT|RKey|VAddr) [0-9a-fx]++)++")
+_QUEUES = re.compile(
+    r"(\n local address: LID) [0-9a-fx]++"
+    r"(?: (?:QPN|PSN|OUT|RKey|VAddr) [0-9a-fx]++|\n GID: [0-9:]++|\n (?:local|remote) address: LID [0-9a-fx]++)++"
+)
+"""The lines that describe queue pairs, which are half of a log and tell nothing."""
 _FACTS = {
     name: re.compile(pattern).search
     for name, pattern in {
@@ -95,11 +100,11 @@ LatencyLog = Log[LatencyRow]
 
 
 def parse_bandwidth(text: str) -> BandwidthLog:
-    return _parse(split(text), "BW", _bandwidth_row)
+    return _parse(text, "BW", _bandwidth_row)
 
 
 def parse_latency(text: str) -> LatencyLog:
-    return _parse(split(text), "Latency", _latency_row)
+    return _parse(text, "Latency", _latency_row)
 
 
 def parse_flags(help_text: str) -> frozenset[str]:
@@ -119,15 +124,16 @@ def parse_version(text: str) -> str:
     return version
 
 
-def _parse(lines: Lines, kind: str, read_row: Callable[[Cells], Row | None]) -> Log[Row]:
-    meanings = [(line, _meaning(line)) for line in lines.whole if not _ADDRESS.fullmatch(line)]
-    facts = {name: value for _, meaning in reversed(meanings) for name, value in meaning}
+def _parse(text: str, kind: str, read_row: Callable[[Cells], Row | None]) -> Log[Row]:
+    lines = split(_QUEUES.sub(lambda found: found[1], text))
+    meanings = list(map(_meaning, lines.whole))
+    facts = dict(chain.from_iterable(reversed(meanings)))
     tail = dict(_meaning(lines.tail))
     problem = find_failure(lines.all) if "failure" in facts or "failure" in tail else None
     if kind not in facts and (facts.keys() & {"BW", "Latency"} or not (problem or any(map(_FACTS["sign"], lines.all)))):
         raise NotThisTool(f"a perftest {'bandwidth' if kind == 'BW' else 'latency'} test")
 
-    layout = tuple(line for line, meaning in meanings if _LAYOUT in meaning)
+    layout = tuple([line for line, meaning in zip(lines.whole, meanings, strict=True) if _LAYOUT in meaning])
     table, unfinished = _read_tables(Lines(layout, lines.tail), kind)
     rows = tuple(row for cells in table if (row := read_row(cells)))
     problem = problem or _empty_result(table, len(rows)) or _stopped_early(lines, unfinished)
@@ -174,35 +180,38 @@ def _kind(line: str) -> str | None:
 def _read_tables(lines: Lines, kind: str) -> tuple[list[Cells], str | None]:
     """Every whole row by column name, and what is missing if a test did not reach its closing rule."""
     table: list[Cells] = []
-    columns: list[str] = []
+    columns: tuple[str, ...] = ()
     headers = 0
     unfinished: str | None = _NO_TABLE
     one_side = False
     for number, line in enumerate(lines.all):
         is_tail = number == len(lines.whole)
-        if _TITLE.match(line):
+        if _RULE.match(line):
+            unfinished = None if unfinished == _NO_RULE else unfinished
+        elif _TITLE.match(line):
             one_side = False
             if _kind(line) == kind:
                 unfinished = _NO_TABLE
         elif line.startswith(_ONE_SIDE):
             # --report-both repeats a bidirectional sum as its two halves.
-            one_side, columns = True, []
+            one_side, columns = True, ()
         elif _HEADER.match(line) and not is_tail:
-            columns = (
-                _COLUMN.findall(" ".join(line.lstrip("#").split())) if _kind(line) == kind and not one_side else []
-            )
+            columns = _columns(line) if _kind(line) == kind and not one_side else ()
             if columns:
                 headers += 1
                 unfinished = "the table of results has no row"
         elif cells := _cells(line, columns, is_tail):
             table.append(cells)
             unfinished = _NO_RULE
-        elif unfinished == _NO_RULE and _RULE.match(line):
-            unfinished = None
     return table, unfinished or ("a table of results has no row" if headers > len(table) else None)
 
 
-def _cells(line: str, columns: list[str], is_tail: bool) -> Cells | None:
+@lru_cache
+def _columns(header: str) -> tuple[str, ...]:
+    return tuple(_COLUMN.findall(" ".join(header.lstrip("#").split())))
+
+
+def _cells(line: str, columns: tuple[str, ...], is_tail: bool) -> Cells | None:
     words = line.split()
     if len(words) != len(columns) or not _ROW.fullmatch(line):
         return None

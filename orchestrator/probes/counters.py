@@ -1,9 +1,12 @@
 """A port's counters, from the driver, the RDMA stack and the kernel's own statistics."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Literal
 
 from orchestrator.probes import ethtool, host, rdma
+from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.spec.fabric import Port
 
@@ -21,19 +24,19 @@ _STATISTICS = ("tx_bytes", "rx_bytes", "rx_crc_errors")
 
 async def read(session: Session, port: Port) -> Counters:
     """Every counter that the port has. One that it lacks is absent, never zero."""
-    rdma_dir, net_dir = rdma.port_dir(port), f"/sys/class/net/{await rdma.netdev(session, port)}"
+    own = (f"{rdma.port_dir(port)}/counters/*", f"{rdma.port_dir(port)}/hw_counters/*")
+    if session.fabric.infiniband:
+        return _named(await host.read(session, port.node, *own))
+    net_dir = f"/sys/class/net/{await rdma.netdev(session, port)}"
+    kernel = (f"{net_dir}/carrier_down_count", *(f"{net_dir}/statistics/{name}" for name in _STATISTICS))
     files, driver = await asyncio.gather(
-        host.read(
-            session,
-            port.node,
-            f"{rdma_dir}/counters/*",
-            f"{rdma_dir}/hw_counters/*",
-            f"{net_dir}/carrier_down_count",
-            *(f"{net_dir}/statistics/{name}" for name in _STATISTICS),
-        ),
-        ethtool.statistics(session, port),
+        host.read(session, port.node, *own, *kernel), ethtool.statistics(session, port)
     )
-    return driver | {
+    return driver | _named(files)
+
+
+def _named(files: Mapping[str, str]) -> Counters:
+    return {
         ("netdev_" if "/statistics/" in path else "") + path.rpartition("/")[2]: int(text)
         for path, text in files.items()
         if text.isdecimal()
@@ -42,8 +45,38 @@ async def read(session: Session, port: Port) -> Counters:
 
 async def carrier_losses(session: Session, port: Port) -> Counters:
     """The one counter that shows a cable was pulled, which is cheaper to read than all of them."""
-    found = await host.read(session, port.node, f"/sys/class/net/{await rdma.netdev(session, port)}/carrier_down_count")
-    return {path.rpartition("/")[2]: int(text) for path, text in found.items() if text.isdecimal()}
+    if session.fabric.infiniband:
+        path = f"{rdma.port_dir(port)}/counters/link_downed"
+    else:
+        path = f"/sys/class/net/{await rdma.netdev(session, port)}/carrier_down_count"
+    return _named(await host.read(session, port.node, path))
+
+
+async def traffic(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, Counters | Obstacle]:
+    """Only what `bytes_on_wire` needs, for several ports of one node. On Ethernet they must have interfaces."""
+    fabric = session.fabric
+    found = {} if fabric.infiniband else await ethtool.cage_bytes(session, node, ports)
+    paths: dict[Port, list[str]] = {}
+    for port in ports:
+        # The cage's counters do not say which of its halves the traffic was for.
+        if not (cage := found.get(port)) or (fabric.halves and not isinstance(cage, Obstacle)):
+            paths[port] = [f"{rdma.port_dir(port)}/counters/port_{way}_data" for way in ("xmit", "rcv")]
+        if not (cage or fabric.infiniband):
+            netdev = await rdma.netdev(session, port)
+            paths[port] += [f"/sys/class/net/{netdev}/statistics/{way}_bytes" for way in ("tx", "rx")]
+    files = await host.read(session, node, *chain.from_iterable(paths.values())) if paths else {}
+    for port, own in paths.items():
+        cage = found.get(port)
+        found[port] = _named({path: files.get(path, "") for path in own}) | (cage if isinstance(cage, dict) else {})
+    return found
+
+
+def bytes_on_wire(before: Counters, after: Counters, direction: Direction) -> int | None:
+    """The least that any of the port's hardware counters saw, or else what the kernel did."""
+    hardware = [(name, bytes_each) for name, bytes_each in _TRAFFIC[direction][:2] if name in before]
+    if not hardware:
+        return bytes_moved(before, after, direction)
+    return min([(after.get(name, before[name]) - before[name]) * bytes_each for name, bytes_each in hardware])
 
 
 def bytes_moved(before: Counters, after: Counters, direction: Direction) -> int | None:

@@ -1,8 +1,12 @@
 """A port's physical link and its cable module."""
 
+from collections.abc import Sequence
+
 from orchestrator.probes import rdma
+from orchestrator.probes.answers import Obstacle, last_words
 from orchestrator.probes.nodes import Session
 from orchestrator.spec.fabric import Port
+from orchestrator.transport.requests import Sift
 from parsers import ethtool
 from parsers.errors import NotThisTool
 
@@ -21,6 +25,18 @@ async def statistics(session: Session, port: Port) -> dict[str, int]:
     if "no stats available" in answer.everything:
         return {}
     return dict(answer.parsed(ethtool.parse_stats).counters)
+
+
+async def cage_bytes(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, dict[str, int] | Obstacle]:
+    """The byte counters that are taken at each port's cage; none where the driver keeps none."""
+    netdevs = await rdma.netdevs(session, node)
+    names = {port: netdevs[port] for port in ports}
+    answer = await session.ask(node, Sift.of(session.program("ethtool"), "-S", list(names.values()), "_bytes_phy"))
+    found = answer.parsed(ethtool.parse_sifted_stats)
+    complaint = last_words(answer.output.stderr.replace("no stats available\n", ""))
+    return {
+        port: found.get(name) or (answer.unreadable(complaint) if complaint else {}) for port, name in names.items()
+    }
 
 
 async def module(session: Session, port: Port) -> ethtool.Module:

@@ -5,6 +5,9 @@ BUILD_IT = "Build {} from its own source on that node, and put its programs in ~
 _PACKAGES = {
     "ip": "iproute2",
     "ethtool": "ethtool",
+    "mlxlink": "mft or mstflint",
+    "lldpctl": "lldpd",
+    "smpquery": "infiniband-diags",
     "ping": "iputils-ping",
     "ibv_devinfo": "ibverbs-utils",
     "ib_write_bw": "perftest",

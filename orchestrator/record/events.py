@@ -106,10 +106,12 @@ class RunFinished(_Event):
     event: Literal["run-finished"] = "run-finished"
     verdict: Verdict
     findings: tuple[Finding, ...]
+    drain: tuple[str, ...] = ()
     duration_s: float
 
     def apply(self, record: Record) -> None:
         record.verdict, record.findings = self.verdict, list(self.findings)
+        record.drain = list(self.drain)
         record.finished, record.duration_s = self.time, self.duration_s
 
 

@@ -1,5 +1,7 @@
 """A ConnectX port's counters, under the names that ethtool and sysfs give them."""
 
+from functools import cache
+
 from orchestrator.sim.model import Interface, RailPort
 from orchestrator.sim.world import World
 
@@ -24,6 +26,20 @@ _QUIET_QUEUES = """duplicate_request implied_nak_seq_err np_cnp_sent np_ecn_mark
     out_of_sequence packet_seq_err req_cqe_flush_error req_remote_access_errors resp_cqe_error resp_cqe_flush_error
     resp_remote_access_errors rnr_nak_retry_err roce_adp_retrans roce_adp_retrans_to roce_slow_restart
     rp_cnp_handled rp_cnp_ignored rx_icrc_encapsulated"""
+_WAYS, _UNITS = ("rx", "tx"), ("packets", "bytes")
+_NETDEV = {f"{way}_{name}": 0 for way in _WAYS for name in (*_UNITS, "errors", "dropped")}
+_PORT = dict.fromkeys(_QUIET_PORT.split(), 0)
+_ROCE_QUEUES = dict.fromkeys(_QUIET_QUEUES.split(), 0)
+_QUEUES = {name: 0 for name in _ROCE_QUEUES if not name.startswith(("np_", "rp_", "roce_", "rx_icrc"))}
+_LANE_ERRORS = [f"rx_err_lane_{lane}_phy" for lane in range(LANES)]
+_TRAFFIC = [
+    [
+        f"{way}_{kind.format(unit)}"
+        for kind in ("{}", "rdma_{}", "vport_unicast_{}", "vport_rdma_unicast_{}", "{}_phy", "prio0_{}")
+    ]
+    for way in _WAYS
+    for unit in _UNITS
+]
 
 
 def link_downs(world: World, interface: Interface) -> int:
@@ -39,24 +55,37 @@ def _damaged_frames(world: World, port: RailPort) -> int:
     return int(port.linked_s(world.clock.now_s) * DIRTY_FRAMES_PER_S) if port.dirty else 0
 
 
+def _counted(interface: Interface, zeros: dict[str, int]) -> dict[str, int]:
+    """These counters, with whatever has been counted under their own names."""
+    return zeros | {name: count for name, count in interface.counts.items() if name in zeros}
+
+
 def netdev_statistics(interface: Interface) -> dict[str, int]:
     """What the kernel carried. RDMA passes it by."""
-    names = ("packets", "bytes", "errors", "dropped")
-    return {f"{way}_{name}": interface.counts[f"{way}_{name}"] for way in ("rx", "tx") for name in names}
+    return _counted(interface, _NETDEV)
+
+
+@cache
+def _ethtool_zeros(pfc: frozenset[int]) -> dict[str, int]:
+    """Pauses are counted only for the priorities that have flow control on."""
+    kinds = ("{}", "vport_unicast_{}", "vport_rdma_unicast_{}", "{}_phy", *(f"prio{n}_{{}}" for n in range(8)))
+    names = [f"{way}_{kind.format(unit)}" for kind in kinds for way in _WAYS for unit in _UNITS]
+    names += [f"{way}_prio{n}_pause{tail}" for n in sorted(pfc) for way in _WAYS for tail in ("", "_duration")]
+    return dict.fromkeys([*names, *(f"rx_prio{n}_discards" for n in range(8)), *_QUIET_PHY.split()], 0)
 
 
 def ethtool_statistics(world: World, port: RailPort) -> dict[str, int]:
-    world.traffic.settle_port(port)
-    counts, damaged = port.counts, _damaged_frames(world, port)
-    values = {name: value for name, value in netdev_statistics(port).items() if name.endswith(("packets", "bytes"))}
-    for way in ("rx", "tx"):
-        for unit in ("packets", "bytes"):
-            kernel, rdma = counts[f"{way}_{unit}"], counts[f"{way}_rdma_{unit}"]
-            values[f"{way}_vport_unicast_{unit}"] = kernel
-            values[f"{way}_vport_rdma_unicast_{unit}"] = rdma
-            values[f"{way}_{unit}_phy"] = kernel + rdma
+    for half in port.halves:
+        world.traffic.settle_port(half)
+    values = _counted(port, _ethtool_zeros(port.pfc))
+    for kernel, rdma, own_kernel, own_rdma, cage, first_priority in _TRAFFIC:
+        values[own_kernel], values[own_rdma] = values[kernel], port.counts.get(rdma, 0)
+        values[first_priority] += values[kernel]
+        for half in port.halves:
+            values[cage] += half.counts.get(kernel, 0) + half.counts.get(rdma, 0)
+    damaged = _damaged_frames(world, port)
     bits = int((UPTIME_S + port.linked_s(world.clock.now_s)) * port.speed_gbps * 1e9)
-    corrected = int(bits * (DIRTY_RAW_BER if port.dirty else HEALTHY_RAW_BER))
+    corrected = int(bits * (DIRTY_RAW_BER if port.dirty or port.marginal else HEALTHY_RAW_BER))
     values |= {
         "rx_crc_errors_phy": damaged,
         "rx_symbol_err_phy": damaged,
@@ -64,37 +93,34 @@ def ethtool_statistics(world: World, port: RailPort) -> dict[str, int]:
         "rx_bits_phy": bits,
         "rx_pcs_symbol_err_phy": 3 * damaged,
         "rx_corrected_bits_phy": corrected,
-        **{f"rx_err_lane_{lane}_phy": corrected // LANES for lane in range(LANES)},
+        "module_unplug": int(not port.plugged),
+        "module_high_temp": int(port.overheated),
     }
-    for priority in range(8):
-        for way in ("rx", "tx"):
-            for unit in ("bytes", "packets"):
-                name = f"{way}_prio{priority}_{unit}"
-                values[name] = counts[name] + (0 if priority else counts[f"{way}_{unit}"])
-            if priority in port.pfc:
-                values[f"{way}_prio{priority}_pause"] = values[f"{way}_prio{priority}_pause_duration"] = 0
-        values[f"rx_prio{priority}_discards"] = 0
-    module = {"module_unplug": int(not port.plugged), "module_high_temp": int(port.overheated)}
-    return values | dict.fromkeys(_QUIET_PHY.split(), 0) | module
+    values |= dict.fromkeys(_LANE_ERRORS, corrected // LANES)
+    return values
 
 
 def port_counters(world: World, port: RailPort) -> dict[str, int]:
     """The `counters` directory. Data is in 4-byte words, and the error counters stick at their maximum."""
     world.traffic.settle_port(port)
-    return dict.fromkeys(_QUIET_PORT.split(), 0) | {
-        "port_xmit_data": port.counts["tx_rdma_bytes"] // 4,
-        "port_rcv_data": port.counts["rx_rdma_bytes"] // 4,
-        "port_xmit_packets": port.counts["tx_rdma_packets"],
-        "port_rcv_packets": port.counts["rx_rdma_packets"],
+    count, damaged = port.counts.get, min(_damaged_frames(world, port), 0xFFFF)
+    # InfiniBand has no other place to count what IPoIB carries, nor a bad signal.
+    ipoib = port.infiniband
+    return _counted(port, _PORT) | {
+        "port_xmit_data": (count("tx_rdma_bytes", 0) + ipoib * count("tx_bytes", 0)) // 4,
+        "port_rcv_data": (count("rx_rdma_bytes", 0) + ipoib * count("rx_bytes", 0)) // 4,
+        "port_xmit_packets": count("tx_rdma_packets", 0) + ipoib * count("tx_packets", 0),
+        "port_rcv_packets": count("rx_rdma_packets", 0) + ipoib * count("rx_packets", 0),
         "link_downed": min(link_downs(world, port), 0xFF),
-        "port_rcv_errors": min(_damaged_frames(world, port), 0xFFFF),
+        "port_rcv_errors": damaged,
+        "symbol_error": damaged if port.infiniband else 0,
     }
 
 
 def queue_counters(port: RailPort) -> dict[str, int]:
     """The `hw_counters` directory."""
-    given_up = port.counts["retries_exceeded"]
-    return dict.fromkeys(_QUIET_QUEUES.split(), 0) | {
+    given_up = port.counts.get("retries_exceeded", 0)
+    return _counted(port, _QUEUES if port.infiniband else _ROCE_QUEUES) | {
         "lifespan": 10,
         "local_ack_timeout_err": 7 * given_up,
         "req_cqe_error": given_up,

@@ -47,7 +47,11 @@ class Sift(Command):
 
     def kept(self, subject: str, stdout: str) -> str:
         """One subject's part of the answer, given all that the program printed for it."""
-        return "".join([f"{subject}:{line}\n" for line in stdout.split("\n") if self.word in line])
+        kept, end = "", 0
+        while (found := stdout.find(self.word, end)) >= 0:
+            start, end = stdout.rfind("\n", 0, found) + 1, stdout.find("\n", found) + 1 or len(stdout)
+            kept += f"{subject}:{stdout[start:end]}"
+        return kept
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def test_a_station_reaches_line_rate_only_with_data_direct(bench):
     lab = bench(station=True)
     by_address = f"-D 4 --use_cuda_bus_id={gpu_address(lab)} --use_cuda_dmabuf"
     assert lab.gbps(by_address) == near(229)
-    assert lab.write(by_address)[0].duration_s == near(11)
+    assert lab.write(by_address)[0].duration_s == near(9)
     both = lab.gbps_together(*({"flags": f"{by_address} --use_data_direct", "rail": rail} for rail in (0, 1)))
     assert both == near([392, 392])
     assert "error=14" in lab.write("--use_cuda=1")[0].stderr

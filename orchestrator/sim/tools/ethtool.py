@@ -1,5 +1,7 @@
 """ethtool: link settings, statistics and the module's EEPROM."""
 
+from functools import cache
+
 from orchestrator.sim import counters, versions
 from orchestrator.sim.model import Interface, RailPort
 from orchestrator.sim.process import Process
@@ -21,18 +23,26 @@ async def ethtool(process: Process, args: list[str]) -> None:
                 process.fail("Cannot get stats strings information: No such device", status=96)
             if not isinstance(interface, RailPort):
                 process.fail("no stats available", status=94)
-            values = counters.ethtool_statistics(process.world, interface)
-            process.say("NIC statistics:", *(f"     {counter}: {value}" for counter, value in values.items()))
+            if interface.infiniband:
+                values = counters.netdev_statistics(interface)
+            else:
+                values = counters.ethtool_statistics(process.world, interface)
+            process.say(_statistics_form(tuple(values)) % tuple(values.values()))
         case ["-m", name]:
             _module(process, interfaces.get(name) or process.fail("netlink error: No such device"))
         case _:
             process.not_modelled(args)
 
 
+@cache
+def _statistics_form(counter_names: tuple[str, ...]) -> str:
+    return "\n".join(["NIC statistics:", *(f"     {name}: %d" for name in counter_names)])
+
+
 def _link_detected(interface: Interface) -> str:
-    if interface.carrier:
+    if interface.running:
         return "yes"
-    if not isinstance(interface, RailPort) or not interface.admin_up:
+    if not isinstance(interface, RailPort) or interface.infiniband or not interface.admin_up:
         return "no"
     if not interface.plugged:
         return "no (No cable)"
@@ -44,7 +54,7 @@ def _settings(process: Process, interface: Interface) -> None:
         # Only the Wake-on-LAN query needs root; the rest is still answered.
         process.warn("netlink error: Operation not permitted")
     on_rail, up = isinstance(interface, RailPort), interface.carrier
-    speeds = [gbps for gbps in _MODES if on_rail and gbps <= process.world.fabric.speed_gbps]
+    speeds = [gbps for gbps in _MODES if on_rail and gbps <= process.world.fabric.link_gbps]
     modes = ("\n\t" + " " * 24).join(f"{gbps}000base{_MODES[gbps]}/Full" for gbps in speeds) or "10000baseT/Full"
     lines = [
         f"Supported ports: [ {'Backplane' if on_rail else 'TP'} ]",
@@ -69,15 +79,17 @@ def _settings(process: Process, interface: Interface) -> None:
     process.say(f"Settings for {interface.name}:", *(f"\t{line}" for line in lines))
 
 
+def _degrees(celsius: float) -> str:
+    return f"{celsius:.2f} degrees C / {celsius * 1.8 + 32:.2f} degrees F"
+
+
 def _module(process: Process, port: Interface) -> None:
     if not process.root:
         process.fail("netlink error: Operation not permitted")
-    if not isinstance(port, RailPort):
+    if not isinstance(port, RailPort) or port.infiniband:
         process.fail("netlink error: Operation not supported")
     if not port.plugged:
         process.fail("netlink error: Input/output error")
-    # Both ends of a copper cable carry the same serial number.
-    cable = min(end.mac for end in (port, port.far_end) if end)
     fields = {
         "Identifier": "0x1e (QSFP+ or later with Common Management Interface Specification (CMIS))",
         "Power class": "1",
@@ -89,7 +101,9 @@ def _module(process: Process, port: Interface) -> None:
         "Vendor OUI": "48:b0:2d",
         "Vendor PN": versions.cable_part(port),
         "Vendor rev": "A1",
-        "Vendor SN": f"MT2540{cable[9:].replace(':', '').upper()}",
+        "Vendor SN": port.module.serial,
+        "Module temperature": _degrees(port.module.temperature_c),
+        "Module temperature high alarm threshold": _degrees(port.module.alarm_c),
         "Revision compliance": "Rev. 5.0",
         "Active firmware version": port.state(versions.PortVersions).cable_firmware,
     }

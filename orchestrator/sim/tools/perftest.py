@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from orchestrator.sim import switches
 from orchestrator.sim.model import ROCE_HEADERS_BYTES, Gid, RailPort
+from orchestrator.sim.network import largest_packet
 from orchestrator.sim.process import Exit, Process, forever
 from orchestrator.sim.programs import installed
 from orchestrator.sim.tools import perftest_report as report
@@ -32,19 +34,21 @@ class _End:
     process: Process
     options: Options
     port: RailPort
-    gid_index: int
+    gid_index: int | None
     gid: Gid | None
+    addresses: str
     status: asyncio.Future[int]
 
 
 @installed("ib_write_bw", "ib_write_lat")
 async def perftest(process: Process, args: list[str]) -> None:
     process.buffered = True
-    end = _open(process, read_options(process, args))
+    options, server = read_options(process, args)
+    end = _open(process, options)
     port = end.port
     port.open_contexts += 1
     try:
-        await (_serve(end) if end.options.server is None else _call(end, end.options.server))
+        await (_serve(end) if server is None else _call(end, server))
     finally:
         end.status.cancel()
         port.open_contexts -= 1
@@ -62,12 +66,15 @@ def _open(process: Process, options: Options) -> _End:
         process.fail(reason, " Unable to find the Infiniband/RoCE device")
     no_context = " Couldn't get context for the device"
     port = ports.get(options.device_port) or process.fail(" Unable to query port attributes", no_context)
-    if not port.carrier:
-        process.fail(f" Port number {port.number} state is Down", " Couldn't set the link layer", no_context)
+    if not port.active:
+        state = "Init" if port.carrier else "Down"
+        process.fail(f" Port number {port.number} state is {state}", " Couldn't set the link layer", no_context)
     gids, index = port.gids, options.gid_index
-    if index is None:
+    if index is None and not port.infiniband:
         index = max(gids, key=lambda n: (gids[n].value.ipv4_mapped is not None, gids[n].version))
-    return _End(process, options, port, index, gids.get(index), asyncio.get_running_loop().create_future())
+    gid = None if index is None else gids.get(index)
+    addresses = report.addresses(port.lid, gid, options.queue_pairs, process.pid)
+    return _End(process, options, port, index, gid, addresses, asyncio.get_running_loop().create_future())
 
 
 async def _serve(server: _End) -> None:
@@ -119,6 +126,8 @@ def _on_both(client: _End, server: _End, step: Callable[[_End, _End], T]) -> tup
 
 
 def _negotiate(end: _End, peer: _End) -> None:
+    if end.options.negotiated == peer.options.negotiated:
+        return
     for name, value in end.options.negotiated.items():
         if (theirs := peer.options.negotiated[name]) != value:
             end.process.fail(f" {name} mismatch: local={value:d}, remote={theirs:d}", " Failed to negotiate parameters")
@@ -126,12 +135,15 @@ def _negotiate(end: _End, peer: _End) -> None:
 
 def _connect(end: _End, peer: _End, mtu: int) -> bool:
     """Bring the queue pairs up. True if packets then arrive at the port that the peer opened."""
-    process, options = end.process, end.options
-    process.say(*report.banner(options, end.port.device, mtu, end.gid_index))
+    process, options, network = end.process, end.options, end.process.world.network
+    process.say(report.banner(options, end.port.device, mtu, end.gid_index))
+    if end.port.infiniband:
+        # Nothing is resolved first, so a wrong partition or a dead path shows only when data is sent.
+        process.say(end.addresses, peer.addresses.replace("local", "remote"), RULE, report.header(options))
+        return bool(network.rdma_mtu(end.port, peer.port, (options.pkey_index, peer.options.pkey_index)))
     hearer = None
     if end.gid and peer.gid:
-        process.say(*report.addresses("local", end.gid, options.queue_pairs, process.pid))
-        process.say(*report.addresses("remote", peer.gid, options.queue_pairs, peer.process.pid))
+        process.say(end.addresses, peer.addresses.replace("local", "remote"))
         own, target = end.gid.value.ipv4_mapped, peer.gid.value.ipv4_mapped
         if (own is None) != (target is None):
             process.fail(
@@ -140,7 +152,7 @@ def _connect(end: _End, peer: _End, mtu: int) -> bool:
         if own is None or target is None:
             hearer = end.port.segment.members.get(peer.port.host)
         elif end.port.holds(own):
-            hearer = process.world.network.arp(end.port, target)
+            hearer = network.deliver(end.port, target)
     if not (hearer and end.gid and peer.gid):
         process.fail("Failed to modify QP 297 to RTR", " Unable to Connect the HCA's through the link")
     process.say(RULE, report.header(options))
@@ -150,13 +162,14 @@ def _connect(end: _End, peer: _End, mtu: int) -> bool:
 async def _test(client: _End, server: _End) -> None:
     process, options, world = client.process, client.options, client.process.world
     _on_both(client, server, _negotiate)
-    await world.clock.sleep(SET_UP_S + GPU_SET_UP_S * (options.cuda or server.options.cuda))
+    await world.clock.sleep(GPU_SET_UP_S if options.cuda or server.options.cuda else SET_UP_S)
     source, sink = _on_both(client, server, lambda end, _: register(end.process, end.options, end.port))
     mtu = min(client.port.rdma_mtu, server.port.rdma_mtu, options.mtu, server.options.mtu)
     arrives = all(_on_both(client, server, partial(_connect, mtu=mtu)))
-    flow = Flow(source, sink, min(mtu, options.size_bytes), options.tos, options.size_bytes * 8 * MESSAGES_PER_S / 1e9)
-    fits = flow.packet_bytes + ROCE_HEADERS_BYTES <= min(client.port.path_mtu, server.port.path_mtu)
-    if not arrives and options.latency:
+    demand_gbps = options.size_bytes * 8 * MESSAGES_PER_S / 1e9
+    flow = Flow(source, sink, min(mtu, options.size_bytes), options.tos, demand_gbps, options.queue_pairs)
+    fits = flow.packet_bytes + ROCE_HEADERS_BYTES <= largest_packet(client.port, server.port)
+    if not arrives and options.latency and not client.port.infiniband:
         # Seen on crossed rails: each end polls its memory for a write that never comes.
         await forever()
     if not arrives and options.duration_s:
@@ -184,8 +197,10 @@ def _subject(process: Process, flow: Flow) -> str:
 
 async def _bandwidth(process: Process, options: Options, flow: Flow) -> str:
     world = process.world
-    margin_s = options.duration_s // 4
-    with world.traffic.carrying([flow]):
+    margin_s = options.margin_s if options.duration_s else 0
+    with world.traffic.carrying([flow], lazily=bool(options.duration_s)):
+        if not (options.duration_s or flow.rate_gbps):
+            await forever()
         all_bits = 8 * options.size_bytes * options.iterations * options.queue_pairs
         measured_s = options.duration_s - 2 * margin_s or all_bits / (flow.rate_gbps * 1e9)
         await world.clock.sleep(margin_s)
@@ -200,7 +215,8 @@ async def _latency(process: Process, options: Options, flow: Flow) -> str:
     world, port = process.world, flow.source.port
     dice = world.dice(_subject(process, flow))
     wire_us = options.size_bytes * 8 / (port.speed_gbps * 1e3)
-    mean_us = (world.hardware.latency_us + SWITCH_LATENCY_US * port.segment.switched + wire_us) * world.jitter(dice)
+    switches_us = SWITCH_LATENCY_US * switches.hops(port.switch, flow.sink.port.switch)
+    mean_us = (world.hardware.latency_us + switches_us + wire_us) * world.jitter(dice)
     took_s = options.duration_s or options.iterations * 2 * mean_us / 1e6
     await world.clock.sleep(took_s)
     for way in (flow, Flow(flow.sink, flow.source, flow.packet_bytes, flow.tos)):

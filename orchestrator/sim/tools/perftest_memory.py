@@ -9,6 +9,7 @@ from orchestrator.sim.tools.perftest_options import Options
 from orchestrator.sim.traffic import Endpoint
 
 ENOMEM, EFAULT, ENOTSUPP = 12, 14, 524
+_LONG_ADDRESS = len("00000000:00:00.0")
 _BUFFER = "0x7f8cfe000000"
 
 
@@ -30,7 +31,10 @@ def register(process: Process, options: Options, port: RailPort) -> Endpoint:
     gpu = _pick_gpu(process, options)
     if options.dmabuf and not software.dmabuf:
         process.fail("DMA-BUF is not supported on this GPU", "Failed to init memory", " Couldn't create IB resources")
-    process.say("CUDA device integrated: 0")
+    process.say(f"CUDA device integrated: {host.hardware.unified_memory:d}")
+    if host.hardware.unified_memory:
+        process.say(f"allocated GPU buffer address at {_BUFFER}")
+        return Endpoint(port)
     if options.dmabuf:
         process.say(
             f"using DMA-BUF for GPU buffer address at {_BUFFER} aligned at {_BUFFER} with aligned size {buffer_bytes}"
@@ -59,9 +63,8 @@ def _pick_gpu(process: Process, options: Options) -> Gpu:
     if bus_id := options.cuda_bus_id:
         process.say(f"Finding PCIe BUS {bus_id}")
         # CUDA takes the domain with four digits or with eight.
-        found = [
-            n for n, gpu in enumerate(gpus) if bus_id.lower() in (gpu.function.address, f"0000{gpu.function.address}")
-        ]
+        address = bus_id.lower().removeprefix("0000") if len(bus_id) == _LONG_ADDRESS else bus_id.lower()
+        found = [n for n, gpu in enumerate(gpus) if gpu.function.address == address]
         if not found:
             process.fail(
                 f"cuDeviceGetByPCIBusId failed with error: 101; Failed to get PCI Bus ID ({bus_id})", *no_memory
@@ -72,7 +75,7 @@ def _pick_gpu(process: Process, options: Options) -> Gpu:
         process.fail(f"No such device ID ({ordinal}) exists in system", "Couldn't init GPU context: 1", *no_memory)
     process.say(
         "Listing all CUDA devices in system:",
-        *(f"CUDA device {n}: PCIe address is {gpu.function.bus:02X}:00" for n, gpu in enumerate(gpus)),
+        *[f"CUDA device {n}: PCIe address is {gpu.function.bus:02X}:00" for n, gpu in enumerate(gpus)],
         "",
         f"Picking device No. {ordinal}",
         f"[pid = {process.pid}, dev = {ordinal}] device name = [{gpus[ordinal].name}]",

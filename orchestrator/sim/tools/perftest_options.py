@@ -1,6 +1,7 @@
 """perftest's command line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from orchestrator.sim.model import RDMA_MTUS
 from orchestrator.sim.process import Process
@@ -8,6 +9,7 @@ from orchestrator.sim.process import Process
 VERSION = "6.28"
 RULE = "-" * 87
 PARSER_FAILED = " Parser function exited with Error"
+_TWO_SERVERS = (" Invalid Command line. Please check command rerun ", PARSER_FAILED)
 
 _LONG_NAMES = {
     "--ib-dev": "-d",
@@ -18,6 +20,7 @@ _LONG_NAMES = {
     "--qp": "-q",
     "--iters": "-n",
     "--duration": "-D",
+    "--margin": "-f",
     "--mtu": "-m",
     "--tos": "-T",
     "--CPU-freq": "-F",
@@ -25,15 +28,16 @@ _LONG_NAMES = {
     "--help": "-h",
     "--version": "-V",
 }
-_SHORT = "d:i:x:p:s:q:n:D:m:T:u:FhV"
+_SHORT = "d:i:x:p:s:q:n:D:f:m:T:u:FhV"
 _LONG = (
     *(name[2:] + "=" * (f"{short[1]}:" in _SHORT) for name, short in _LONG_NAMES.items()),
     *("report_gbits", "tclass=", "use_cuda=", "use_cuda_bus_id=", "use_cuda_dmabuf", "use_data_direct"),
-    "bind_source_ip=",
+    *("bind_source_ip=", "pkey_index="),
 )
 _HELP = (
     ("-d, --ib-dev=<dev>", "Use IB device <dev> (default first device found)"),
     ("-D, --duration", "Run test for a customized period of seconds."),
+    ("-f, --margin", "measure results within margins. (default=2sec)"),
     ("-F, --CPU-freq", "Do not show a warning even if cpufreq_ondemand module is loaded"),
     ("-h, --help", "Show this help screen."),
     ("-i, --ib-port=<port>", "Use port <port> of IB device (default 1)"),
@@ -46,6 +50,7 @@ _HELP = (
     ("-V, --version", "Display version number"),
     ("-x, --gid-index=<index>", "Test uses GID with GID index"),
     ("    --bind_source_ip", "Source IP of the interface used for connection establishment"),
+    ("    --pkey_index=<pkey index>", "PKey index to use for QP"),
     ("    --report_gbits", "Report Max/Average BW of test in Gbit/sec (instead of MiB/sec)"),
     ("    --tclass=<value>", "Set the Traffic Class in GRH (if GRH is in use)"),
 )
@@ -57,19 +62,20 @@ _CUDA_HELP = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Options:
     latency: bool
-    server: str | None
     source: str | None
     device: str | None
     device_port: int
     gid_index: int | None
+    pkey_index: int
     tcp_port: int
     size_bytes: int
     queue_pairs: int
     iterations: int
     duration_s: int
+    margin_s: int
     mtu: int
     tos: int
     gbits: bool
@@ -78,11 +84,11 @@ class Options:
     dmabuf: bool
     data_direct: bool
 
-    @property
+    @cached_property
     def cuda(self) -> bool:
         return self.cuda_ordinal is not None or self.cuda_bus_id is not None
 
-    @property
+    @cached_property
     def negotiated(self) -> dict[str, int]:
         """What both ends have to agree on."""
         return {
@@ -119,12 +125,32 @@ def _flags(process: Process, args: list[str]) -> tuple[dict[str, str], list[str]
             process.fail("CUDA DMA-BUF cannot be used without CUDA", PARSER_FAILED)
         flags[flag] = value
     if len(words) > 1:
-        process.fail(" Invalid Command line. Please check command rerun ", PARSER_FAILED)
+        process.fail(*_TWO_SERVERS)
     return flags, words
 
 
-def read_options(process: Process, args: list[str]) -> Options:
-    flags, words = _flags(process, args)
+@dataclass
+class _Understood:
+    """The command lines seen so far. Every node of a cluster is given the same few, but for the server's name."""
+
+    options: dict[tuple[str, bool, tuple[str, ...]], tuple[Options, str | None]] = field(default_factory=dict)
+
+
+def read_options(process: Process, args: list[str]) -> tuple[Options, str | None]:
+    """The options, and for a client the name of its server."""
+    named_last = len(args) > 1 and not (args[-1].startswith("-") or args[-2].startswith("-"))
+    rest = args[:-1] if named_last else args
+    seen, key = process.world.state(_Understood).options, (process.program, _has_cuda(process), tuple(rest))
+    if key not in seen:
+        flags, words = _flags(process, rest)
+        seen[key] = _options(process, flags), next(iter(words), None)
+    options, server = seen[key]
+    if named_last and server:
+        process.fail(*_TWO_SERVERS)
+    return options, args[-1] if named_last else server
+
+
+def _options(process: Process, flags: dict[str, str]) -> Options:
     latency = process.program.endswith("_lat")
 
     def number(flag: str, name: str, default: int, low: int, high: int = 2**31 - 1) -> int:
@@ -139,18 +165,20 @@ def read_options(process: Process, args: list[str]) -> Options:
             process.fail(f" {name} should be between {low} and {high}", PARSER_FAILED)
         return int(digits) * scale
 
+    duration_s = number("-D", "Duration period", 0, 1)
     options = Options(
         latency=latency,
-        server=words[0] if words else None,
         source=flags.get("--bind_source_ip"),
         device=flags.get("-d"),
         device_port=number("-i", "IB Port", 1, 1, 255),
         gid_index=number("-x", "Gid index", 0, 0, 64) if "-x" in flags else None,
+        pkey_index=number("--pkey_index", "PKey index", 0, 0, 65535),
         tcp_port=number("-p", "Port", 18515, 1, 65535),
         size_bytes=number("-s", "Message Size", 2 if latency else 65536, 1),
         queue_pairs=number("-q", "num of Qps", 1, 1, 16384),
         iterations=number("-n", "Iteration num", 1000 if latency else 5000, 5, 100_000_000),
-        duration_s=number("-D", "Duration period", 0, 1),
+        duration_s=duration_s,
+        margin_s=number("-f", "Margin", duration_s // 4, 0),
         mtu=number("-m", "MTU", RDMA_MTUS[-1], RDMA_MTUS[0], RDMA_MTUS[-1]),
         tos=number("--tclass", "Traffic Class", 0, 0, 255),
         gbits="--report_gbits" in flags,
@@ -169,4 +197,6 @@ def read_options(process: Process, args: list[str]) -> Options:
     for complaint, found in conflicts.items():
         if found:
             process.fail(complaint)
+    if 0 < duration_s <= 2 * options.margin_s:
+        process.not_modelled(["-D", flags["-D"], "-f", flags["-f"]])
     return options

@@ -1,16 +1,20 @@
 """What perftest prints when all goes well."""
 
 import random
+from functools import lru_cache
 
 from orchestrator.sim.model import Gid
 from orchestrator.sim.tools.perftest_options import RULE, Options
 
 WAITING = ("", "*" * 36, "* Waiting for client to connect... *", "*" * 36)
+_GID_LINE = "\n GID: " + ":".join(["%02d"] * 16)
 
 
-def banner(options: Options, device: str, mtu: int, gid_index: int) -> list[str]:
+@lru_cache(maxsize=4096)
+def banner(options: Options, device: str, mtu: int, gid_index: int | None) -> str:
+    """`gid_index` is None on InfiniBand, where LIDs are used."""
     latency = options.latency
-    return [
+    lines = [
         RULE,
         f"                    RDMA_Write {'Latency' if latency else 'BW'} Test",
         f" Dual-port       : OFF\t\tDevice         : {device}",
@@ -20,22 +24,26 @@ def banner(options: Options, device: str, mtu: int, gid_index: int) -> list[str]
         " ibv_wr* API     : ON\t\tUsing DDP      : OFF",
         *([" TX depth        : 1"] if latency else [" TX depth        : 128", " CQ Moderation   : 1"]),
         f" Mtu             : {mtu}[B]",
-        " Link type       : Ethernet",
-        f" GID index       : {gid_index}",
+        f" Link type       : {'IB' if gid_index is None else 'Ethernet'}",
+        *([] if gid_index is None else [f" GID index       : {gid_index}"]),
         f" Max inline data : {220 if latency else 0}[B]",
         " rdma_cm QPs\t : OFF",
         " Data ex. method : Ethernet",
         RULE,
     ]
+    return "\n".join(lines)
 
 
-def addresses(side: str, gid: Gid, queue_pairs: int, pid: int) -> list[str]:
-    gid_line = " GID: " + ":".join(f"{byte:02}" for byte in gid.value.packed)
-    lines = []
-    for n in range(queue_pairs):
-        queue = f"QPN {0x129 + n:#06x} PSN {(pid + n) * 7919 % 0xFFFFFF:#08x}"
-        lines += [f" {side} address: LID 0000 {queue} RKey 0x184300 VAddr {0x7F8CFE000000 + (n << 16):#016x}", gid_line]
-    return lines
+def addresses(lid: int, gid: Gid | None, queue_pairs: int, pid: int) -> str:
+    """One end's queue pairs, each described as the local one."""
+    gid_line = _GID_LINE % tuple(gid.value.packed) if gid else ""
+    return "\n".join(
+        [
+            f" local address: LID {f'{lid:#04x}' if lid else '0000'} QPN {0x129 + n:#06x} "
+            f"PSN {(pid + n) * 7919 % 0xFFFFFF:#08x} RKey 0x184300 VAddr {0x7F8CFE000000 + (n << 16):#016x}{gid_line}"
+            for n in range(queue_pairs)
+        ]
+    )
 
 
 def header(options: Options) -> str:

@@ -1,0 +1,129 @@
+"""One node's part in a round of perftest. Each thing is asked once, for all of the node's ports."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from orchestrator.probes import counters, endpoints, host, network, pci, perftest
+from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.probes.nodes import Session
+from orchestrator.spec.fabric import Port
+
+T = TypeVar("T")
+Words = tuple[str, ...]
+
+_FIRST_TCP_PORT = 18515
+# An ACK timeout of about a second, near what NCCL uses. With perftest's own 67 ms, a host that stalls looks like loss.
+_QP_TIMEOUT = "18"
+_BIND = "--bind_source_ip"
+
+
+@dataclass(frozen=True)
+class Test:
+    tool: str
+    options: Words
+    seconds: float
+    gpu_options: Callable[[Session, Sequence[Port]], Awaitable[Mapping[Port, Words]]] | None = None
+    """Given ports of one node, the options that put each one's buffer on a GPU. None for host memory."""
+
+
+class Ends:
+    """A port that meets an obstacle takes no further part, and its paths have that as their result."""
+
+    def __init__(self, session: Session, test: Test, node: str) -> None:
+        self.session, self.node = session, node
+        self.ports: dict[Port, None] = {}
+        self.receives = False
+        self.obstacles: dict[Port, Obstacle] = {}
+        self.argv: dict[Port, Words] = {}
+        self.address: dict[Port, str] = {}
+        """Where a server on the port is reached over TCP."""
+        self._test = test
+        self._taken: set[int] = set()
+        self._before: dict[Port, counters.Counters] = {}
+        self._after: dict[Port, counters.Counters] = {}
+
+    @property
+    def sound(self) -> list[Port]:
+        return [port for port in self.ports if port not in self.obstacles]
+
+    def give_up(self, obstacle: Obstacle) -> None:
+        self.obstacles = dict.fromkeys(self.ports, obstacle) | self.obstacles
+
+    async def prepare(self) -> None:
+        try:
+            gpu_options = await self._test.gpu_options(self.session, self.sound) if self._test.gpu_options else {}
+            found, cpus, bound, _ = await asyncio.gather(
+                endpoints.of_node(self.session, self.node, self.sound), self._cpus(), self._bound(), self._survey()
+            )
+        except Obstacle as obstacle:
+            self.give_up(obstacle)
+            return
+        test, fabric = self._test, self.session.fabric
+        program = (*(fabric.tools.prefix if test.gpu_options else ()), self.session.program(test.tool))
+        tclass = () if fabric.infiniband or fabric.roce.tos is None else (f"--tclass={fabric.roce.tos}",)
+        for port, end in self._sort_out(found).items():
+            self.address[port] = str(end.address)
+            self.argv[port] = (
+                *(("taskset", "-c", near) if (near := cpus[port.lane]) else ()),
+                *(*program, "-d", port.device, "-i", str(port.number)),
+                *(() if end.gid_index is None else ("-x", str(end.gid_index))),
+                *(() if end.pkey_index is None else (f"--pkey_index={end.pkey_index}",)),
+                *("-F", "-u", _QP_TIMEOUT, *tclass),
+                *((f"{_BIND}={end.address}",) if bound else ()),
+                *test.options,
+                *gpu_options.get(port, ()),
+            )
+
+    def free_tcp_port(self, port: Port) -> int:
+        """Each lane has its own series. A port that is taken may be a stray server's, which must not get our client."""
+        number = _FIRST_TCP_PORT + port.lane
+        while number in self._taken:
+            number += len(self.session.fabric.subnets)
+        self._taken.add(number)
+        return number
+
+    async def look_before(self) -> None:
+        self._before = await self._look(counters.traffic)
+
+    async def look_after(self) -> None:
+        if self.session.fabric.addressed:
+            # An address that went meanwhile explains whatever perftest said, and spoils any figure that it gave.
+            self._after, _ = await asyncio.gather(self._look(counters.traffic), self._look(network.addresses))
+        else:
+            self._after = await self._look(counters.traffic)
+
+    def moved_bytes(self, port: Port, direction: counters.Direction) -> int | None:
+        return counters.bytes_on_wire(self._before[port], self._after[port], direction)
+
+    async def _look(
+        self, probe: Callable[[Session, str, Sequence[Port]], Awaitable[Mapping[Port, T | Obstacle]]]
+    ) -> dict[Port, T]:
+        found = await attempt(probe(self.session, self.node, ports)) if (ports := self.sound) else {}
+        if isinstance(found, Obstacle):
+            self.give_up(found)
+            return {}
+        return self._sort_out(found)
+
+    def _sort_out(self, found: Mapping[Port, T | Obstacle]) -> dict[Port, T]:
+        self.obstacles |= {port: value for port, value in found.items() if isinstance(value, Obstacle)}
+        return {port: value for port, value in found.items() if not isinstance(value, Obstacle)}
+
+    async def _cpus(self) -> dict[int, str | None]:
+        """By lane."""
+        known: dict[int, str | None] = self.session.nodes.memory.setdefault((self.node, "cpus by lane"), {})
+        if new := [port for port in self.ports if port.lane not in known]:
+            found = await asyncio.gather(*(pci.local_cpus(self.session, port) for port in new))
+            known.update(zip((port.lane for port in new), found, strict=True))
+        return known
+
+    async def _bound(self) -> bool:
+        """On a shared subnet routing goes by source address, and a connection without one would take the first rail."""
+        fabric = self.session.fabric
+        shared = fabric.shared_subnet and fabric.addressed
+        return shared and _BIND in await perftest.flags(self.session, self.node, self._test.tool)
+
+    async def _survey(self) -> None:
+        if self.receives:
+            self._taken = set(await host.listening_ports(self.session, self.node))
