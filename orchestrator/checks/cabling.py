@@ -1,155 +1,161 @@
 import asyncio
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, PrivateAttr
 
 from orchestrator.changes import pending
-from orchestrator.checks.base import Check, Context, Requires, each, passed
-from orchestrator.probes import network, ping
+from orchestrator.checks import cabling_direct, cabling_installer, cabling_neighbours, cabling_serials, cabling_switched
+from orchestrator.checks.base import Check, Context, Requires, about, each, passed, unblocked
+from orchestrator.checks.cabling_schedule import Schedule, partner, plug, recalled
+from orchestrator.checks.cabling_segments import Right
+from orchestrator.probes import host, network
 from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.probes.discovery import Unseen
 from orchestrator.probes.nodes import Session
 from orchestrator.record.changes import Change
 from orchestrator.record.results import Problem, Result
+from orchestrator.record.run import Facts
 from orchestrator.spec.fabric import Fabric, Port
+from orchestrator.spec.values import LocalFile
 
 _METRIC = "far end"
-_DUPLICATE_DETECTION_S = 4
-
-
-def judge(fabric: Fabric, port: Port, heard: Sequence[Port], strangers: Sequence[str]) -> Result:
-    """`heard` are the fabric's ports that answered on this one, and `strangers` the addresses of anyone else."""
-    if not heard:
-        why = f"only {', '.join(strangers[:3])} answered" if strangers else "nothing answered a link-local ping"
-        return _unknown(port, why, "The check needs IPv6 link-local addresses at both ends; --apply can add them.")
-    if _one_segment([port, *heard]):
-        if any(other.rail == port.rail for other in heard):
-            return _unknown(port, "it shares a switch or VLAN with other rails", "Give each rail its own VLAN.")
-    elif all(other.rail == port.rail for other in heard):
-        return passed(_METRIC, str(heard[0]) if fabric.direct else f"the switch of rail{port.rail}")
-    return _direct(fabric, port, heard[0]) if fabric.direct else _switched(port, heard)
-
-
-def far_end(fabric: Fabric, port: Port, heard: Sequence[Port]) -> str | None:
-    """Where the cable leads, if that is certain: `NODE:railN`, or `switch of railN`."""
-    if fabric.direct:
-        return heard[0].name if len(heard) == 1 else None
-    if not heard or _one_segment([port, *heard]):
-        return None
-    rail, count = Counter(other.rail for other in (port, *heard)).most_common(1)[0]
-    return f"switch of rail{rail}" if 2 * count > len(heard) + 1 else None
-
-
-def _one_segment(ports: Sequence[Port]) -> bool:
-    """Whether most of the nodes on a segment are there with several ports."""
-    ports_per_node = Counter(port.node for port in ports)
-    return 2 * sum(count > 1 for count in ports_per_node.values()) > len(ports_per_node)
-
-
-def _unknown(port: Port, why: str, remedy: str) -> Result:
-    problem = Problem(
-        status="warn",
-        cause="cabling-unknown",
-        parts=(port.name,),
-        summary=f"The far end of {port} could not be learned: {why}.",
-        next=f"Later steps will show whether traffic gets through. {remedy}",
-    )
-    return Result.of(_METRIC, problem)
-
-
-def _direct(fabric: Fabric, port: Port, far: Port) -> Result:
-    first, second = sorted((port, far), key=fabric.ports.index)
-    meant = next(end for end in fabric.cable(first) if end != first)
-    remedy = f"Swap the two plugs at {second.node}, so that like ports are joined, then run again."
-    if first.node == second.node:
-        remedy = f"Run that cable to {meant} instead, then run again."
-    problem = Problem(
-        status="fail",
-        cause="rails-crossed",
-        parts=tuple(end.name for end in fabric.ports if end.rail in (port.rail, far.rail)),
-        summary=f"{first} is cabled to {second}" + (", on the same node." if first.node == second.node else "."),
-        next=remedy,
-    )
-    return Result.of(_METRIC, problem)
-
-
-def _switched(port: Port, heard: Sequence[Port]) -> Result:
-    """A switch is taken to be that of the rail to which most of its ports belong."""
-    rails = Counter(other.rail for other in (port, *heard))
-    rival, rivals = next((rail, count) for rail, count in rails.most_common() if rail != port.rail)
-    if rails[port.rail] > rivals:
-        return passed(_METRIC, f"the switch of rail{port.rail}")
-    example = next(other for other in heard if other.rail == rival)
-    tied = rails[port.rail] == rivals
-    problem = Problem(
-        status="fail",
-        cause="rails-crossed",
-        parts=(port.name, example.name) if tied else (port.name,),
-        summary=f"{port}, of rail{port.rail}, is on the same switch as {example}, of rail{rival}.",
-        next="Trace both cables: as many ports say one rail as the other."
-        if tied
-        else f"Move the cable of {port} to the switch of rail{port.rail}.",
-    )
-    return Result.of(_METRIC, problem)
 
 
 class Cabling(Check):
-    """Learns what is really at the far end of each port, before any address exists, and names a wrong cable's ends.
+    """Learns where each cable really leads, holds that against the design or a schedule, and says which plug to move.
 
-    It asks by IPv6 link-local multicast. Where nothing answers, it warns and blocks nothing.
+    It goes by LLDP or InfiniBand's directed queries, then by cable serials and by who answers a link-local ping. A
+    port on the wrong switch blocks the steps that need this one. One whose far end is not seen blocks nothing.
     """
 
     name = "cabling"
 
+    schedule: LocalFile | None = Field(None, description="An installer's CSV, to judge by instead of the design.")
+    unseen: Literal["warn", "incomplete"] | None = Field(
+        None,
+        description="What a far end that cannot be seen does to the run. By default it is `incomplete` where there "
+        "are `switches` or a schedule to hold it against, and otherwise `warn`.",
+    )
+    _installed: Schedule | None = PrivateAttr(None)
+
+    @property
+    def installed(self) -> Schedule | None:
+        """The installer's schedule, once the check is prepared."""
+        return self._installed
+
+    def prepared(self, fabric: Fabric) -> Self:
+        return self._with(cabling_installer.load(Path(self.schedule), fabric)) if self.schedule else self
+
+    def as_recorded(self, fabric: Fabric, facts: Facts) -> Self:
+        """Prepared with the schedule that a run kept, whatever has become of its file."""
+        kept = recalled(fabric, facts) if self.schedule else None
+        return self._with(kept) if kept else self.prepared(fabric)
+
+    def _with(self, installed: Schedule) -> Self:
+        check = self.model_copy()
+        check._installed = installed
+        return check
+
     def absent(self, fabric: Fabric) -> str | None:
-        return super().absent(fabric) or ("a single node has no far end to find" if len(fabric.nodes) == 1 else None)
+        alone = len(fabric.nodes) == 1 and not fabric.switching
+        return super().absent(fabric) or ("a single node has no far end to find" if alone else None)
 
     def requires(self, fabric: Fabric) -> Requires:
-        return Requires(tools=("ip", "ping"))
+        return Requires(tools=("ip", "ping") if cabling_switched.pings(fabric) else ())
 
     def estimate_s(self, fabric: Fabric) -> float:
         return 2
 
     def desired(self, fabric: Fabric, *, persist: bool) -> list[str]:
-        return ["with a link-local address, where IPv6 is on"]
+        return ["with a link-local address, where IPv6 is on"] if cabling_switched.pings(fabric) else []
 
     async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
-        return await pending.link_local(session, port)
+        return await pending.link_local(session, port) if cabling_switched.pings(context.fabric) else []
 
     async def run(self, context: Context) -> None:
-        owners = await _owners(context)
+        for port, wanted in (self._installed or {}).items():
+            context.note(port.name, wanted.facts())
+        await (self._direct(context) if context.fabric.direct else self._switched(context))
+
+    async def _direct(self, context: Context) -> None:
+        fabric = context.fabric
+        known = {} if fabric.infiniband else await cabling_neighbours.owners(context.nodes.session())
 
         async def test(session: Session, port: Port) -> list[Result]:
-            answers = await ping.far_ends(session, port)
-            known = {address: owners.get(mac or address) for address, mac in answers.items()}
-            heard = list(dict.fromkeys(other for other in known.values() if other and other != port))
-            strangers = [answers[address] or address for address, other in known.items() if not other]
-            others = [end for end in context.fabric.cable(port) if end != port]
-            if not heard and (reason := next(filter(None, map(context.blocker, others)), None)):
-                return [Result(metric=_METRIC, status="blocked", reason=reason)]
-            if far := far_end(context.fabric, port, heard):
-                context.note(port.name, {"far end": far})
-            for end in others if not heard else ():
-                if isinstance(seen := await attempt(network.interface(session, end)), Obstacle):
-                    return [Result(metric=_METRIC, status="blocked", reason=seen.problem.summary)]
-            return [judge(context.fabric, port, heard, strangers)]
+            heard = await _heard(context, session, port, known)
+            if isinstance(heard, Unseen):
+                reason = await _far_end_trouble(context, session, partner(fabric, port))
+                blocked = Result(metric=_METRIC, status="blocked", reason=reason or "")
+                return [blocked if reason else self._result(fabric, port, heard, None)]
+            if len(heard) == 1:
+                far = fabric.siblings(heard[0])[port.plane or 0] if fabric.halves else heard[0]
+                context.note(port.name, {"far end": far.name})
+            outcome = cabling_direct.judge(fabric, port, heard) or Right(str(heard[0]))
+            return [self._result(fabric, port, outcome, await self._serial(session, port))]
 
-        await each(context, _METRIC, context.fabric.ports, test)
+        await each(context, _METRIC, fabric.ports, test)
+
+    async def _switched(self, context: Context) -> None:
+        fabric = context.fabric
+        free = unblocked(context, _METRIC, fabric.ports)
+        sessions = {plug(fabric, port): context.nodes.session() for port in free}
+        numbers = await asyncio.gather(*(self._serial(sessions[port], port) for port in sessions if self._installed))
+        serials = dict(zip(sessions, numbers, strict=False))
+        traced = await cabling_switched.trace(fabric, self._installed, sessions, serials)
+        for port in free:
+            end = plug(fabric, port)
+            context.note(port.name, traced[end].facts)
+            context.report(
+                about(port, self._result(fabric, port, traced[end].outcome, serials.get(end)), sessions[end])
+            )
+
+    def _stated_serial(self, fabric: Fabric, port: Port) -> str | None:
+        return self._installed[plug(fabric, port)].serial if self._installed else None
+
+    async def _serial(self, session: Session, port: Port) -> str | None:
+        return await cabling_direct.serial(session, port) if self._stated_serial(session.fabric, port) else None
+
+    def _result(self, fabric: Fabric, port: Port, outcome: Right | Problem | Unseen, serial: str | None) -> Result:
+        if isinstance(outcome, Unseen):
+            return Result.of(_METRIC, self._unknown(fabric, port, outcome))
+        if isinstance(outcome, Problem):
+            return Result.of(_METRIC, outcome)
+        stated = self._stated_serial(fabric, port)
+        far_end = f"the {outcome.far_end}" if outcome.far_end.startswith("switch of ") else outcome.far_end
+        return passed(_METRIC, far_end).showing(cabling_serials.difference(port, stated, serial) if stated else None)
+
+    def _unknown(self, fabric: Fabric, port: Port, unseen: Unseen) -> Problem:
+        needed = self.unseen == "incomplete" if self.unseen else bool(self.schedule or fabric.switching)
+        remedy = f"Later steps will show whether traffic gets through. {unseen.remedy}"
+        if needed:
+            remedy = f"{unseen.remedy} To accept wiring that was not seen, set `unseen: warn` for `cabling`."
+        return Problem(
+            status="error" if needed else "warn",
+            cause="wiring-unseen" if needed else "cabling-unknown",
+            parts=(port.name,),
+            summary=f"The far end of {port} could not be learned: {unseen.why}.",
+            next=remedy,
+            blocks=(),
+        )
 
 
-async def _owners(context: Context) -> Mapping[str, Port]:
-    """The port behind each MAC and link-local address, once those addresses are ready for use."""
-    session, ports = context.nodes.session(), context.fabric.ports
+async def _heard(context: Context, session: Session, port: Port, known: Mapping[str, Port]) -> list[Port] | Unseen:
+    if context.fabric.infiniband:
+        return await cabling_direct.by_discovery(session, port)
+    heard = await cabling_neighbours.call(session, port, known)
+    if isinstance(heard, list):
+        return heard
+    # Reading a module takes root, which a run that needs it for nothing else does not ask for.
+    needs_root = context.apply or any(check.requires(context.fabric).root for check in context.checks)
+    has_root = needs_root or await host.is_root(session, port.node)
+    return (await cabling_direct.by_serial(session, port) if has_root else None) or heard
 
-    async def names(port: Port) -> list[str]:
-        for _ in range(2 * _DUPLICATE_DETECTION_S):
-            entry = await network.interface(session, port)
-            if not (entry.carrier and any(address.tentative for address in network.link_locals(entry))):
-                break
-            await asyncio.sleep(0.5)
-        return [entry.mac or "", *(address.cidr.partition("/")[0] for address in network.link_locals(entry))]
 
-    found = await asyncio.gather(*(attempt(names(port)) for port in ports))
-    claims = [
-        (name, port) for port, own in zip(ports, found, strict=True) if not isinstance(own, Obstacle) for name in own
-    ]
-    claimed = Counter(name for name, _ in claims)
-    return {name: port for name, port in claims if claimed[name] == 1}
+async def _far_end_trouble(context: Context, session: Session, far: Port) -> str | None:
+    """Why the other node could not have answered, which is then not this port's problem."""
+    if (reason := context.blocker(far)) or context.fabric.infiniband:
+        return reason
+    seen = await attempt(network.interface(session, far))
+    return seen.problem.summary if isinstance(seen, Obstacle) else None

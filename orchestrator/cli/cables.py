@@ -4,34 +4,84 @@ import asyncio
 import contextlib
 import math
 import shlex
+import sys
+from pathlib import Path
 
+from orchestrator.checks.cabling import Cabling
+from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import connecting, output
 from orchestrator.engine.cables import Watch, planned
 from orchestrator.engine.plan import Plan
 from orchestrator.engine.reconnecting import Reconnecting
 from orchestrator.launch import transports
 from orchestrator.launch.errors import EXIT, Refusal
-from orchestrator.launch.request import Request
+from orchestrator.launch.request import INVENTORY, Request
 from orchestrator.launch.run import plan_for
 from orchestrator.record.run import Simulation
+from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.load import load_fabric
+from orchestrator.store import files
 from orchestrator.transport.base import Prompter, Transport
+from orchestrator.views import cable_sheet, terminal
 from orchestrator.views import cables as view
 
 
-def cables(request: Request, *, watch: bool, until_right: bool, timeout_s: float | None, as_json: bool) -> int:
+def cables(
+    request: Request,
+    *,
+    watch: bool,
+    until_right: bool,
+    timeout_s: float | None,
+    as_json: bool,
+    as_csv: bool,
+    to: Path | None,
+) -> int:
+    if as_csv and (watch or as_json):
+        raise Refusal("bad-usage", "--csv goes with neither --watch nor --json.")
+    if to and not as_csv:
+        raise Refusal("bad-usage", "--output is for the cable schedule. Add --csv.")
     if not watch and (until_right or timeout_s is not None or request.sim or request.accept_new_host_keys):
         raise Refusal("bad-usage", "--until-right, --timeout, --sim and --accept-new-host-keys need --watch.")
     if request.faults and not request.sim:
         raise Refusal("bad-usage", "--fault is for the simulator. Add --watch --sim.")
     if timeout_s is not None and not 0 < timeout_s < math.inf:
         raise Refusal("bad-usage", "--timeout takes a number of seconds above 0.")
+    if as_csv:
+        # An installer's schedule is not read, since the export is what a bad one is mended from.
+        return _export(_cabled(load_fabric(request.inventory or INVENTORY, CATALOG)), to)
     plan = plan_for(request)
-    if not plan.fabric.ports:
-        raise Refusal("bad-input", "The inventory has no rails, and so no cables.")
+    _cabled(plan.fabric)
     if watch:
         return _watch(request, plan, until_right, timeout_s, as_json)
-    document = planned(plan.fabric)
+    document = planned(plan.fabric, _cabling(plan))
     output.answer(document, view.plan(document), as_json=as_json)
+    return 0
+
+
+def _cabled(fabric: Fabric) -> Fabric:
+    if not fabric.ports:
+        raise Refusal("bad-input", "The inventory has no rails, and so no cables.")
+    return fabric
+
+
+def _cabling(plan: Plan) -> Cabling:
+    """As the platform's playbook has it, or else as the inventory's settings do."""
+    steps = (check for check in plan.checks if isinstance(check, Cabling))
+    return next(steps, None) or Cabling(**plan.fabric.settings.get(Cabling.name, {})).prepared(plan.fabric)
+
+
+def _export(fabric: Fabric, to: Path | None) -> int:
+    text = cable_sheet.render(fabric)
+    if to is None:
+        with output.reader_may_leave():
+            sys.stdout.buffer.write(text.encode())
+            sys.stdout.flush()
+        return 0
+    output.require_writable(to)
+    if (schedule := fabric.settings.get(Cabling.name, {}).get("schedule")) and to.resolve() == Path(schedule).resolve():
+        raise Refusal("bad-usage", f"{to} is the schedule that the inventory names. Write to another file.")
+    files.replace(to, text)
+    terminal.show([terminal.text(f"Wrote {to}: {len(text.splitlines()) - 1} cables.")])
     return 0
 
 
@@ -42,7 +92,7 @@ def _watch(request: Request, plan: Plan, until_right: bool, timeout_s: float | N
         return transports.over_ssh(plan.fabric, request.accept_new_host_keys, prompter)
 
     transport = Reconnecting(connect, connecting.prompter(lambda: display.paused()))
-    watch = Watch(plan.fabric, transport, _bring_up(request, plan), simulated=request.sim)
+    watch = Watch(plan.fabric, transport, _bring_up(request, plan), _cabling(plan), simulated=request.sim)
     display: view.Display = view.Display(watch.last, stderr=as_json)
     work = transports.Work[None](virtual_time=request.sim, pace=1)
     # Ctrl-C is the usual way out, so the exit status is still that of the last look.

@@ -4,14 +4,18 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Literal
 
 from orchestrator.checks.base import Check, Subject, Take
 from orchestrator.checks.cabling import Cabling
+from orchestrator.checks.cabling_schedule import partner, plug, sockets
+from orchestrator.checks.cabling_segments import switch_of
 from orchestrator.checks.link import Link
 from orchestrator.checks.operator import Operator
 from orchestrator.engine.reconnecting import Reconnecting
 from orchestrator.probes.nodes import Nodes
 from orchestrator.record.cables import WRONG, CabledPort, Cables, Sight, State
+from orchestrator.record.changes import Change
 from orchestrator.record.results import Problem, Result
 from orchestrator.spec.fabric import Fabric, Port
 from orchestrator.spec.playbook import Step
@@ -21,22 +25,32 @@ PAUSE_S = 0.5
 _LINK, _CABLING = Link(), Cabling()
 
 
-def planned(fabric: Fabric, *, simulated: bool = False) -> Cables:
-    def far_end(port: Port) -> str | None:
-        if fabric.direct:
-            return next(end.name for end in fabric.cable(port) if end != port)
-        return f"switch of rail{port.rail}" if len(fabric.nodes) > 1 else None
+def planned(fabric: Fabric, cabling: Cabling = _CABLING, *, simulated: bool = False) -> Cables:
+    designed = sockets(fabric) if fabric.switching else {}
 
-    ports = tuple(CabledPort(name=port.name, port=port, planned_far_end=far_end(port)) for port in fabric.ports)
-    return Cables(fabric=fabric.name, simulated=simulated, speed_gbps=fabric.speed_gbps, ports=ports)
+    def cabled(port: Port) -> CabledPort:
+        end, far_end, far_port = plug(fabric, port), None, None
+        if fabric.direct:
+            far_end = partner(fabric, port).name
+        elif cabling.installed:
+            far_end, far_port = cabling.installed[end].switch, cabling.installed[end].port
+        elif designed:
+            far_end = designed[end][0].name
+        elif len(fabric.nodes) > 1:
+            far_end = switch_of(fabric, port)
+        return CabledPort(name=port.name, port=port, planned_far_end=far_end, planned_switch_port=far_port)
+
+    ports = tuple(map(cabled, fabric.ports))
+    return Cables(fabric=fabric.name, simulated=simulated, speed_gbps=fabric.link_gbps, ports=ports)
 
 
 @dataclass
 class _Look:
-    """The checks' context for one look. It keeps each port's result and far end, and nothing else."""
+    """The checks' context for one look. It keeps each port's result and facts, and nothing else."""
 
     fabric: Fabric
     nodes: Nodes
+    cabling: Cabling
     checks: Sequence[Check] = (_LINK, _CABLING)
     apply: bool = False
     persist: bool = False
@@ -45,15 +59,15 @@ class _Look:
     operator: Operator = field(default_factory=Operator)
     links: dict[str, Result] = field(default_factory=dict)
     results: dict[str, Result] = field(default_factory=dict)
-    far_ends: dict[str, str] = field(default_factory=dict)
+    facts: dict[str, dict[str, str]] = field(default_factory=dict)
 
     async def take(self, bring_up: str) -> dict[str, Sight]:
         await _LINK.run(self)
         self.links, self.results = self.results, {}
-        if not _CABLING.absent(self.fabric):
-            await _CABLING.run(self)
+        if not self.cabling.absent(self.fabric):
+            await self.cabling.run(self)
         return {
-            name: _sight(link, self.results.get(name), self.far_ends.get(name), bring_up)
+            name: _sight(link, self.results.get(name), self.facts.get(name, {}), bring_up)
             for name, link in self.links.items()
         }
 
@@ -63,15 +77,19 @@ class _Look:
         return link.reason if link and link.value is None else None
 
     def report(self, *results: Result, take: Take | None = None) -> list[Result]:
-        self.results |= {result.subject: result for result in results}
+        for result in results:
+            # A port's first result is its speed, or its far end. The others say nothing of where its cable goes.
+            self.results.setdefault(result.subject, result)
         return list(results)
 
     def revise(self, result: Result) -> None:
-        self.report(result)
+        self.results[result.subject] = result
 
     def note(self, part: str, facts: dict[str, str]) -> None:
-        if "far end" in facts:
-            self.far_ends[part] = facts["far end"]
+        self.facts.setdefault(part, {}).update(facts)
+
+    def journal(self, action: Literal["making", "undone"], change: Change) -> None:
+        """A look changes nothing."""
 
     def carried(self, round_name: str) -> Sequence[Result]:
         return ()
@@ -83,8 +101,9 @@ class _Look:
         """Neither check runs NCCL."""
 
 
-def _sight(link: Result, cabling: Result | None, far_end: str | None, bring_up: str) -> Sight:
-    seen = Sight(state="far-end-unknown", speed_gbps=link.value, far_end=far_end)
+def _sight(link: Result, cabling: Result | None, facts: dict[str, str], bring_up: str) -> Sight:
+    far_end, switch_port = facts.get("far end"), facts.get("switch port")
+    seen = Sight(state="far-end-unknown", speed_gbps=link.value, far_end=far_end, switch_port=switch_port)
 
     def said(**fields: str) -> Sight:
         return seen.model_copy(update=fields)
@@ -107,8 +126,9 @@ def _sight(link: Result, cabling: Result | None, far_end: str | None, bring_up: 
         return showing("wrong-speed", link.problem)
     if not cabling:
         return said(summary="A single node has no far end to find.")
-    if cabling.status == "pass":
-        return showing("right", link.problem) if link.problem else said(state="right")
+    if cabling.status == "pass" or (cabling.status == "warn" and far_end):
+        remark = link.problem or cabling.problem
+        return showing("right", remark) if remark else said(state="right")
     if not cabling.problem:
         return said(summary=f"The far end of {link.subject} cannot be learned yet. {cabling.reason}")
     return showing("far-end-unknown", cabling.problem)
@@ -125,10 +145,18 @@ def _with(plan: Cables, sights: dict[str, Sight]) -> Cables:
 class Watch:
     """`bring_up` is the command that switches the ports on. `last` is the latest whole look."""
 
-    def __init__(self, fabric: Fabric, transport: Reconnecting, bring_up: str, *, simulated: bool = False) -> None:
-        self._fabric, self._transport, self._bring_up = fabric, transport, bring_up
+    def __init__(
+        self,
+        fabric: Fabric,
+        transport: Reconnecting,
+        bring_up: str,
+        cabling: Cabling = _CABLING,
+        *,
+        simulated: bool = False,
+    ) -> None:
+        self._fabric, self._transport, self._bring_up, self._cabling = fabric, transport, bring_up, cabling
         unseen = Sight(state="unseen", summary="The first look has not finished.")
-        self.last = _with(planned(fabric, simulated=simulated), {port.name: unseen for port in fabric.ports})
+        self.last = _with(planned(fabric, cabling, simulated=simulated), {port.name: unseen for port in fabric.ports})
 
     async def run(
         self, listener: Callable[[Cables], None], *, until_right: bool = False, timeout_s: float | None = None
@@ -139,7 +167,8 @@ class Watch:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):
                     while True:
-                        self.last = _with(self.last, await _Look(self._fabric, nodes).take(self._bring_up))
+                        look = _Look(self._fabric, nodes, self._cabling)
+                        self.last = _with(self.last, await look.take(self._bring_up))
                         listener(self.last)
                         if self._over(until_right):
                             return

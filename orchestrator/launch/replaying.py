@@ -4,6 +4,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from orchestrator.checks.base import Check
+from orchestrator.checks.cabling import Cabling
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.engine.plan import Plan, make_plan
 from orchestrator.engine.replay import Recording
@@ -39,16 +41,26 @@ def plan(request: Request, recording: Recording) -> Plan:
     """What is not given is read from the files that the run was made with or, where they are gone, from the run."""
     record, before = recording.record, recording.record.invocation
     inventory = request.inventory
-    if inventory is None and before and Path(before.inventory).is_file():
+    # Files that name a cable schedule which is gone would not load.
+    schedules = [step.settings.get("schedule") for step in record.steps if step.check == Cabling.name]
+    intact = all(Path(schedule).is_file() for schedule in schedules if schedule)
+    if inventory is None and before and intact and Path(before.inventory).is_file():
         inventory = Path(before.inventory)
-    fabric = load_fabric(inventory, CATALOG) if inventory else recording.fabric
+    found = [node.name for node in recording.fabric.nodes]
+    fabric = load_fabric(inventory, CATALOG, found) if inventory else recording.fabric
     name = request.playbook or (before and (before.playbook or fabric.playbook))
-    at_hand = name and (request.playbook or not is_path(name) or Path(name).is_file())
+    at_hand = name and (request.playbook or not is_path(name) or (intact and Path(name).is_file()))
     playbook = load_playbook(name, CATALOG) if name and at_hand else recording.playbook()
     steps = request.steps or (None if request.playbook else record.narrowed)
+
+    def prepare(check: Check) -> Check:
+        if isinstance(check, Cabling) and not (request.inventory or request.playbook):
+            return check.as_recorded(fabric, record.facts)
+        return check.prepared(fabric)
+
     try:
         # No change is made, but a run that may make them asks its nodes more.
-        return make_plan(fabric, playbook, steps, apply=record.apply)
+        return make_plan(fabric, playbook, steps, apply=record.apply, prepare=prepare)
     except (KeyError, ValidationError) as error:
         message = f"Run {record.run_id} has a step that this railcheck cannot take. Name a playbook to replay it with."
         raise Refusal("bad-input", message) from error

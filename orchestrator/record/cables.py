@@ -15,7 +15,9 @@ class Sight(Frozen):
     """`right` only where its link, its speed and its far end were all seen."""
     speed_gbps: float | None = None
     far_end: str | None = None
-    """Where the cable really leads, if that is certain: `NODE:railN`, or `switch of railN`."""
+    """Where the cable really leads, if that is certain: `NODE:railN`, a switch, or `switch of railN`."""
+    switch_port: str | None = None
+    """As the switch calls it."""
     cause: str | None = None
     """As in a run's findings."""
     summary: str = ""
@@ -26,10 +28,12 @@ class Sight(Frozen):
 
 class CabledPort(Frozen):
     name: str
-    """NODE:railN."""
+    """NODE:railN, or NODE:railN.P for a plane."""
     port: Port
     planned_far_end: str | None
-    """`NODE:railN`, or `switch of railN`. A node by itself has none."""
+    """`NODE:railN`, a switch of the design or the schedule, or `switch of railN`. A node by itself has none."""
+    planned_switch_port: str | None = None
+    """Where an installer's schedule gives one."""
     seen: Sight | None = None
     """None without --watch."""
 
@@ -41,7 +45,7 @@ class Cables(Frozen):
     fabric: str
     simulated: bool = False
     speed_gbps: float
-    """The design's speed."""
+    """At which each port should train."""
     verdict: Literal["pass", "fail", "incomplete"] | None = None
     """Of the last look: every port is right, one is wrong, or one was not seen. None without --watch."""
     ports: tuple[CabledPort, ...]

@@ -7,19 +7,20 @@ from datetime import UTC, datetime
 from orchestrator.record.events import Event, ResultRevised, ResultTaken, RunFinished, StepFinished, StepStarted
 from orchestrator.record.results import Finding, Result, Status, node_of, severity, worst
 from orchestrator.record.run import Record, StepRecord
-from orchestrator.spec.fabric import Node
+from orchestrator.spec.fabric import Fabric, Node
 from orchestrator.tui.feeds import Feed
 from orchestrator.views import words
 
 Scope = int | str
 """A step by its number, or a cell of the grid by its part."""
 
-PROBLEMS = ("fail", "error", "warn", "blocked", "involved")
+PROBLEMS = ("fail", "error", "warn", "blocked", "involved", "leaf", "uplinks")
 
 
-def cell_of(part: str) -> str:
-    """A port has a cell to itself. Everything else in a node shares the node's."""
-    return part if ":rail" in part else node_of(part)
+def _port_cells(fabric: Fabric) -> dict[str, tuple[str, ...]]:
+    """A port has a cell to itself, and a rail that is split has those of its planes."""
+    rails = {f"{port.node}:rail{port.rail}": tuple(p.name for p in fabric.siblings(port)) for port in fabric.ports}
+    return rails | {port.name: (port.name,) for port in fabric.ports}
 
 
 def cells(node: Node) -> list[str]:
@@ -36,7 +37,8 @@ class Board:
         self._results: dict[Scope, dict[Status, dict[str, Result]]] = defaultdict(lambda: defaultdict(dict))
         self._headlines: dict[int, str] = {}
         self._rows: dict[str, tuple[str, ...]] = {}
-        self._blamed: dict[str, Status] = {}
+        self._blamed: dict[str, str] = {}
+        self._port_cells = _port_cells(feed.fabric)
         for step, result in record.results():
             self._add(step.number, result)
         self.set_findings(record.findings)
@@ -45,7 +47,7 @@ class Board:
     def apply(self, event: Event) -> None:
         if isinstance(event, ResultRevised):
             before = self.record.step(event.step).results[event.result.position]
-            for scope in _scopes(event.step, before):
+            for scope in self._scopes(event.step, before):
                 del self._results[scope][before.status][before.id]
         event.apply(self.record)
         self.last_event = event.time
@@ -61,16 +63,32 @@ class Board:
             self.set_findings(event.findings)
 
     def _add(self, step: int, result: Result) -> None:
-        for scope in _scopes(step, result):
+        for scope in self._scopes(step, result):
             self._results[scope][result.status][result.id] = result
         for part in result.parts:
             self._rows.pop(node_of(part), None)
 
     def set_findings(self, findings: Iterable[Finding]) -> None:
         self.record.findings = sorted(findings, key=lambda finding: severity(finding.status))
-        blamed = {cell_of(part): f.status for f in reversed(self.record.findings) for part in f.parts}
+        mildest_first = [(part, f.status) for f in reversed(self.record.findings) for part in f.parts]
+        condemned = {part for part, status in mildest_first if status == "fail"}
+        # A switch has no cell, so it shows in those of its ports.
+        blamed: dict[str, str] = {
+            port.name: "leaf" if leaf.name in condemned else "uplinks"
+            for leaf in self.feed.fabric.leaves
+            if not condemned.isdisjoint((leaf.name, leaf.uplinks_name))
+            for port in leaf.ports
+        }
+        blamed |= {cell: status for part, status in mildest_first for cell in self._cells_of(part)}
         if blamed != self._blamed:
             self._blamed, self._rows = blamed, {}
+
+    def _cells_of(self, part: str) -> tuple[str, ...]:
+        """Whatever in a node is not a port shares the node's cell."""
+        return self._port_cells.get(part) or (node_of(part),)
+
+    def _scopes(self, step: int, result: Result) -> set[Scope]:
+        return {step, *(cell for part in result.parts for cell in self._cells_of(part))}
 
     def snapshot(self) -> Record:
         """A record that another thread can read while this one grows."""
@@ -130,7 +148,3 @@ class Board:
         if self.step_state(step) not in ("running", "waiting"):
             return 0
         return max(self.feed.estimates_s.get(step.number, 0) - self.elapsed_s(step), 0)
-
-
-def _scopes(step: int, result: Result) -> set[Scope]:
-    return {step, *map(cell_of, result.parts)}

@@ -28,6 +28,8 @@ LOOKS = {
     "blocked": Look("BLOCK", "b", "yellow", "not tested, or not all of it: something that it needs did not pass"),
     "partial": Look("PART", "~", "dim green", "passed its tests, but others were blocked"),
     "involved": Look("?", "?", "yellow", "in a test that did not pass, but no finding names this part"),
+    "leaf": Look("LEAF", "L", "bright_red", "on a switch that a finding names"),
+    "uplinks": Look("UPLNK", "U", "bright_red", "on a leaf whose uplinks a finding names"),
     "skipped": Look("SKIP", "-", "dim", "left out, or the platform has no such part"),
     "running": Look("NOW", ">", "bold cyan", "the step that is running"),
     "waiting": Look("·", "·", "dim", "not reached yet"),

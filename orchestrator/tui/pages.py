@@ -28,7 +28,7 @@ def help_page(notes: list[str]) -> Lines:
     yield Text(_BAR)
     yield Text()
     yield from lines.legend()
-    yield Text("The grid's first column (n) is the node itself, with its GPUs.")
+    yield Text("The grid's first column (n) is the node itself, with its GPUs. A dot heads a rail's next plane.")
     yield from (text(note, "yellow") for note in notes)
 
 

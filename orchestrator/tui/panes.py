@@ -8,9 +8,9 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
-from orchestrator.record.results import Finding, Result
+from orchestrator.record.results import Finding, Result, node_of
 from orchestrator.record.run import StepRecord
-from orchestrator.spec.fabric import Fabric, Node
+from orchestrator.spec.fabric import Fabric, Node, Port
 from orchestrator.tui import lines
 from orchestrator.tui.board import PROBLEMS, Board, Scope, cells
 from orchestrator.tui.pane import Pane
@@ -50,8 +50,9 @@ class Grid(Pane[Node]):
         Binding("right,l", "column(1)", show=False),
     ]
     column = 0
-    """The node's own cell comes first, and then its rails."""
+    """The node's own cell comes first, and then its ports."""
     _columns = _name_width = 1
+    _lanes: Sequence[Port] = ()
 
     @property
     def part(self) -> str | None:
@@ -59,7 +60,8 @@ class Grid(Pane[Node]):
 
     def fit_to(self, fabric: Fabric) -> None:
         self._name_width = min(max(cell_len(node.name) for node in fabric.nodes), _LONGEST_NAME)
-        self._columns = len(fabric.nodes[0].ports) + 1
+        self._lanes = fabric.nodes[0].ports
+        self._columns = len(self._lanes) + 1
         self.column = min(self.column, self._columns - 1)
         self.refresh(layout=True)
 
@@ -83,10 +85,7 @@ class Grid(Pane[Node]):
 
     def header(self, width: int) -> list[Text]:
         cell, columns = self._layout(width)
-        if cell > lines.WORD_WIDTH:
-            names = [f" {f'rail{column - 1}' if column else 'node':<{cell - 1}}" for column in columns]
-        else:
-            names = [f"{(column - 1) % 10 ** (cell - 1) if column else 'n':>{cell}}" for column in columns]
+        names = [_column_name(self._lanes[column - 1] if column else None, cell) for column in columns]
         return [Text(" " * self._name_width + "".join(names), "dim")]
 
     def looks(self, item: Node) -> object:
@@ -113,6 +112,14 @@ class Grid(Pane[Node]):
             self.action_move(0)
 
 
+def _column_name(port: Port | None, cell: int) -> str:
+    """Where there is room for only a number, a rail's stands over its first plane."""
+    if cell > lines.WORD_WIDTH:
+        name = "node" if port is None else port.lane_name if port.plane is None else f"r{port.rail}.{port.plane}"
+        return f" {name:<{cell - 1}}"
+    return f"{'n' if port is None else '.' if port.plane else port.rail % 10 ** (cell - 1):>{cell}}"
+
+
 class Results(Pane[Result]):
     scope: Scope | None = None
 
@@ -136,8 +143,10 @@ class Results(Pane[Result]):
 def _called(board: Board, scope: Scope) -> str:
     if isinstance(scope, int):
         return f"step {scope}: {board.record.step(scope).title}"
-    node, _, rail = scope.partition(":rail")
-    return f"{scope}: {board.feed.fabric.node(node).ports[int(rail)]}" if rail else scope
+    fabric = board.feed.fabric
+    port = next((port for port in fabric.node(node_of(scope)).ports if port.name == scope), None)
+    leaf = fabric.leaf(port) if port else None
+    return scope + (f": {port}" if port else "") + (f", on {leaf.name}" if leaf else "")
 
 
 class Findings(Pane[Finding]):

@@ -21,20 +21,25 @@ _SUMMARIES_SHOWN = 2
 def plan(cables: Cables) -> terminal.Lines:
     ports = {each.name: str(each.port) for each in cables.ports}
     yield terminal.text(f"Cables of {cables.fabric}, as planned, at {amount(cables.speed_gbps, 'Gb/s')}", "bold")
-    rows = [
-        (f"rail{each.port.rail}", ports[each.name], _named(each.planned_far_end, ports) or "no far end")
-        for each in cables.ports
-    ]
+    rows = [(each.port.lane_name, ports[each.name], _meant(each, ports) or "no far end") for each in cables.ports]
     yield terminal.grid([("RAIL", "PORT", "SHOULD GO TO"), *rows])
-    yield terminal.text("No node was contacted. Add --watch to see each port turn right as you plug it in.")
+    yield terminal.text(
+        "No node was contacted. Add --watch to follow the ports as you plug them in, or --csv for a sheet."
+    )
 
 
-def _named(end: str | None, names: Mapping[str, str]) -> str | None:
-    return names.get(end, end) if end else None
+def _named(end: str | None, switch_port: str | None, names: Mapping[str, str]) -> str | None:
+    return names.get(end, end) + (f" port {switch_port}" if switch_port else "") if end else None
+
+
+def _meant(each: CabledPort, names: Mapping[str, str]) -> str | None:
+    return _named(each.planned_far_end, each.planned_switch_port, names)
 
 
 def _cage(port: Port) -> str:
-    return f"{port.node} {port.label or port.device}"
+    """The planes of a rail may share a cage."""
+    shared = port.label and port.plane is not None
+    return f"{port.node} {port.label or port.device}" + (f" {port.device}" if shared else "")
 
 
 def _sights(cables: Cables) -> list[tuple[CabledPort, Sight]]:
@@ -58,9 +63,9 @@ def _speed(sight: Sight) -> str:
 
 
 def _far_end(each: CabledPort, sight: Sight, cages: Mapping[str, str]) -> str:
-    seen, meant = _named(sight.far_end, cages), _named(each.planned_far_end, cages)
-    if meant is None or seen == meant or sight.state == "right":
-        return meant or "-"
+    seen, meant = _named(sight.far_end, sight.switch_port, cages), _meant(each, cages)
+    if meant is None or (seen and sight.state != "wrong-cage") or sight.state == "right":
+        return seen or meant or "-"
     return f"{seen}, not {meant}" if seen else f"? (plan: {meant})"
 
 

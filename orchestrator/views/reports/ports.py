@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from orchestrator.record.results import Result, Status, worst
+from orchestrator.checks.cabling_schedule import plug as cable_end
+from orchestrator.checks.cabling_segments import switch_of
+from orchestrator.record.results import Finding, Result, Status, node_of, worst
 from orchestrator.record.run import Record, StepRecord
 from orchestrator.spec.fabric import Fabric, Port
 from orchestrator.views.reports.outcomes import worst_first
@@ -24,10 +26,12 @@ class Plug:
     reason: str
     far_port: Port | None
     far_switch: int | None
-
-    @property
-    def crossed(self) -> bool:
-        return (self.far_port.rail if self.far_port else self.far_switch) not in (None, self.port.rail)
+    """The lane in which its node should reach the switch that it is on: its own, for any other switch."""
+    crossed: bool
+    switch: str
+    """The one that it should be on, where a design or a schedule names it."""
+    switch_findings: tuple[Finding, ...]
+    """Those that name that switch or its uplinks."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,28 @@ class HeatMap:
 def plugs(record: Record, fabric: Fabric) -> dict[str, Plug]:
     seen = _by_port((r.subject, r) for step, r in record.results() if step.check in _CABLE_CHECKS)
     ports = {port.name: port for port in fabric.ports}
-    switches = {f"switch of rail{port.rail}": port.rail for port in fabric.ports}
+    blamed: dict[str, dict[Finding, None]] = defaultdict(dict)
+    for finding in record.findings:
+        for part in finding.parts:
+            blamed[node_of(part)][finding] = None
+
+    def meant(port: Port) -> str:
+        leaf = fabric.leaf(port) if fabric.switching else None
+        scheduled = record.facts.get(cable_end(fabric, port).name, {}).get("scheduled to")
+        return scheduled or (leaf.name if leaf else switch_of(fabric, port))
 
     def plug(port: Port) -> Plug:
         far = record.facts.get(port.name, {}).get("far end", "")
         results = seen.get(port.name) or [Result(metric="", status="skipped", reason="not checked in this run")]
-        return Plug(port, worst(r.status for r in results), results[0].reason, ports.get(far), switches.get(far))
+        status, far_port, leaf = worst(r.status for r in results), ports.get(far), fabric.leaf(port)
+        lanes = (
+            each.lane for each in (port, *fabric.node(port.node).ports) if far in (meant(each), switch_of(fabric, each))
+        )
+        far_switch = next(lanes, port.lane) if far and not far_port else None
+        crossed = far_port.lane != port.lane if far_port else far not in ("", meant(port), switch_of(fabric, port))
+        findings = tuple(blamed.get(leaf.name, ())) if leaf else ()
+        name = "" if meant(port) == switch_of(fabric, port) else meant(port)
+        return Plug(port, status, results[0].reason, far_port, far_switch, crossed, name, findings)
 
     return {port.name: plug(port) for port in fabric.ports}
 

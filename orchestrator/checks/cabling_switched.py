@@ -1,0 +1,95 @@
+"""Nodes that are cabled to switches: takes the best evidence that each port has."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from orchestrator.checks import cabling_neighbours, cabling_serials, cabling_strays
+from orchestrator.checks.cabling_schedule import Schedule, designed, is_named, on_plug
+from orchestrator.checks.cabling_segments import Placing, Right, by_switch
+from orchestrator.checks.cabling_strays import Stray
+from orchestrator.checks.cabling_switches import Survey, off_design
+from orchestrator.probes import discovery
+from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.probes.discovery import Neighbour, Unseen
+from orchestrator.probes.nodes import Session
+from orchestrator.record.results import Problem
+from orchestrator.spec.fabric import Fabric, Port
+
+
+@dataclass
+class Traced:
+    """What became of one plug."""
+
+    outcome: Right | Problem | Unseen
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+def pings(fabric: Fabric) -> bool:
+    """A link-local ping crosses no router, and InfiniBand has a better way."""
+    return not (fabric.infiniband or fabric.routed)
+
+
+async def trace(
+    fabric: Fabric, installed: Schedule | None, sessions: Mapping[Port, Session], serials: Mapping[Port, str | None]
+) -> dict[Port, Traced]:
+    """`installed` is the installer's schedule, and `sessions` has one for each plug to be traced."""
+    looks = await asyncio.gather(*(attempt(_look(session, port)) for port, session in sessions.items()))
+    sights = dict(zip(sessions, looks, strict=True))
+    seen = {port: sight for port, sight in sights.items() if isinstance(sight, Neighbour)}
+    schedule = installed or (designed(fabric) if fabric.switching else None)
+    survey = Survey(fabric, schedule, seen) if schedule else None
+    placed: dict[Port, Placing | Obstacle] = {p: s for p, s in sights.items() if not isinstance(s, Neighbour)}
+    placed |= survey.placings() if survey else by_switch(fabric, seen)
+
+    def open_cases() -> list[Port]:
+        return [port for port, where in placed.items() if isinstance(where, Unseen) and not (survey and port in seen)]
+
+    if installed:
+        placed |= cabling_serials.strays(installed, {port: serials.get(port) for port in open_cases()})
+    if pings(fabric) and (asking := open_cases()):
+        by_rail_alone = not installed and (not schedule or _one_leaf_each(fabric, schedule))
+        for port, heard in (await cabling_neighbours.placings({port: sessions[port] for port in asking})).items():
+            placed[port] = _with_ping(placed[port], heard, enough=by_rail_alone)
+
+    problems = cabling_strays.problems(fabric, [where for port in sessions if isinstance(where := placed[port], Stray)])
+    elsewhere = off_design(fabric, installed) if installed else {}
+    traced = {}
+    for port, where in placed.items():
+        facts = _facts(seen.get(port))
+        if isinstance(where, Right):
+            warning = elsewhere.get(port) or (survey.misnamed(port) if survey and port in seen else None)
+            traced[port] = Traced(warning or where, facts | {"far end": where.far_end})
+        elif isinstance(where, Stray):
+            far_end = survey.leaf(port) if survey and port in seen else where.found.removeprefix("the ")
+            traced[port] = Traced(problems[port], facts | ({} if where.rival else {"far end": far_end}))
+        else:
+            traced[port] = Traced(where.problem if isinstance(where, Obstacle) else where, facts)
+    return traced
+
+
+async def _look(session: Session, plug: Port) -> Neighbour | Unseen:
+    """A NIC may hand LLDP frames to only one of a port's halves."""
+    sights = await asyncio.gather(*(discovery.neighbour(session, half) for half in on_plug(session.fabric, plug)))
+    return next((sight for sight in sights if isinstance(sight, Neighbour)), sights[0])
+
+
+def _one_leaf_each(fabric: Fabric, schedule: Schedule) -> bool:
+    """Whether being with its rail is all that the design asks of a port."""
+    one_leaf = len({(port.lane, wanted.switch) for port, wanted in schedule.items()}) == len({p.lane for p in schedule})
+    return one_leaf and not is_named(fabric, schedule)
+
+
+def _with_ping(before: Placing | Obstacle, heard: Placing | Obstacle, *, enough: bool) -> Placing | Obstacle:
+    if not isinstance(before, Unseen) or isinstance(heard, Stray | Obstacle):
+        return heard
+    if isinstance(heard, Right):
+        return heard if enough else Unseen(f"it is on the right rail, but {before.why}", before.remedy)
+    if heard.why == before.why:
+        return before
+    return Unseen(f"{before.why}, and {heard.why}", f"{before.remedy} {heard.remedy}" if enough else before.remedy)
+
+
+def _facts(seen: Neighbour | None) -> dict[str, str]:
+    facts = {"switch": seen.switch, "switch port": seen.port, "switch version": seen.description} if seen else {}
+    return {name: value for name, value in facts.items() if value}

@@ -1,0 +1,58 @@
+"""Cables in the wrong place, and nodes that cannot say where theirs are."""
+
+from orchestrator.sim.faults.kind import NODE, Fault, Kind, Site, require
+from orchestrator.sim.wiring import Lldpd, swap_plugs
+from orchestrator.spec.fabric import Fabric, Port
+
+
+def _plugs(fabric: Fabric, part: str) -> list[Port]:
+    """One port for each cable of NODE:railN or NODE:railN.P."""
+    ports = [port for port in fabric.ports if part in (port.name, f"{port.node}:rail{port.rail}")]
+    return [fabric.siblings(port)[0] for port in ports[:1]] if fabric.halves else ports
+
+
+def _pairs(fabric: Fabric, own: list[Port], value: str | None) -> list[tuple[Port, Port]]:
+    if value is None:
+        lane, leaf = fabric.lanes[own[0].lane], fabric.leaf(own[0])
+        others = [port for port in lane if port.node != own[0].node]
+        require(others, "it takes two nodes")
+        node = fabric.node(next((port for port in others if fabric.leaf(port) is not leaf), others[0]).node)
+        return [(port, node.ports[port.lane]) for port in own]
+    theirs = _plugs(fabric, value)
+    require(theirs, f"there is no port {value!r}; write it as NODE:railN")
+    require(len(theirs) == len(own), "name one plane on both sides, or on neither")
+    require(theirs != own, "a cable cannot be swapped with itself")
+    return list(zip(own, theirs, strict=True))
+
+
+def _check_swap(fault: Fault, fabric: Fabric) -> None:
+    require(not fabric.direct, "two nodes are cabled directly; use rails-crossed")
+    _pairs(fabric, _plugs(fabric, fault.part), fault.value)
+
+
+def _swap(site: Site) -> None:
+    fabric, hosts = site.world.fabric, site.world.hosts
+    own = _plugs(fabric, site.ports[0].design.name) if fabric.halves else [port.design for port in site.ports]
+    for pair in _pairs(fabric, own, site.value):
+        swap_plugs(*(hosts[port.node].ports[port.lane] for port in pair))
+
+
+KINDS = (
+    Kind(
+        "cables-swapped",
+        ("NODE:railN",),
+        "Two cables have changed places. Within one leaf and rail, only a schedule's ports or serials show it.",
+        "cables-swapped@gpu01:rail0=gpu09:rail0",
+        _swap,
+        "the other port (default: the same rail of a node on another leaf, or else on this one)",
+        _check_swap,
+    ),
+    Kind(
+        "lldp-silent",
+        NODE,
+        "lldpd is not running, so the node cannot say which switches it is on.",
+        "lldp-silent@gpu01",
+        lambda site: vars(site.host.state(Lldpd)).update(running=False),
+        check=lambda fault, fabric: require(not fabric.infiniband, "InfiniBand has no LLDP"),
+    ),
+)
