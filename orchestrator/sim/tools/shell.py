@@ -2,7 +2,10 @@
 
 import re
 import shlex
+from functools import lru_cache
 
+from orchestrator.sim import storage
+from orchestrator.sim.holding import hold
 from orchestrator.sim.process import Exit, Process
 from orchestrator.sim.programs import installed
 
@@ -28,11 +31,16 @@ async def printenv(process: Process, args: list[str]) -> None:
 
 @installed("rm")
 async def rm(process: Process, args: list[str]) -> None:
-    flags, paths = process.options(args, "f")
+    flags, paths = process.options(args, "fr")
+    disk = storage.volume(process.world, process.host)
     for path in paths:
         directory, _, name = path.rpartition("/")
-        if name not in process.host.files.get(directory, {}):
-            if not flags:
+        if path in disk.made:
+            if ("-r", "") not in flags:
+                process.fail(f"rm: cannot remove '{path}': Is a directory")
+            disk.remove(path)
+        elif name not in process.host.files.get(directory, {}):
+            if ("-f", "") not in flags:
                 process.fail(f"rm: cannot remove '{path}': No such file or directory")
         elif process.root:
             del process.host.files[directory][name]
@@ -48,6 +56,10 @@ def split_settings(words: list[str]) -> tuple[dict[str, str], list[str]]:
 
 @installed("env")
 async def env(process: Process, args: list[str]) -> None:
+    if args[:1] == ["-C"] and len(args) > 1:
+        if args[1] not in storage.volume(process.world, process.host).made:
+            process.fail(f"env: cannot change directory to '{args[1]}': No such file or directory", status=125)
+        process.env["PWD"], args = args[1], args[2:]
     settings, argv = split_settings(args)
     if not argv or argv[0].startswith("-"):
         process.not_modelled(args)
@@ -57,7 +69,10 @@ async def env(process: Process, args: list[str]) -> None:
 
 @installed("sh")
 async def sh(process: Process, args: list[str]) -> None:
-    """What launching needs: one simple command after some search paths, or a script that only wraps its arguments."""
+    """One simple command after some search paths, a script that only wraps its arguments, or the one that holds."""
+    if len(args) > 4 and (args[0], args[2]) == ("-c", "railcheck-hold"):
+        await hold(process, args[3:])
+        return
     if len(args) > 3 and args[0] == "-c" and args[1].endswith('"$@" & wait $!'):
         await process.exec(args[3:], "sh: 1: {}: not found")
         return
@@ -76,12 +91,17 @@ async def sh(process: Process, args: list[str]) -> None:
     await process.exec(argv, "sh: 1: {}: not found")
 
 
+@lru_cache
+def _lowest_cpu(cpus: str) -> int | None:
+    return min(map(int, re.findall(r"\d+", cpus))) if re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", cpus) else None
+
+
 @installed("taskset")
 async def taskset(process: Process, args: list[str]) -> None:
     if len(args) < 3 or args[0] != "-c":
         process.not_modelled(args)
-    if not re.fullmatch(r"\d+(-\d+)?(,\d+(-\d+)?)*", args[1]):
+    if (lowest := _lowest_cpu(args[1])) is None:
         process.fail(f"taskset: failed to parse CPU list: {args[1]}")
-    if min(map(int, re.findall(r"\d+", args[1]))) >= process.host.cores:
+    if lowest >= process.host.cores:
         process.fail(f"taskset: failed to set pid {process.pid}'s affinity: Invalid argument")
     await process.exec(args[2:], "taskset: failed to execute {}: No such file or directory")

@@ -1,0 +1,182 @@
+"""Faults of storage, faults that take time or load to show, and a person who pulls a plug."""
+
+from collections.abc import Callable, Sequence
+
+from orchestrator.sim.faults.kind import NODE, PORT, Fault, Kind, Site, SwitchSite, amount, remaining_share, require
+from orchestrator.sim.model import RailPort
+from orchestrator.sim.storage import Client, Volume
+from orchestrator.sim.world import World
+from orchestrator.spec.fabric import Fabric
+
+_TICK_S = 5.0
+_THROTTLES_FROM_S, _THROTTLED_AT_S = 120.0, 360.0
+"""Of load. Rest cools a module as fast as load heats it."""
+_SHORT_OF_ALARM_C = 2.0
+_FLAP_S = 2.0
+_AWAY_S = 180.0
+
+
+def _follow_load(world: World, port: RailPort, react: Callable[[float], None], most_s: float) -> None:
+    """Tell `react` again and again how long the port has been loaded, less how long it has rested."""
+
+    def tick(loaded_s: float) -> None:
+        loaded_s = min(max(loaded_s + (_TICK_S if port.open_contexts else -_TICK_S), 0), most_s)
+        react(loaded_s)
+        world.clock.after(_TICK_S, lambda: tick(loaded_s))
+
+    world.clock.after(_TICK_S, lambda: tick(0))
+
+
+def _plug(world: World, ports: Sequence[RailPort], *, plugged: bool) -> None:
+    for port in ports:
+        port.plugged = plugged
+        world.network.retrain(port)
+        for end in (*port.halves, port.far_end):
+            if isinstance(end, RailPort):
+                world.traffic.refresh(end)
+
+
+def _decay(site: Site, port: RailPort) -> None:
+    module, loss = port.module, 1 - remaining_share(site.value)
+    cool_c, cool_share = module.temperature_c, port.send_share
+
+    def heat(loaded_s: float) -> None:
+        module.temperature_c = cool_c + (module.alarm_c - _SHORT_OF_ALARM_C - cool_c) * loaded_s / _THROTTLED_AT_S
+        throttled = max(loaded_s - _THROTTLES_FROM_S, 0) / (_THROTTLED_AT_S - _THROTTLES_FROM_S)
+        port.send_share = cool_share * (1 - loss * throttled)
+        site.world.traffic.refresh(port)
+
+    _follow_load(site.world, port, heat, _THROTTLED_AT_S)
+
+
+def _flap_after_s(text: str | None) -> float:
+    return amount(text, 400, "s")
+
+
+def _flap_late(site: Site, port: RailPort) -> None:
+    world, after_s, flapped = site.world, _flap_after_s(site.value), False
+
+    def flap(loaded_s: float) -> None:
+        nonlocal flapped
+        if loaded_s >= after_s and not flapped:
+            flapped = True
+            _plug(world, [port], plugged=False)
+            world.clock.after(_FLAP_S, lambda: _plug(world, [port], plugged=True))
+
+    _follow_load(world, port, flap, after_s)
+
+
+def _stay_down(site: Site, port: RailPort) -> None:
+    def look() -> None:
+        if port.admin_up:
+            site.world.clock.after(1, look)
+        else:
+            _plug(site.world, [port], plugged=False)
+
+    site.world.clock.after(1, look)
+
+
+def _on_each(fault: Callable[[Site, RailPort], None]) -> Callable[[Site], None]:
+    def apply(site: Site) -> None:
+        for port in site.ports:
+            fault(site, port)
+
+    return apply
+
+
+def _pull_after_s(text: str | None) -> float:
+    return amount(text, 60, "s")
+
+
+def _for_a_while(world: World, value: str | None, put: Callable[[bool], None]) -> None:
+    world.clock.after(_pull_after_s(value), lambda: put(False))
+    world.clock.after(_pull_after_s(value) + _AWAY_S, lambda: put(True))
+
+
+def _pull_cable(site: Site) -> None:
+    _for_a_while(site.world, site.value, lambda present: _plug(site.world, site.ports, plugged=present))
+
+
+def _pull_switch(site: SwitchSite) -> None:
+    world, shares = site.world, {uplink: uplink.share for uplink in site.uplinks or ()}
+
+    def put(present: bool) -> None:
+        for uplink, share in shares.items():
+            uplink.share = share if present else 0
+        world.traffic.refresh(site.switch)
+        if site.uplinks is None:
+            ports = [port for host in world.hosts.values() for port in host.ports if port.switch is site.switch]
+            _plug(world, ports, plugged=present)
+
+    _for_a_while(world, site.value, put)
+
+
+def _on_client(site: Site, **state: object) -> None:
+    vars(site.host.state(Client)).update(state)
+
+
+def _needs_ethernet(fault: Fault, fabric: Fabric) -> None:
+    require(not fabric.infiniband, "an InfiniBand port is never switched off")
+
+
+KINDS = (
+    Kind(
+        "slow-storage",
+        NODE,
+        "The node reads and writes the shared file system slower.",
+        "slow-storage@station-b=50%",
+        lambda site: _on_client(site, share=remaining_share(site.value or "50")),
+        "how much slower, in % (default: 50)",
+        lambda fault, fabric: remaining_share(fault.value),
+    ),
+    Kind(
+        "storage-shares-fabric",
+        PORT,
+        "The node reaches its storage through this compute port, or its first.",
+        "storage-shares-fabric@station-a:rail0",
+        lambda site: _on_client(site, through=site.ports[0]),
+    ),
+    Kind(
+        "storage-not-mounted",
+        NODE,
+        "The shared file system is not mounted, so its directory is on the node's own disk.",
+        "storage-not-mounted@station-b",
+        lambda site: _on_client(site, local=Volume("ext2/ext3", 10**12, 6.0)),
+    ),
+    Kind(
+        "thermal-decay",
+        PORT,
+        "Under load the module heats up. After two minutes the port sends slower, and after six it is slowest.",
+        "thermal-decay@station-a:rail0=25%",
+        _on_each(_decay),
+        "how much slower in the end, in % (default: 25)",
+        lambda fault, fabric: remaining_share(fault.value),
+    ),
+    Kind(
+        "flap-under-load",
+        PORT,
+        "The link drops once, for two seconds, when it has been loaded for long enough.",
+        "flap-under-load@station-a:rail1",
+        _on_each(_flap_late),
+        "the seconds of load (default: 400)",
+        lambda fault, fabric: _flap_after_s(fault.value),
+    ),
+    Kind(
+        "link-stays-down",
+        PORT,
+        "Once the port has been switched off, its link does not train again.",
+        "link-stays-down@station-a:rail0",
+        _on_each(_stay_down),
+        check=_needs_ethernet,
+    ),
+    Kind(
+        "pulled",
+        ("NODE:railN", "SWITCH", "SPINE"),
+        "Somebody pulls the cable or cuts the switch's power, as a drill by hand asks, and undoes it 3 minutes later.",
+        "pulled@station-a:rail0=60s",
+        _pull_cable,
+        "the seconds from the start of the run (default: 60)",
+        lambda fault, fabric: _pull_after_s(fault.value),
+        apply_to_switch=_pull_switch,
+    ),
+)

@@ -1,0 +1,45 @@
+"""fio's `--output-format=json`."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from parsers.errors import NotThisTool
+
+
+@dataclass(frozen=True)
+class Transfer:
+    moved_bytes: int
+    gbytes_s: float
+    runtime_s: float
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    errno: int
+    read: Transfer
+    write: Transfer
+
+
+@dataclass(frozen=True)
+class Log:
+    version: str
+    jobs: tuple[Job, ...]
+
+
+def parse(text: str) -> Log:
+    """Notes and complaints may come before the document. One that was cut off is not JSON, and is refused."""
+    try:
+        document, _ = json.JSONDecoder().raw_decode(f"\n{text}", f"\n{text}".index("\n{") + 1)
+        return Log(str(document["fio version"]).removeprefix("fio-"), tuple(map(_job, document["jobs"])))
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        raise NotThisTool("fio --output-format=json") from error
+
+
+def _job(entry: dict[str, Any]) -> Job:
+    return Job(str(entry["jobname"]), int(entry["error"]), _transfer(entry["read"]), _transfer(entry["write"]))
+
+
+def _transfer(entry: dict[str, Any]) -> Transfer:
+    return Transfer(int(entry["io_bytes"]), int(entry["bw_bytes"]) / 1e9, int(entry["runtime"]) / 1e3)
