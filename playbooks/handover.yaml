@@ -1,4 +1,5 @@
 name: handover
+description: The eight layers of a hand-over, from firmware to failure drills.
 steps:
   - {number: 1, title: Reach every node, check: access}
   - {number: 2, title: Tools and limits, check: preflight, needs: [1]}
@@ -39,9 +40,41 @@ steps:
 
   - {number: 10, layer: 2, title: PCIe and GPU topology, check: topology, needs: [2]}
 
-  - {number: 13, layer: 3, title: Addresses and MTU, check: addressing, needs: [7]}
-  - {number: 14, layer: 3, title: RoCE settings, check: roce, needs: [13]}
-  - {number: 15, layer: 3, title: Jumbo pings, check: jumbo-ping, needs: [8, 14]}
-  - {number: 16, layer: 3, title: RDMA write latency, check: write-lat, needs: [15]}
-  - {number: 17, layer: 3, title: GPUDirect bandwidth, check: gpudirect-bw, needs: [10, 15]}
-  - {number: 25, layer: 8, title: Errors and flaps, check: counters, needs: [7]}
+  - {number: 11, layer: 3, title: Addresses and MTU, check: addressing, needs: [7]}
+  - {number: 12, layer: 3, title: RoCE settings, check: roce, needs: [11]}
+  - {number: 13, layer: 3, title: Jumbo pings, check: jumbo-ping, needs: [8, 12]}
+  - {number: 14, layer: 3, title: RDMA write bandwidth, check: write-bw, needs: [13]}
+  - {number: 15, layer: 3, title: RDMA write latency, check: write-lat, needs: [13]}
+  - {number: 16, layer: 3, title: GPUDirect bandwidth, check: gpudirect-bw, needs: [10, 14]}
+  - {number: 17, layer: 3, title: All rails at once, check: all-rails, needs: [16]}
+  - {number: 18, layer: 3, title: All links at once, check: load, needs: [16]}
+  - {number: 19, layer: 3, title: Many to one, check: incast, needs: [16]}
+
+  - {number: 20, layer: 2, title: NVLink, check: nvlink, needs: [10]}
+  - {number: 21, layer: 2, title: GPU copy bandwidth, check: nvbandwidth, needs: [20]}
+
+  - number: 22
+    layer: 4
+    title: "NCCL: each node, each unit, then all"
+    check: nccl
+    needs: [17, 18, 21]
+    with: {collectives: [all_reduce, alltoall]}
+
+  # Copy this playbook, and give these two your own job's sizes.
+  - number: 23
+    layer: 5
+    title: Gradient all-reduce across the cluster
+    check: nccl
+    needs: [22]
+    with: {collectives: [all_reduce], message_mib: 1024, scopes: [all]}
+  - number: 24
+    layer: 5
+    title: Expert all-to-all in groups side by side
+    check: nccl
+    needs: [22]
+    with: {collectives: [alltoall], message_mib: 256, group_nodes: 8}
+
+  - {number: 25, layer: 6, title: Storage alone and under fabric load, check: storage, needs: [16]}
+  - {number: 26, layer: 3, title: Soak, check: soak, needs: [16], with: {seconds: 1800}}
+  - {number: 27, layer: 7, title: Take a port down under traffic, check: drill, needs: [16]}
+  - {number: 28, layer: 8, title: Errors and flaps, check: counters, needs: [7]}

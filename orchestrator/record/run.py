@@ -124,6 +124,10 @@ class Record(BaseModel):
     nccl_env: dict[str, dict[str, str]] = {}
     """By node, the environment under which NCCL passed."""
 
+    def __repr__(self) -> str:
+        """asyncio takes the repr of a finished task's result, and a large fabric's in full takes seconds."""
+        return f"Record({self.run_id}, {self.verdict})"
+
     def results(self) -> Iterator[tuple[StepRecord, Result]]:
         return ((step, result) for step in self.steps for result in step.results)
 

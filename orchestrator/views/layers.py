@@ -46,7 +46,19 @@ class Layer:
             return "not covered"
         if self.status in ("error", "blocked"):
             return "incomplete"
+        if self.status == "pass" and self.lacks_matrix:
+            return "no matrix"
         return self.status if self.measured else "confirmed only"
+
+    @property
+    def look(self) -> Status:
+        """A pass that shows less than the layer's title says is not shown in green."""
+        return "warn" if self.status == "pass" != self.verdict else self.status
+
+    @property
+    def lacks_matrix(self) -> bool:
+        ran = (step for step in self.steps if step.check == "firmware" and step.status != "skipped")
+        return any(not step.settings.get("matrix") for step in ran)
 
     @property
     def coverage(self) -> str:
@@ -101,19 +113,29 @@ def _extent(parts: set[str], fabric: Fabric) -> str:
     return ", ".join(counts)
 
 
+def _removed(layer: Layer, fabric: Fabric) -> str:
+    """A drill also measures the ports that stay up, which are not to count as removed."""
+    measured = [(step, result) for step in layer.steps for result in step.results if _is_measured(result)]
+    switches = {step.settings.get("switch") for step, _ in measured} - {None}
+    subjects = {result.subject for step, result in measured if not step.settings.get("switch")}
+    ports = f"{sum(port.name in subjects for port in fabric.ports)} of {len(fabric.ports)} ports"
+    there_are = len(fabric.leaves) + len(fabric.spines)
+    return f"Taken down: {ports}" + (f", {len(switches)} of {there_are} switches." if there_are else ".")
+
+
 def notes(layer: Layer, record: Record, fabric: Fabric) -> list[str]:
     """What a layer is about beyond its steps' own results."""
-    if layer.number == 1 and any(s.check == "firmware" and not s.settings.get("matrix") for s in layer.steps):
+    if layer.lacks_matrix:
         return ["There was no approved matrix, so versions could be compared only between nodes."]
-    if layer.number == 7 and layer.steps and (switches := len(fabric.leaves) + len(fabric.spines)):
-        removed = {s.settings.get("switch") for s in layer.steps if any(map(_is_measured, s.results))} - {None}
-        return [f"Switches removed: {len(removed)} of {switches}."]
+    if layer.number == 7 and layer.steps:
+        return [_removed(layer, fabric)]
     if layer.number == 8:
         saved = (
             f"The record holds the counters of {len(record.counters)} ports, and facts on {len(record.facts)} parts."
         )
         if use := record.baseline:
             return [saved, f"{use.compared} measurements were compared with baseline {use.version}."]
-        keep = f" To make this run one: railcheck baseline save {record.run_id}" if record.verdict == "pass" else ""
+        fit = record.verdict == "pass" and not (record.narrowed or record.replay_of)
+        keep = f" To make this run one: railcheck baseline save {record.run_id}" if fit else ""
         return [saved, f"No baseline was compared.{keep}"]
     return []

@@ -101,8 +101,8 @@ def summarise(record: Record, runs_dir: Path) -> Summary:
     claims = [
         ("findings", min(len(findings), 1)),
         ("caveats", min(len(notes), _MOST_CAVEATS)),
-        ("drain", min(len(record.drain), _MOST_DRAINED)),
         ("steps", min(len(steps), _MOST_STEPS)),
+        ("drain", min(len(record.drain), _MOST_DRAINED)),
         ("findings", len(findings)),
         ("steps", len(steps)),
         ("caveats", len(notes)),

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 
 from orchestrator.record.results import Result, amount, severity
 from orchestrator.record.run import Record, StepRecord
@@ -69,13 +69,19 @@ def headline(step: StepRecord) -> str:
     if counts.keys() <= {"skipped", "blocked"} or step.results[0].confirmation:
         return step.results[0].reason
     tally = ", ".join(f"{count} {status}" for status, count in counts.items())
-    measured = [result for result in step.results if result.value is not None and result.unit not in (None, "%")]
-    if not measured:
-        return tally
+    by_unit: dict[str, list[Result]] = defaultdict(list)
+    for result in step.results:
+        if result.value is not None and result.unit not in (None, "%"):
+            by_unit[result.unit or ""].append(result)
+    ranges = ", ".join(f"{_range(measured)} {unit}" for unit, measured in by_unit.items())
+    return f"{tally}: {ranges}" if ranges else tally
+
+
+def _range(measured: list[Result]) -> str:
     # Parts and their sum do not make a range.
     values = [result.value or 0 for result in [r for r in measured if r.metric == "total"] or measured]
     low, high = amount(min(values), None), amount(max(values), None)
-    return f"{tally}: {low if low == high else f'{low} to {high}'} {measured[0].unit}"
+    return low if low == high else f"{low} to {high}"
 
 
 def _shell_value(value: str) -> str:

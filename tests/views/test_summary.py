@@ -39,13 +39,14 @@ def test_it_stays_under_4_kb_and_counts_what_it_left_out(capsys, letter, length)
         waivers=[Waiver(part=part, check="link", reason=word, expires=date(2030, 1, 1)) for part in parts[:300]],
         steps=[StepRecord(number=n, title=word, check="link", status="pass" if n else "fail") for n in range(1000)],
         findings=[finding(parts=parts, text=word, command=word)] * 700,
+        drain=[f"{word[:100]}{node}" for node in range(128)],
     )
     output.answer(summarise(hostile, Path(word)), (), as_json=True)
     printed = capsys.readouterr().out
     assert len(printed.encode()) < 4000
     summary = json.loads(printed)
     totals = {name: len(summary[name]) + count for name, count in summary["left_out"].items()}
-    assert totals == {"caveats": 302, "steps": 1000, "findings": 700}
+    assert totals == {"caveats": 302, "steps": 1000, "findings": 700, "drain": 128}
     assert [caveat[:8] for caveat in summary["caveats"][:2]] == ["SIMULATE", "NARROWED"]
     assert summary["steps"][0] == {"number": 0, "check": "link", "status": "fail"}
     first = summary["findings"][0]

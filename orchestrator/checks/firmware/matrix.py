@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, PlainValidator, ValidationError
 from pydantic_core import InitErrorDetails
 
-from orchestrator.checks.firmware.rules import Rule, parse_name, parse_version
+from orchestrator.checks.firmware.rules import Rule, parse_name, parse_version, refuse_split_range
 from orchestrator.record.versions import ITEMS, Item, Reading
 from orchestrator.spec.document import Document, raise_problems
 from orchestrator.spec.files import File
@@ -26,7 +26,9 @@ def _rules(value: object, parse: Callable[[str], Rule]) -> list[Rule]:
         raise BadValue(f"{quoted(value)} stands where a value or a plain list belongs", "Write one value, or [a, b]")
     if not 0 < len(texts) <= _MOST_RULES:
         raise BadValue(f"the list has {len(texts):,} values", f"List 1 to {_MOST_RULES:,}, or remove the key")
-    return [parse(text) for text in texts]
+    rules = [parse(text) for text in texts]
+    refuse_split_range(rules)
+    return rules
 
 
 def _by_kind(value: dict[str, object]) -> Approved:

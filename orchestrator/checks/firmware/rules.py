@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -12,6 +12,8 @@ _LONGEST = 200
 _VERSION = r"[0-9][\w.()+~-]*"
 _BOUND = re.compile(rf"(>=|<=|>|<)\s*({_VERSION})", re.ASCII)
 _SPAN = re.compile(rf"({_VERSION})\s+to\s+({_VERSION})", re.ASCII | re.IGNORECASE)
+# Other notations for a range, which would be taken for one version that nothing has.
+_MISWRITTEN = re.compile(r"[\s,;<>=^]|\.\.|\.[xX]$|^~|^\d+\.\d+\+$|^(\d+)\.[\d.]+-\1\.[\d.]+$")
 _FORMS = 'Write 28.43.1014, 28.43.*, 28.40 to 28.43 or ">=28.40, <29"; put several in a list, like [a, b]'
 
 Key = list[tuple[int, str]]
@@ -48,9 +50,20 @@ class Rule:
         return fnmatchcase(version.lower(), re.sub(r"[\[?]", r"[\g<0>]", self.text.lower()))
 
 
+def refuse_split_range(rules: Sequence[Rule]) -> None:
+    """A list approves what any of its items does, so `[">=1", "<2"]` would approve everything."""
+    open_ended = [rule.bounds[0] for rule in rules if len(rule.bounds) == 1]
+    lows, highs = ([each for each in open_ended if each[0][0] == side] for side in "><")
+    if lows and highs:
+        low, high = min(lows, key=lambda each: _key(each[1])), max(highs, key=lambda each: _key(each[1]))
+        if _within(low[1], *high):
+            remedy = f'Write the range as one value: "{"".join(low)}, {"".join(high)}"'
+            raise BadValue("this list approves every version", remedy)
+
+
 def parse_name(text: str) -> Rule:
     """A part number or a PSID, which has no order."""
-    text = text.strip()
+    text = " ".join(text.split())
     if not text or not text.isprintable() or len(text) > _LONGEST:
         remedy = f"Write 1 to {_LONGEST} visible characters"
         raise BadValue(f"{quoted(text)} is empty, too long, or holds an invisible character", remedy)
@@ -60,12 +73,12 @@ def parse_name(text: str) -> Rule:
 
 
 def parse_version(text: str) -> Rule:
-    text = text.strip()
+    text = " ".join(text.split())
     if span := _SPAN.fullmatch(text):
         bounds = [(">=", span[1]), ("<=", span[2])]
     elif _BOUND.match(text) and not _BOUND.sub("", text).strip(", "):
         bounds = _BOUND.findall(text)
-    elif re.search(r"[\s,;<>=^]|\.\.|\.[xX]$|^\d+\.\d+\+$|^~", text):
+    elif _MISWRITTEN.search(text) or not text.isascii():
         raise BadValue(f"{quoted(text)} is not a version, a pattern or a range", _FORMS)
     else:
         return parse_name(text)
