@@ -7,7 +7,8 @@ from pathlib import Path
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import connecting, output
 from orchestrator.engine.draft import draft
-from orchestrator.engine.survey import matching_platform, survey
+from orchestrator.engine.recognising import matching_platform
+from orchestrator.engine.survey import survey
 from orchestrator.launch import transports
 from orchestrator.launch.errors import EXIT, Refusal
 from orchestrator.launch.request import INVENTORY
@@ -16,10 +17,11 @@ from orchestrator.spec.fabric import Ssh
 from orchestrator.spec.load import bare_fabric, load_platform, shipped_platforms
 from orchestrator.spec.shipped import is_path
 from orchestrator.store import files
-from orchestrator.views import terminal
+from orchestrator.views import ranges, terminal
 from orchestrator.views.documents import Drafted
 
 _FALLBACK = "generic"
+_PROBLEMS_SHOWN = 8
 
 
 def init(
@@ -42,11 +44,14 @@ def init(
     transport = transports.over_ssh(fabric, accept_new_host_keys, connecting.prompter())
     found = connecting.finish(survey(fabric, transport), virtual_time=False)
     if problems := [node.problem for node in found if isinstance(node, Obstacle)]:
-        lines = [*(f"{problem.summary} {problem.next}" for problem in problems), "Nothing was written."]
+        lines = [f"{problem.summary} {problem.next}" for problem in problems[:_PROBLEMS_SHOWN]]
+        if others := [part for problem in problems[_PROBLEMS_SHOWN:] for part in problem.parts]:
+            lines.append(f"Nor could these be seen: {ranges.brief(others)}.")
+        lines.append("Nothing was written.")
         raise Refusal(problems[0].cause, "\n".join(lines), EXIT["incomplete"])
     seen = [node for node in found if not isinstance(node, Obstacle)]
     if not any(node.ports or node.gpus for node in seen):
-        message = "These nodes show no Ethernet RDMA port and no GPU. Check that the drivers are loaded."
+        message = "These nodes show no RDMA port and no GPU. Check that the drivers are loaded."
         raise Refusal("nothing-to-test", message, EXIT["incomplete"])
     shipped = (load_platform(name, CATALOG) for name in shipped_platforms())
     platform = platform or matching_platform(list(shipped), seen) or load_platform(_FALLBACK, CATALOG)

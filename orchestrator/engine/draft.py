@@ -4,15 +4,18 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from ipaddress import IPv4Network
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
+from orchestrator.engine.draft_subnets import Lanes, flat_subnets, routed_subnets
+from orchestrator.engine.recognising import Rails, find_rails
 from orchestrator.engine.survey import SeenNode
-from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.fabric import Fabric, Infiniband
+from orchestrator.spec.slurm import hostlist
 
-_PRIVATE = tuple(map(IPv4Network, ("192.168.0.0/16", "172.16.0.0/12", "10.0.0.0/8", "198.18.0.0/15")))
-# Lower subnets are so often a site's own that one may be routed to without any node being on it.
-_FIRST_SPARE = 100
+Value = TypeVar("Value")
+
+_SHORTEST_RANGE = 4
 
 
 def _scalar(text: str) -> str:
@@ -23,58 +26,108 @@ def _mapping(entries: Mapping[str, str]) -> str:
     return "{" + ", ".join(f"{key}: {value}" for key, value in entries.items()) + "}"
 
 
+def _one_or_list(items: Sequence[object]) -> str:
+    words = [_scalar(str(item)) for item in items]
+    return words[0] if len(words) == 1 else f"[{', '.join(words)}]"
+
+
+def _commonest(values: Iterable[Value]) -> Value:
+    return Counter(values).most_common(1)[0][0]
+
+
+def _devices(rails: Rails) -> tuple[str, ...]:
+    return tuple(port.device for rail in rails for port in rail)
+
+
 def draft(seen: Sequence[SeenNode], platform_name: str, platform: Fabric, ssh: Mapping[str, str]) -> str:
-    """Every port is listed, linked or not: leaving out one whose cable is loose would hide the fault."""
-    usual = max(seen, key=lambda node: len(node.ports))
+    """Every rail is listed, linked or not: leaving out one whose cable is loose would hide the fault."""
+    found = find_rails(platform, seen)
+    most = max(len(_devices(rails)) for rails in found)
+    alike = [rails for rails in found if len(_devices(rails)) == most]
+    names = _commonest(map(_devices, alike))
+    usual = next(rails for rails in alike if _devices(rails) == names)
+    lanes = list(zip(*([port for rail in rails for port in rail] for rails in alike), strict=True))
     lines = [
         "# What `railcheck init` saw. Runs are judged against this file, so make it say what was intended.",
         f"platform: {_scalar(platform_name)}",
         *([f"ssh: {_mapping({key: _scalar(value) for key, value in ssh.items()})}"] if ssh else []),
         "nodes:",
-        *(f"  - {_node(node, usual)}" for node in seen),
-        *_rails(seen, usual, platform),
+        *_nodes(seen, found, names),
     ]
-    speeds = [port.speed_gbps for node in seen for port in node.ports if port.speed_gbps]
-    if speeds and not platform.subnets:
-        lines.append(f"speed: {max(speeds):g} Gb/s  # the fastest link seen; check it against what was bought")
-    elif usual.ports and not platform.subnets:
+    if usual:
+        lines += [*_link_layer(lanes, platform), *_rails(usual, lanes, seen, platform), *_speed(usual, lanes, platform)]
+    else:
         lines.append(
-            f"speed: {platform.speed_gbps:g} Gb/s  # assumed, as no link is up; check it against what was bought"
+            "rails: []" if not platform.rails else "# No RDMA port was seen; the platform's rails are assumed."
         )
-    if usual.gpus and not platform.gpus.count:
-        model = sum((node.gpus for node in seen), Counter[str]()).most_common(1)[0][0]
+    if others := [port.device for port in seen[found.index(usual)].ports if port.device not in names]:
+        lines.append(f"# Not taken for rails: {', '.join(map(_scalar, others))}")
+    if not platform.gpus.count and (models := sum((node.gpus for node in seen), Counter[str]())):
+        model = models.most_common(1)[0][0]
         count = max(node.gpus[model] for node in seen)
         lines.append(f"gpus: {_mapping({'count': str(count), 'model': _scalar(model)})}")
     return "\n".join(lines) + "\n"
 
 
-def _node(seen: SeenNode, usual: SeenNode) -> str:
-    node, devices = seen.node, [port.device for port in seen.ports]
-    entries = {"name": _scalar(node.name), **({"user": _scalar(node.user)} if node.user else {})}
-    if len(devices) == len(usual.ports) and devices != [port.device for port in usual.ports]:
-        entries["devices"] = f"[{', '.join(map(_scalar, devices))}]"
-    return _mapping(entries) if len(entries) > 1 else entries["name"]
+def _nodes(seen: Sequence[SeenNode], found: Sequence[Rails], usual: tuple[str, ...]) -> Iterator[str]:
+    rows = [(each.node.name, each.node.user, _devices(rails)) for each, rails in zip(seen, found, strict=True)]
+    for (user, devices), run in itertools.groupby(rows, key=lambda row: row[1:]):
+        names = [name for name, _, _ in run]
+        entries = {"user": _scalar(user)} if user else {}
+        note = "" if len(devices) == len(usual) else "  # its RDMA ports are not like the others'"
+        if devices != usual and not note:
+            entries["devices"] = f"[{', '.join(map(_scalar, devices))}]"
+        for name in map(_scalar, [hostlist(names)] if len(names) >= _SHORTEST_RANGE else names):
+            yield f"  - {_mapping({'name': name} | entries) if entries else name}{note}"
 
 
-def _spare(platform: Fabric, nodes: int) -> Iterator[IPv4Network]:
-    prefix = min(24, 32 - (nodes + 1).bit_length())
-    yield from (subnet for subnet in platform.subnets if subnet and subnet.num_addresses >= nodes + 2)
-    for block in _PRIVATE:
-        yield from itertools.islice(block.subnets(new_prefix=prefix), _FIRST_SPARE, None)
-
-
-def _rails(seen: Sequence[SeenNode], usual: SeenNode, platform: Fabric) -> Iterator[str]:
-    if not usual.ports:
-        yield "rails: []" if not platform.subnets else "# No RDMA port was seen; the platform's rails are assumed."
+def _link_layer(lanes: Lanes, platform: Fabric) -> Iterator[str]:
+    native = [port.infiniband for lane in lanes for port in lane if port.infiniband]
+    if bool(native) != bool(platform.infiniband):
+        yield f"link_layer: {'infiniband' if native else 'ethernet'}"
+    if not native:
         return
-    used = [network for node in seen for network in node.networks]
-    alike = [node for node in seen if len(node.ports) == len(usual.ports)]
-    chosen: list[IPv4Network] = []
+    if (usual := _commonest(native)) != (platform.infiniband or Infiniband()):
+        yield f"infiniband: {_mapping({'width': str(usual.width), 'pkey': f'0x{usual.pkey:04x}'})}"
+    if _addressed(lanes):
+        yield f"mtu: {_commonest(port.mtu for lane in lanes for port in lane if port.subnet)}  # of IPoIB, as seen"
+
+
+def _addressed(lanes: Lanes) -> bool:
+    """RoCE needs addresses. IPoIB is taken to be planned where most ports have one."""
+    ports = [port for lane in lanes for port in lane]
+    return not ports[0].infiniband or 2 * sum(bool(port.subnet) for port in ports) > len(ports)
+
+
+def _rails(usual: Rails, lanes: Lanes, seen: Sequence[SeenNode], platform: Fabric) -> Iterator[str]:
+    planes = len(usual[0])
+    if planes != platform.planes:
+        yield f"planes: {planes}"
+    subnets = []
+    if _addressed(lanes) and (routed := routed_subnets(lanes)):
+        kind, subnets = routed
+        yield f"routed: {kind}" + ("  # describe the leaves under `switches`" if kind == "leaf" else "")
+        if len(seen) == 2:
+            yield "switches: {}"
+    elif _addressed(lanes):
+        subnets = flat_subnets(lanes, seen, platform)
     yield "rails:"
-    for index, port in enumerate(usual.ports):
-        ends = [node.ports[index] for node in alike]
-        held = [end.subnet for end in ends if end.subnet and end.subnet.num_addresses >= len(seen) + 2]
-        free = (subnet for subnet in _spare(platform, len(seen)) if not any(map(subnet.overlaps, used)))
-        chosen.append(next(subnet for subnet in itertools.chain(held, free) if not any(map(subnet.overlaps, chosen))))
-        note = "" if any(end.speed_gbps for end in ends) else "  # no link now; delete it if it is not to be cabled"
-        yield f"  - {_mapping({'device': _scalar(port.device), 'subnet': str(chosen[-1])})}{note}"
+    for index, rail in enumerate(usual):
+        own = slice(index * planes, (index + 1) * planes)
+        entries = {"device": _one_or_list([port.device for port in rail])}
+        if subnets:
+            entries["subnet"] = _one_or_list(subnets[own])
+        linked = any(port.speed_gbps for lane in lanes[own] for port in lane)
+        yield f"  - {_mapping(entries)}{'' if linked else '  # no link now; delete it if it is not to be cabled'}"
+
+
+def _speed(usual: Rails, lanes: Lanes, platform: Fabric) -> Iterator[str]:
+    fastest = max(port.speed_gbps or 0 for lane in lanes for port in lane) * (1 if platform.halves else len(usual[0]))
+    advice = "check it against what was bought"
+    if platform.rails:
+        if fastest and fastest != platform.speed_gbps:
+            yield f"# speed: {fastest:g} Gb/s  # the fastest rail seen; the platform has {platform.speed_gbps:g}"
+    elif fastest:
+        yield f"speed: {fastest:g} Gb/s  # the fastest link seen; {advice}"
+    else:
+        yield f"speed: {platform.speed_gbps:g} Gb/s  # assumed, as no link is up; {advice}"

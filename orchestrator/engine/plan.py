@@ -1,10 +1,12 @@
 """What a run is going to do. Working that out contacts nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from orchestrator.checks.base import Check
 from orchestrator.checks.catalog import CHECKS
 from orchestrator.checks.operator import Operator
+from orchestrator.engine.design import design_sums
 from orchestrator.record.plan import Outline, OutlineStep
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import Playbook, Step, select
@@ -38,8 +40,15 @@ class Plan:
 
 
 def make_plan(
-    fabric: Fabric, playbook: Playbook, steps: str | None = None, *, apply: bool = False, persist: bool = False
+    fabric: Fabric,
+    playbook: Playbook,
+    steps: str | None = None,
+    *,
+    apply: bool = False,
+    persist: bool = False,
+    prepare: Callable[[Check], Check] | None = None,
 ) -> Plan:
+    """`prepare` stands in for a check's own reading of the files that its settings name. Raises SpecError."""
     everything = {step.number for step in playbook.steps}
     chosen = everything if steps is None else select(playbook, steps)
     planned: dict[int, PlannedStep] = {}
@@ -48,7 +57,9 @@ def make_plan(
         step = written.model_copy(update={"settings": check.model_dump(mode="json", by_alias=True)})
         needs = frozenset(step.needs).union(*(planned[number].needs for number in step.needs))
         skip = check.absent(fabric) if step.number in chosen else NOT_CHOSEN
-        planned[step.number] = PlannedStep(step, check if skip else check.prepared(fabric), needs, skip)
+        if not skip:
+            check = prepare(check) if prepare else check.prepared(fabric)
+        planned[step.number] = PlannedStep(step, check, needs, skip)
     playbook = playbook.model_copy(update={"steps": tuple(each.step for each in planned.values())})
     return Plan(fabric, playbook, tuple(planned.values()), None if chosen == everything else steps, apply, persist)
 
@@ -73,6 +84,7 @@ def outline(plan: Plan) -> Outline:
     ]
     return Outline(
         fabric=fabric,
+        design=design_sums(fabric),
         playbook=plan.playbook.name,
         narrowed=plan.narrowed,
         steps=tuple(steps),

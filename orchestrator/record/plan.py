@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from orchestrator.record.design import DesignSums
 from orchestrator.record.results import Limit
 from orchestrator.spec.fabric import Fabric, Frozen
 
@@ -23,6 +24,7 @@ class OutlineStep(Frozen):
 
 class Outline(Frozen):
     fabric: Fabric
+    design: DesignSums
     playbook: str
     narrowed: str | None
     steps: tuple[OutlineStep, ...]

@@ -44,11 +44,16 @@ dgx-station-gb300:
 
 # No public figure says what host memory gives all of a server's rails at once, so host_memory_gbps is a guess below.
 
-hgx-h100:
+hgx-h100: &h100
   cores_per_socket: 56
   host_memory_gbps: 1800
   gpu_model: H100 80GB HBM3
   nvlink_gbytes_s: 394
+
+hgx-h200:
+  <<: *h100
+  gpu_model: H200
+  gpu_memory_mib: 143771
 
 hgx-b200:
   cores_per_socket: 56

@@ -65,6 +65,8 @@ def overlay(below: Design, file: DesignFile, document: Document, catalog: Catalo
     )
     fabric = design.fabric
     _check_link_layer(design, file, document)
+    if file.halves and fabric.planes == 1 and design.intact("planes"):
+        document.report(("halves",), "a port is to have halves, and it is not split", "Add `planes: 2`")
     return design.having(subnets=lane_subnets(design.rails, fabric), halves=fabric.halves and fabric.planes > 1)
 
 

@@ -162,7 +162,8 @@ class Fabric(Frozen):
 
     @cached_property
     def spines(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(spine for leaf in self.leaves for spine in leaf.spines))
+        by_plane = {leaf.ports[0].plane: leaf.spines for leaf in self.leaves}
+        return tuple(spine for spines in by_plane.values() for spine in spines)
 
     @cached_property
     def _leaf_of(self) -> dict[Port, Leaf]:
@@ -203,6 +204,10 @@ class Fabric(Frozen):
     def leaf(self, port: Port) -> Leaf | None:
         """The switch that this port should be cabled to. None on a direct cable."""
         return self._leaf_of.get(port)
+
+    def downlinks(self, leaf: Leaf) -> int:
+        """How many of its ports go to nodes, each at `link_gbps`."""
+        return len(leaf.ports) // (self.planes if self.halves else 1)
 
     def siblings(self, port: Port) -> tuple[Port, ...]:
         """All the planes of this port's rail on its node."""

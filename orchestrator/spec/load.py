@@ -15,7 +15,7 @@ from orchestrator.spec.problems import BadValue, SpecError, quoted
 from orchestrator.spec.rail_rules import check_complete, check_rails
 from orchestrator.spec.shipped import Kind, is_path, local_path, locate, shipped
 from orchestrator.spec.steps import read_steps
-from orchestrator.spec.switch_rules import with_switches
+from orchestrator.spec.switch_rules import check_switches, with_switches
 from orchestrator.spec.waivers import read_waivers
 
 __all__ = [
@@ -42,6 +42,7 @@ def load_fabric(path: Path, catalog: Catalog, found: Sequence[str] | None = None
     design = design.having(waivers=read_waivers(file, design, document, catalog))
     _check_own_rails(design, document)
     check_complete(design, document)
+    check_switches(file, design, document)
     raise_problems(design.documents)
     if design.switched_playbook and len(nodes) > 1 and design.rails and not design.fabric.direct:
         design = design.having(playbook=design.switched_playbook)
@@ -135,5 +136,5 @@ def _inherit(name_or_path: str, key: str, chain: tuple[Document, ...], catalog: 
 
 def _check_own_rails(design: Design, document: Document) -> None:
     # Rails that a file inherits unchanged were checked in the file that wrote them.
-    if any(map(document.has, ("rails", "shared_subnet", "planes"))):
+    if any(map(document.has, ("rails", "subnet", "shared_subnet", "planes"))):
         check_rails(design, document)

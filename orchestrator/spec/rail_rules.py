@@ -1,12 +1,11 @@
 """What rails must satisfy: devices and subnets of their own, and room for every port."""
 
-from collections import Counter
 from ipaddress import IPv4Network
 from itertools import combinations
 
 from orchestrator.spec.design import Design
 from orchestrator.spec.document import Document
-from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.fabric import Fabric, Gpus
 from orchestrator.spec.rails import plane_subnets
 from orchestrator.spec.values import Device
 from orchestrator.spec.wording import Where
@@ -66,6 +65,8 @@ def check_complete(design: Design, document: Document) -> None:
         document.report(("rails",), cause, "List `rails`, give `gpus`, or name a platform that has them")
     if design.rails and not fabric.speed_gbps and design.intact("speed"):
         document.report(("rails",), "the rails have no speed", "Add their line rate, like `speed: 400 Gb/s`")
+    if design.intact("gpus"):
+        _check_nvlink(fabric.gpus, document)
     if not all(map(design.intact, ("planes", "link_layer", "subnet"))):
         return
     if fabric.infiniband and not any(rail.subnet for rail in design.rails):
@@ -73,37 +74,62 @@ def check_complete(design: Design, document: Document) -> None:
             cause = "the rails are routed, and they have no subnets"
             document.report(("routed",), cause, "Remove `routed`: InfiniBand needs no IP routing")
         return
-    for index in range(len(design.rails)):
-        if design.intact("rails", index):
-            _check_subnets(index, design, document)
+    sound = [n for n in range(len(design.rails)) if design.intact("rails", n) and _has_subnets(n, design, document)]
+    from_block = [n for n in sound if document.has("subnet") and not document.has("rails", n, "subnet")]
+    # The pieces of one block are alike, so one message does for them.
+    for index in (n for n in sound if n not in from_block[1:]):
+        _check_room(index, design, document, in_block=index in from_block)
 
 
-def _check_subnets(index: int, design: Design, document: Document) -> None:
-    fabric, rail = design.fabric, design.rails[index]
+def _check_nvlink(gpus: Gpus, document: Document) -> None:
+    if gpus.nvlinks and not gpus.nvlink_gbytes_s:
+        document.report(("gpus", "nvlinks"), "the NVLinks have no speed", "Add it, like `nvlink_speed: 50 GB/s`")
+    if gpus.nvlink_nodes > 1 and not gpus.nvlinks:
+        cause = f"{gpus.nvlink_nodes} nodes are to share an NVLink domain, and their GPUs have no NVLinks"
+        document.report(("gpus", "nvlink_nodes"), cause, "Give `nvlinks`, or set `nvlink_nodes: 1`")
+
+
+def _place(index: int, document: Document) -> Where:
     places: list[Where] = [("rails", index, "subnet"), ("subnet",), ("rails",)]
-    where = next((place for place in places if document.has(*place)), ("nodes",))
+    return next((place for place in places if document.has(*place)), ("nodes",))
+
+
+def _has_subnets(index: int, design: Design, document: Document) -> bool:
+    """Whether every plane of the rail has one. If not, why is reported."""
+    fabric, rail = design.fabric, design.rails[index]
+    if plane_subnets(rail, fabric):
+        return True
     if not rail.subnet:
         remedy = "Give every rail one for IPoIB, or none" if fabric.infiniband else "Add one, like 192.168.100.0/24"
         document.report(("rails", index), f"rail{index} has no subnet", remedy)
-    elif len(rail.subnet) not in (1, fabric.planes):
-        cause = f"the number of subnets of rail{index} is {len(rail.subnet)}, and that of planes is {fabric.planes}"
-        document.report(where, cause, "Give one for each plane, or one for them to divide")
-    elif not (subnets := plane_subnets(rail, fabric)):
+    elif len(rail.subnet) == 1:
         cause = f"rail{index}'s subnet {rail.subnet[0]} cannot be divided among {fabric.planes} planes"
-        document.report(where, cause, "Give a larger one")
+        document.report(_place(index, document), cause, "Give a larger one")
     else:
-        sharing = Counter(fabric.subnets)
-        subnet = max(subnets, key=lambda each: each.prefixlen)
-        if fabric.subnets.index(subnet) // fabric.planes == index:
-            lanes = sharing[subnet] if fabric.shared_subnet else 1
-            if lack := _lack(subnet, lanes, fabric):
-                cause, prefix = lack
-                if subnet not in rail.subnet:
-                    cause, prefix = f"in each plane, {cause}", prefix - subnet.prefixlen + rail.subnet[0].prefixlen
-                cause = (
-                    f"rail{index}'s subnet {subnet if subnet in rail.subnet else rail.subnet[0]} is too small: {cause}"
-                )
-                document.report(where, cause, f"Give it a /{prefix} or larger under `rails`")
+        cause = f"the number of subnets of rail{index} is {len(rail.subnet)}, and that of planes is {fabric.planes}"
+        document.report(_place(index, document), cause, "Give one for each plane, or one for them to divide")
+    return False
+
+
+def _check_room(index: int, design: Design, document: Document, *, in_block: bool) -> None:
+    fabric, rail = design.fabric, design.rails[index]
+    subnet = max(plane_subnets(rail, fabric), key=lambda each: each.prefixlen)
+    first_on_it = fabric.subnets.index(subnet) // fabric.planes == index
+    lanes = fabric.subnets.count(subnet) if fabric.shared_subnet else 1
+    if not (first_on_it and (lack := _lack(subnet, lanes, fabric))):
+        return
+    cause, prefix = lack
+    written = subnet if subnet in rail.subnet else rail.subnet[0]
+    prefix -= subnet.prefixlen - written.prefixlen
+    if written != subnet:
+        cause = f"in each plane, {cause}"
+    if in_block:
+        prefix -= 0 if fabric.shared_subnet else (len(design.rails) - 1).bit_length()
+        cause = f"the subnet is too small: in a rail's piece of it, such as {written}, {cause}"
+        document.report(("subnet",), cause, f"Make it a /{prefix} or larger")
+    else:
+        cause = f"rail{index}'s subnet {written} is too small: {cause}"
+        document.report(_place(index, document), cause, f"Give it a /{prefix} or larger under `rails`")
 
 
 def _lack(subnet: IPv4Network, lanes: int, fabric: Fabric) -> tuple[str, int] | None:

@@ -61,16 +61,20 @@ def lay_out(nodes: Sequence[Sequence[Port]], design: Switching | None, *, halves
             Leaf(f"switch{ports[0].rail if halves else ports[0].lane_name.removeprefix('rail')}", tuple(ports))
             for ports in groups.values()
         )
+    spines = {
+        plane: tuple(_name("spine", plane * design.spines + n, design.spine_names) for n in range(design.spines))
+        for plane in {key[0] for key in groups}
+    }
     return tuple(
         Leaf(
-            _name("leaf", number, design.leaf_names),
-            tuple(groups[key]),
-            design.uplinks,
-            design.uplink_gbps,
-            tuple(_name("spine", key[0] * design.spines + n, design.spine_names) for n in range(design.spines)),
+            _name("leaf", n, design.leaf_names), tuple(groups[key]), design.uplinks, design.uplink_gbps, spines[key[0]]
         )
-        for number, key in enumerate(sorted(groups))
+        for n, key in enumerate(sorted(groups))
     )
+
+
+def ratio_text(downlink_over_uplink: float) -> str:
+    return f"{round(downlink_over_uplink, 2):g}:1"
 
 
 def _name(kind: str, number: int, names: Sequence[str]) -> str:

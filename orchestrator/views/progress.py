@@ -21,6 +21,8 @@ class Progress:
         self._current = 0
         self._since = time.monotonic()
         self._spinner = Spinner("line")
+        # Summing up a step takes a pass over its results, and the screen is drawn several times a second.
+        self._rows: dict[int, tuple[str, Text, str, str]] = {}
 
     def __enter__(self) -> "Progress":
         # A new one each time: one that is started again first erases as many lines as it last drew.
@@ -47,6 +49,7 @@ class Progress:
         assert self._record is not None
         event.apply(self._record)
         if isinstance(event, StepStarted):
+            self._rows = {s.number: terminal.step_row(s) for s in self._record.steps if s.number < event.step}
             self._current, self._since = event.step, time.monotonic()
         if isinstance(event, StepFinished) and not self._console.is_terminal:
             step = self._record.step(event.step)
@@ -61,8 +64,8 @@ class Progress:
             return Text()
         rows: list[tuple[str, RenderableType, str, str]] = []
         for step in self._record.steps:
-            if step.number < self._current:
-                rows.append(terminal.step_row(step))
+            if row := self._rows.get(step.number):
+                rows.append(row)
             elif step.number == self._current:
                 so_far = f"{words.duration(time.monotonic() - self._since)}, {len(step.results)} results"
                 rows.append((f"{step.number:>2}", self._spinner.render(time.monotonic()), step.title, so_far))

@@ -1,6 +1,9 @@
-"""Runs, plans and evidence as terminal text. Nothing here is ever read as markup."""
+"""Runs and evidence as terminal text. Nothing here is ever read as markup."""
 
 import itertools
+import math
+import statistics
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console, RenderableType
@@ -9,15 +12,19 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.record.changes import Change, Undoing
-from orchestrator.record.plan import Outline
-from orchestrator.record.results import Evidence, Finding, Result, Suspect, amount
+from orchestrator.record.results import Evidence, Finding, Result, Status, Suspect, amount, severity
 from orchestrator.record.run import Record, StepRecord
-from orchestrator.views import words
+from orchestrator.spec.slurm import by_number
+from orchestrator.views import ranges, words
 
 Lines = Iterator[RenderableType]
 
 _STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "error": "magenta", "incomplete": "magenta"}
 _PARTS_SHOWN = 8
+_FINDINGS_OF_A_CAUSE = 3
+_FINDINGS_SHOWN = 20
+_LINES_SHOWN = 32
+_RESULTS_SHOWN = 200
 _PIPE_WIDTH = 120
 
 
@@ -56,7 +63,7 @@ def grid(rows: Iterable[Sequence[RenderableType | str]], *, indent: int = 0) -> 
     return Padding(table, (0, 0, 0, indent), expand=False)
 
 
-def _indented(content: str) -> RenderableType:
+def indented(content: str) -> RenderableType:
     return Padding(text(content), (0, 0, 0, 6), expand=False)
 
 
@@ -78,9 +85,11 @@ def summary(record: Record, *, full: bool = False) -> Lines:
         yield from _changes(
             "--apply refused this:" if record.apply else "--apply would do this:", record.pending_changes
         )
-    for finding in record.findings:
+    yield from _findings(record, full=full)
+    if record.drain:
         yield Text()
-        yield from finding_detail(record, finding)
+        yield text(f"Suggested to drain ({len(record.drain)}; railcheck drains nothing):", "bold")
+        yield text(f"  {ranges.ranged(record.drain)}")
     if use := record.baseline:
         yield Text()
         yield text(f"Compared {use.compared} measurements with baseline {use.version}.")
@@ -91,49 +100,115 @@ def summary(record: Record, *, full: bool = False) -> Lines:
     if exports := words.nccl_exports(record):
         yield Text()
         yield text("NCCL passed with this environment:", "bold")
-        yield from (text(f"  {line}") for line in exports)
+        # Some of the lines would be worse than none, since they are there to be copied.
+        if full or len(exports) <= _LINES_SHOWN:
+            yield from (text(f"  {line}") for line in exports)
+        else:
+            yield text(
+                f"  It differs from node to node. `railcheck show {record.run_id}` gives its {len(exports)} lines."
+            )
     yield Text()
     took = f"{words.duration(record.duration_s)}{' of simulated time' if record.simulated else ''}"
     yield Text.assemble("Verdict: ", status(record.verdict), f" in {took}" if record.finished else "")
 
 
 def _changes(title: str, changes: Sequence[Change]) -> Lines:
-    if changes:
+    if not changes:
+        return
+    yield Text()
+    yield text(title, "bold")
+    if len(changes) <= _LINES_SHOWN:
+        yield from (text(f"  {change}") for change in sorted(changes, key=lambda change: by_number(change.port.name)))
+        return
+    alike: dict[tuple[str, bool], list[Change]] = defaultdict(list)
+    for change in changes:
+        alike[change.setting, bool(change.refused)].append(change)
+    for (setting, refused), some in alike.items():
+        ports = ranges.brief(dict.fromkeys(change.port.name for change in some))
+        yield text(f"  {setting}{' refused' if refused else ''} on {ports}, such as {some[0]}")
+    yield text(f"  `--json` lists all {len(changes)}.")
+
+
+def _findings(record: Record, *, full: bool) -> Lines:
+    """The first few of each cause in detail, and the rest as one line a cause."""
+    shown: Counter[tuple[str, str]] = Counter()
+    rest: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    few = full or len(record.findings) <= _PARTS_SHOWN
+    for finding in record.findings:
+        kind = finding.status, finding.cause
+        if few or (shown[kind] < _FINDINGS_OF_A_CAUSE and shown.total() < _FINDINGS_SHOWN):
+            shown[kind] += 1
+            yield Text()
+            yield from finding_detail(record, finding)
+        else:
+            rest[kind].append(finding)
+    if rest:
         yield Text()
-        yield text(title, "bold")
-        yield from (text(f"  {change}") for change in sorted(changes, key=lambda change: change.port.name))
+        yield text(f"More findings, which `railcheck show {record.run_id}` gives in full:", "bold")
+        parts = {kind: dict.fromkeys(part for each in some for part in each.parts) for kind, some in rest.items()}
+        rows = ((status(kind[0]), f"{len(rest[kind])} x {kind[1]}", ranges.brief(parts[kind])) for kind in rest)
+        yield grid(rows, indent=2)
 
 
 def finding_detail(record: Record, finding: Finding) -> Lines:
-    more = len(finding.parts) - _PARTS_SHOWN
-    parts = ", ".join(finding.parts[:_PARTS_SHOWN]) + (f" and {more} more" if more > 0 else "")
     word = status(finding.status)
     word.pad_right(max(5 - len(word), 0))
-    yield Text.assemble(word, " ", text(finding.cause, "bold"), "   ", text(parts))
-    yield _indented(finding.summary)
+    yield Text.assemble(word, " ", text(finding.cause, "bold"), "   ", text(ranges.brief(finding.parts)))
+    yield indented(finding.summary)
     for test, alike in itertools.groupby(finding.suspects[:_PARTS_SHOWN], key=lambda suspect: suspect.test):
-        yield _indented(
-            f"Suspect: {'; or '.join(_suspect(finding, suspect) for suspect in alike)}. To confirm: {test}."
-        )
+        yield indented(f"Suspect: {'; or '.join(_suspect(finding, suspect) for suspect in alike)}. To confirm: {test}.")
     if finding.config_changes:
-        yield _indented(f"Changed since the baseline: {'; '.join(finding.config_changes[:_PARTS_SHOWN])}.")
+        yield indented(f"Changed since the baseline: {'; '.join(finding.config_changes[:_PARTS_SHOWN])}.")
     if finding.results:
         yield text(f"      Evidence: railcheck show {record.run_id} {finding.results[0]}")
-    yield _indented(f"Next: {finding.next}")
+    yield indented(f"Next: {finding.next}")
     if finding.command:
         yield text(f"      Then: {finding.command}")
 
 
 def _suspect(finding: Finding, suspect: Suspect) -> str:
     cause = "" if suspect.cause == finding.cause and len(suspect.parts) == 1 else f"{suspect.cause} on "
-    return cause + ", ".join(suspect.parts[:_PARTS_SHOWN])
+    return cause + ranges.brief(suspect.parts)
 
 
 def step_detail(record: Record, step: StepRecord) -> Lines:
     yield from heading(record)
     yield Text.assemble(f"Step {step.number}: ", text(step.title), "  ", status(step.status))
     yield Text()
-    yield grid((r.id, status(r.status), r.subject, r.metric, words.figure(r)) for r in step.results)
+    results = step.results
+    if len(results) > _RESULTS_SHOWN:
+        yield grid(_tallies(results))
+        yield Text()
+        results = _most_telling(results)
+        yield text(f"The worst {len(results)} of {len(step.results)} results; `--json` has them all:", "bold")
+    yield grid((r.id, status(r.status), r.subject, r.metric, words.figure(r)) for r in results)
+
+
+def _tallies(results: Sequence[Result]) -> Iterator[tuple[Text, str, str]]:
+    alike: dict[tuple[Status, str, str | None], list[Result]] = defaultdict(list)
+    for result in sorted(results, key=lambda result: severity(result.status)):
+        alike[result.status, result.metric, result.unit].append(result)
+    for (word, metric, unit), some in alike.items():
+        if values := [result.value for result in some if result.value is not None]:
+            low, middle = (amount(figure(values), None) for figure in (min, statistics.median))
+            said = f"{low} to {amount(max(values), unit)}, median {middle}"
+        else:
+            said = ranges.brief(dict.fromkeys(part for result in some for part in result.parts))
+        yield status(word), f"{len(some)} x {metric}", said
+
+
+def _most_telling(results: Sequence[Result]) -> list[Result]:
+    """Those that show a problem, and then the few that came nearest to their limits."""
+
+    def margin(result: Result) -> float:
+        limit, value = result.limit, result.value
+        if limit and value is not None and (bound := limit.min or limit.max):
+            return (value - bound) / bound * (1 if limit.min else -1)
+        return math.inf
+
+    ranked = sorted(results, key=lambda result: (not result.problem, severity(result.status), margin(result)))
+    problems = sum(bool(result.problem) for result in results)
+    return ranked[: min(problems + _PARTS_SHOWN, _RESULTS_SHOWN)]
 
 
 def result_detail(record: Record, result: Result, evidence: Sequence[Evidence]) -> Lines:
@@ -160,32 +235,6 @@ def run_list(records: Sequence[Record]) -> Lines:
         return record.run_id, status(record.verdict), record.fabric, record.playbook, ", ".join(notes)
 
     yield grid(map(row, records)) if records else text("There are no runs yet.")
-
-
-def plan(outline: Outline) -> Lines:
-    fabric = outline.fabric
-    yield text(f"{outline.playbook} on {fabric.name} ({fabric.platform})", "bold")
-    if outline.narrowed:
-        yield text(f"NARROWED to steps {outline.narrowed} and those that they need.", "yellow")
-    names = ", ".join(node.name for node in fabric.nodes[:_PARTS_SHOWN]) + (
-        ", ..." * (len(fabric.nodes) > _PARTS_SHOWN)
-    )
-    yield text(f"Nodes: {len(fabric.nodes)} ({names}); GPUs in each: {fabric.gpus.count}")
-    wiring = "cabled directly" if fabric.direct else "one switch"
-    for port, subnet in zip(fabric.nodes[0].ports, fabric.subnets, strict=True):
-        speed = amount(fabric.speed_gbps, "Gb/s")
-        yield text(f"rail{port.rail}: {port.device}, {subnet}, {speed}, MTU {fabric.mtu}, {wiring}")
-    yield Text()
-    for step in outline.steps:
-        needs = f", needs {', '.join(map(str, step.needs))}" if step.needs else ""
-        cost = f"skipped: {step.skipped}" if step.skipped else f"about {words.duration(step.estimate_s)}"
-        yield Text.assemble(f"{step.number:>2}    ", text(step.title, "bold"), text(f" ({step.check}{needs}), {cost}"))
-        yield from (_indented(f"{name}: {limit.describe(step.unit)}") for name, limit in step.limits.items())
-        sources = dict.fromkeys(limit.source for limit in step.limits.values() if limit.source != "the design")
-        yield from (text(f"      source: {source}", "dim") for source in sources)
-        yield from (_indented(f"--apply leaves each port {change}") for change in step.changes)
-    yield Text()
-    yield text(f"About {words.duration(outline.estimate_s)} in all. No node was contacted.")
 
 
 def undoings(run_id: str, done: Sequence[Undoing], *, simulated: bool) -> Lines:

@@ -9,3 +9,8 @@ switches:
   spines: 2
   leaf_ports: 64
   spine_ports: 64
+
+# For `railcheck run handover`. The matrix's path starts at this file, so copy the two together.
+settings:
+  firmware: {matrix: matrices/sixteen-nodes.yaml}
+  storage: {directory: /mnt/scratch, jobs: 4, per_job: 10 GB/s}

@@ -1,5 +1,6 @@
 description: GB200 NVL72 racks of 18 trays in one NVLink domain. A tray has four GPUs and a 400G ConnectX-7 for each.
 base: generic
+playbook: cluster
 
 # The numbering on Oracle's trays. mlx5_2 is a BlueField port.
 rails: [mlx5_0, mlx5_1, mlx5_3, mlx5_4]
@@ -40,6 +41,10 @@ limits:
       provisional: true
       source: A DGX Station's GPU copies 359 GB/s over NVLink-C2C, and here two GPUs share each CPU
     device_to_host: *c2c
+  nvlink:
+    min: 80%
+    source: >-
+      GB200 GPUs copy about 770 of 900 GB/s between them, https://github.com/Azure/AI-benchmarking-guide/issues/7
   nccl:
     min: 80%
     provisional: true

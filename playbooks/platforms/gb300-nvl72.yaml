@@ -25,8 +25,9 @@ limits:
       Oracle's floor for each 400G half of a port is 384 Gb/s, and a whole 800G port has no public figure,
       https://github.com/oracle-quickstart/oci-hpc/blob/HEAD/playbooks/roles/healthchecks/files/multi_node_active_healthcheck.py
   all-rails: *line-rate
+  nvlink:
+    min: 80%
+    provisional: true
+    source: &as-gb200 GB200 GPUs copy about 770 of 900 GB/s between them; GB300 has no public figure
   nvbandwidth:
-    device_to_device:
-      min: 70%
-      provisional: true
-      source: GB200 GPUs copy about 770 of 900 GB/s between them; GB300 has no public figure
+    device_to_device: {min: 70%, provisional: true, source: *as-gb200}

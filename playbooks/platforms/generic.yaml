@@ -1,5 +1,6 @@
 description: Any Linux nodes with RDMA ports or NVIDIA GPUs. The inventory lists the rails and counts the GPUs.
 playbook: acceptance
+switched_playbook: cluster
 
 speed: 400 Gb/s
 mtu: 9000
@@ -22,6 +23,10 @@ limits:
     min: 70%
     provisional: true
     source: H100 hosts copy at about 80% of the PCIe link rate; other GPUs and boards are unmeasured
+  nvlink:
+    min: 80%
+    provisional: true
+    source: GB200 GPUs copy 770 to 798 of 900 GB/s between nodes; other NVLink domains are unmeasured
   nccl:
     min: 70%
     alltoall: {min: 60%}

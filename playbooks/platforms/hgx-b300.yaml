@@ -2,6 +2,7 @@ description: >-
   HGX or DGX B300 servers (2-8-9-800), with eight GPUs on NVLink and an 800G ConnectX-8 for each: whole, or split by
   `planes: 2` or `planes: 4`.
 base: generic
+playbook: cluster
 
 # Numbering differs between vendors, and only that of two planes is from a public source, Oracle's health checks.
 rails: [mlx5_0, mlx5_1, mlx5_2, mlx5_3, mlx5_4, mlx5_5, mlx5_6, mlx5_7]

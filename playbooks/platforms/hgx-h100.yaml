@@ -1,5 +1,6 @@
-description: HGX or DGX H100 and H200 servers, with eight GPUs on NVLink and a 400G ConnectX-7 for each.
+description: HGX or DGX H100 servers, with eight GPUs on NVLink and a 400G ConnectX-7 for each.
 base: generic
+playbook: cluster
 
 # The numbering on Imbue's H100 and Oracle's H200 and B200 nodes. The gaps are storage and management ports.
 rails: [mlx5_0, mlx5_3, mlx5_4, mlx5_5, mlx5_6, mlx5_9, mlx5_10, mlx5_11]
@@ -8,7 +9,7 @@ split_devices:
 subnet: 10.120.0.0/13
 speed: 400 Gb/s
 roce: {trust: dscp, pfc: [3], tos: 106}
-gpus: {count: 8, nvlinks: 18, nvlink_speed: 25 GB/s}
+gpus: {count: 8, model: H100 80GB HBM3, nvlinks: 18, nvlink_speed: 25 GB/s}
 
 settings:
   nccl: {max_mib: 8192}

@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter
 from ipaddress import IPv4Network
 
@@ -5,10 +6,11 @@ import pytest
 
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.engine.draft import draft
+from orchestrator.engine.recognising import matching_platform
 from orchestrator.engine.survey import SeenNode, SeenPort
 from orchestrator.launch import transports
-from orchestrator.spec.fabric import Ssh
-from orchestrator.spec.load import bare_fabric, load_fabric, load_platform
+from orchestrator.spec.fabric import Node, Ssh
+from orchestrator.spec.load import bare_fabric, load_fabric, load_platform, shipped_platforms
 from tests.conftest import STATIONS
 from tests.engine.changing import FRESH
 
@@ -41,6 +43,67 @@ def test_the_inventory_describes_the_fabric_that_was_seen_and_passes_on_it(rig, 
     assert [(port.name, port.device) for port in seen.ports] == [(port.name, port.device) for port in true.ports]
     fabric.fabric = seen
     assert fabric.run(steps="1-9", apply=bool(faults)).verdict == "pass"
+
+
+OWN_NAMES = "nodes: ['n[1-3]', {name: n4, devices: 'mlx5_[7,6,5,4,3,2,1,0]'}]"
+LEAVES = "switches: {nodes_per_leaf: 2, uplinks: 2, spines: 1}"
+
+
+@pytest.mark.parametrize(
+    "inventory",
+    [
+        f"platform: hgx-h100\nlink_layer: infiniband\n{OWN_NAMES}",
+        "platform: hgx-h200\nnodes: n[1-2]",
+        "platform: hgx-b200\nnodes: n[1-2]\nlink_layer: infiniband\ninfiniband: {pkey: 0x12}\nsubnet: 10.0.0.0/16",
+        "platform: hgx-b300\nnodes: n[1-2]\nplanes: 2",
+        f"platform: rtx-pro-8\nnodes: n[1-4]\nrouted: leaf\n{LEAVES}",
+        "platform: gb200-nvl72\nnodes: n[1-3]\nrouted: link",
+        "platform: gb300-nvl72\nnodes: n[1-2]\nplanes: 4",
+        "platform: dgx-spark\nnodes: n[1-2]",
+    ],
+    ids=lambda inventory: inventory.split()[1],
+)
+def test_a_platform_is_recognised_with_its_link_layer_planes_and_devices(rig, init, tmp_path, inventory):
+    fabric = rig(inventory=inventory)
+    assert init(fabric).exit_status == 0
+    true, seen = fabric.fabric, load_fabric(tmp_path / "seen.yaml", CATALOG)
+    same = {"platform", "infiniband", "planes", "halves", "routed", "speed_gbps", "mtu", "nodes"}
+    assert seen.model_dump(include=same) == true.model_dump(include=same)
+    assert all(own == whole or own.subnet_of(whole) for own, whole in zip(seen.subnets, true.subnets, strict=True))
+
+
+def server(name, cards, gpus):
+    """Each card is its board, then the speed of each of its ports."""
+    numbers = itertools.count()
+    ports = [
+        SeenPort(f"mlx5_{next(numbers)}", None, speed, pci_address=f"0000:{bus:02x}:00.{function}", board=board)
+        for bus, (board, *speeds) in enumerate(cards)
+        for function, speed in enumerate(speeds)
+    ]
+    return SeenNode(Node(name=name, host=name), tuple(ports), Counter(gpus), ())
+
+
+RAIL, SPLIT, SPARE, STORAGE = ("rail", 400), ("rail", 400, 400), ("rail", 400, None), ("storage", 200, 200)
+
+
+@pytest.mark.parametrize(
+    ("cards", "gpus", "platform", "numbers"),
+    [
+        ([RAIL, STORAGE, *[RAIL] * 4, STORAGE, *[RAIL] * 3], {"H200": 8}, "hgx-h200", [0, 3, 4, 5, 6, 9, 10, 11]),
+        ([SPLIT, STORAGE, *[SPLIT] * 3], {"NVIDIA GB300": 4}, "gb300-nvl72", [0, 1, *range(4, 10)]),
+        ([SPARE] * 4, {"NVIDIA GB200": 4}, "gb200-nvl72", [0, 2, 4, 6]),
+        ([("cx7", None, 200)] * 2, {"NVIDIA GB10": 1}, "dgx-spark", [1, 3]),
+    ],
+)
+def test_storage_ports_and_empty_cages_are_not_taken_for_rails(tmp_path, cards, gpus, platform, numbers):
+    seen = [server("a", cards, gpus), server("b", cards, gpus), server("short", cards[1:], gpus)]
+    matched = matching_platform([load_platform(name, CATALOG) for name in shipped_platforms()], seen)
+    (tmp_path / "seen.yaml").write_text(draft(seen, matched.platform, matched, {}))
+    drafted = load_fabric(tmp_path / "seen.yaml", CATALOG)
+    assert drafted.platform == platform
+    assert {tuple(port.device for port in node.ports) for node in drafted.nodes} == {
+        tuple(f"mlx5_{n}" for n in numbers)
+    }
 
 
 @pytest.mark.parametrize("fault", ["link-down@station-a:rail1", "wrong-link-speed@station-a:rail1"])

@@ -4,6 +4,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
+from orchestrator.checks import catalog as real
 from orchestrator.spec.load import load_fabric, load_playbook
 from orchestrator.spec.playbook import CheckShape, LimitShape
 from orchestrator.spec.problems import SpecError
@@ -19,22 +20,21 @@ class Timed(NoSettings):
     sizes: tuple[int, ...] = (8,)
 
 
-class Manual(NoSettings):
-    prompt: str
-
-
 COPIES = ("host_to_device", "device_to_host", "device_to_device")
 NVLINK = ("nvlink", "nvlink_all_reduce")
 CATALOG = {
     "access": CheckShape(NoSettings),
     "link": CheckShape(NoSettings),
-    "manual": CheckShape(Manual),
+    "manual": real.CATALOG["manual"],
     "write-bw": CheckShape(Timed, LimitShape("min", "Gb/s")),
     "gpudirect-bw": CheckShape(Timed, LimitShape("min", "Gb/s")),
     "all-rails": CheckShape(Timed, LimitShape("min", "Gb/s", metrics=("rail", "total"))),
     "write-lat": CheckShape(NoSettings, LimitShape("max", "us", shares=False)),
     "nvbandwidth": CheckShape(NoSettings, LimitShape("min", "GB/s", metrics=COPIES)),
-    "nccl": CheckShape(NoSettings, LimitShape("min", "GB/s", metrics=("all_reduce", "broadcast", "alltoall", *NVLINK))),
+    "nvlink": CheckShape(NoSettings, LimitShape("min", "GB/s")),
+    "nccl": CheckShape(
+        real.CHECKS["nccl"], LimitShape("min", "GB/s", metrics=("all_reduce", "broadcast", "alltoall", *NVLINK))
+    ),
 }
 
 

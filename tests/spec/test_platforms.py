@@ -1,8 +1,11 @@
 import pytest
 
+from orchestrator.checks.catalog import CATALOG
+from orchestrator.engine.plan import make_plan, outline
 from orchestrator.spec.fabric import Gpus, Roce
-from orchestrator.spec.load import example, load_fabric, load_platform, shipped_platforms
+from orchestrator.spec.load import example, load_fabric, load_platform, load_playbook, shipped_platforms
 from orchestrator.spec.problems import SpecError
+from orchestrator.spec.shipped import shipped
 
 
 @pytest.mark.parametrize("name", shipped_platforms())
@@ -30,6 +33,7 @@ def test_the_station(catalog):
         "nvbandwidth.device_to_host": "320 GB/s",
         "nccl": "75%",
         "nccl.alltoall": "70%",
+        "nvlink": "80%",
     }
 
 
@@ -41,7 +45,26 @@ def test_the_generic_examples(catalog, name, nodes, rails, gpus):
         "nvbandwidth",
         "nccl",
         "nccl.alltoall",
+        "nccl.nvlink",
+        "nvlink",
     }
+
+
+@pytest.mark.parametrize("name", shipped("example"))
+def test_every_example_can_be_planned(name):
+    loaded = load_fabric(example(name), CATALOG)
+    assert outline(make_plan(loaded, load_playbook(loaded.playbook, CATALOG))).estimate_s > 0
+
+
+@pytest.mark.parametrize("name", ["hgx-h100", "hgx-b300", "rtx-pro-8", "gb300-nvl72", "dgx-spark"])
+def test_default_subnets_hold_thousands_of_nodes_in_four_planes(catalog, name):
+    assert min(subnet.num_addresses for subnet in load_platform(name, catalog).subnets) // 4 > 5000
+
+
+def test_a_platforms_own_playbook_holds_on_switches_too(fabric, write):
+    write("base: rtx-pro-8\nplaybook: nightly", "box.yaml")
+    loaded = fabric("platform: box.yaml\nnodes: n[1-4]")
+    assert (loaded.playbook, loaded.bases) == ("nightly", ("rtx-pro-8", "generic"))
 
 
 def test_an_unknown_example(refused):

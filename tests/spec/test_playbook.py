@@ -37,7 +37,7 @@ def test_all_problems_at_once(playbook, refused):
               memory: disk
           - {number: 6, check: write-bw, with: {seconds: 0}}
           - {number: 7, check: write-bw, with: {seconds: inf}}
-          - {number: 8, check: manual}
+          - {number: 8, check: link}
           - {number: 11, check: link, with: {seconds: 5}}
           - {number: 12}
         """

@@ -1,0 +1,57 @@
+"""Does the arithmetic of a fabric's design."""
+
+from math import ceil
+
+from orchestrator.record.design import DesignSums, LeafSums, SpineSums
+from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.failure_domains import failure_domain
+from orchestrator.spec.slurm import hostlist
+from orchestrator.spec.switches import Leaf
+
+
+def design_sums(fabric: Fabric) -> DesignSums:
+    nodes, domain = len(fabric.nodes), fabric.gpus.nvlink_nodes
+    return DesignSums(
+        gpus=nodes * fabric.gpus.count,
+        units=ceil(nodes / fabric.nodes_per_unit),
+        racks=ceil(nodes / fabric.nodes_per_rack) if fabric.nodes_per_rack else None,
+        nvlink_domains=ceil(nodes / domain) if domain > 1 else None,
+        node_cables=len(fabric.ports) // len(fabric.cable(fabric.ports[0])) if fabric.ports else 0,
+        uplink_cables=sum(leaf.uplinks for leaf in fabric.leaves),
+        leaves=tuple(_leaf(fabric, leaf) for leaf in fabric.leaves),
+        spines=tuple(_spine(fabric, name) for name in fabric.spines),
+    )
+
+
+def _leaf(fabric: Fabric, leaf: Leaf) -> LeafSums:
+    downlinks = fabric.downlinks(leaf)
+    lanes = tuple(dict.fromkeys(port.lane_name for port in leaf.ports))
+    return LeafSums(
+        name=leaf.name,
+        nodes=hostlist(dict.fromkeys(port.node for port in leaf.ports)),
+        lanes=lanes,
+        node_share=len(lanes) / len(fabric.lanes),
+        downlinks=downlinks,
+        downlink_gbps=downlinks * fabric.link_gbps,
+        uplinks=leaf.uplinks,
+        uplink_gbps=leaf.capacity_gbps,
+        oversubscription=downlinks * fabric.link_gbps / leaf.capacity_gbps if leaf.uplinks else None,
+        ports_used=downlinks + leaf.uplinks,
+        ports=fabric.switching.leaf_ports if fabric.switching else None,
+    )
+
+
+def _spine(fabric: Fabric, name: str) -> SpineSums:
+    design, lost = fabric.switching, failure_domain(fabric, name)
+    assert design and lost, "a spine belongs to a design"
+    each, fullest = design.uplinks // design.spines, lost.leaves[0]
+    left_gbps = (design.uplinks - each) * design.uplink_gbps
+    return SpineSums(
+        name=name,
+        leaves=len(lost.leaves),
+        links_per_leaf=each,
+        ports_used=len(lost.leaves) * each,
+        ports=design.spine_ports,
+        uplink_share=lost.uplink_share,
+        oversubscription_without=fabric.downlinks(fullest) * fabric.link_gbps / left_gbps if left_gbps else None,
+    )

@@ -1,0 +1,163 @@
+"""`plan` as terminal text: the fabric as designed, its arithmetic, and the steps."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from orchestrator.record.design import DesignSums, LeafSums, SpineSums
+from orchestrator.record.plan import Outline
+from orchestrator.record.results import amount
+from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.switches import ratio_text
+from orchestrator.views import ranges, words
+from orchestrator.views.terminal import Lines, grid, indented, text
+
+_LEAVES_LISTED = 32
+_COLUMN_CHARACTERS = 40
+
+
+def plan(outline: Outline) -> Lines:
+    fabric = outline.fabric
+    yield text(f"{outline.playbook} on {fabric.name} ({fabric.platform})", "bold")
+    if outline.narrowed:
+        yield text(f"NARROWED to steps {outline.narrowed} and those that they need.", "yellow")
+    yield from map(text, _nodes(fabric, outline.design))
+    yield from map(text, _rails(fabric))
+    if outline.design.leaves:
+        yield Text()
+        yield from _switches(fabric, outline.design)
+    yield Text()
+    for step in outline.steps:
+        needs = f", needs {', '.join(map(str, step.needs))}" if step.needs else ""
+        cost = f"skipped: {step.skipped}" if step.skipped else f"about {words.duration(step.estimate_s)}"
+        yield Text.assemble(f"{step.number:>2}    ", text(step.title, "bold"), text(f" ({step.check}{needs}), {cost}"))
+        yield from (indented(f"{name}: {limit.describe(step.unit)}") for name, limit in step.limits.items())
+        sources = dict.fromkeys(limit.source for limit in step.limits.values() if limit.source != "the design")
+        yield from (text(f"      source: {source}", "dim") for source in sources)
+        yield from (indented(f"--apply leaves each port {change}") for change in step.changes)
+    yield Text()
+    yield text(f"About {words.duration(outline.estimate_s)} in all. No node was contacted.")
+
+
+def _count(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def _nodes(fabric: Fabric, sums: DesignSums) -> Iterator[str]:
+    names = ranges.brief([node.name for node in fabric.nodes])
+    yield f"Nodes: {len(fabric.nodes)} ({names}); GPUs in each: {fabric.gpus.count}"
+    groups = [
+        (sums.units if sums.units > 1 else None, "unit", fabric.nodes_per_unit),
+        (sums.racks, "rack", fabric.nodes_per_rack),
+        (sums.nvlink_domains, "NVLink domain", fabric.gpus.nvlink_nodes),
+    ]
+    if said := [f"{_count(count, kind)} of {size} nodes" for count, kind, size in groups if count]:
+        yield f"In all: {', '.join([_count(sums.gpus, 'GPU'), *said] if sums.gpus else said)}"
+    if fabric.slurm:
+        yield "Slurm: only idle nodes are tested, inside an exclusive allocation."
+        if fabric.slurm.stand_ins:
+            advice = "" if fabric.slurm.count else " Set slurm.count to the real number."
+            yield (
+                "The partition's nodes are looked up when a run starts; "
+                f"this plan is for {len(fabric.nodes)} stand-ins.{advice}"
+            )
+
+
+def _rails(fabric: Fabric) -> Iterator[str]:
+    if not fabric.ports:
+        return
+    speed = amount(fabric.speed_gbps, "Gb/s")
+    if fabric.planes > 1:
+        speed += f" in {fabric.planes} {'PCIe halves of one port' if fabric.halves else 'planes'}"
+    layer = "RoCE"
+    if wanted := fabric.infiniband:
+        layer = f"InfiniBand {wanted.width}x, partition 0x{wanted.pkey:04x}, RDMA MTU {wanted.rdma_mtu}"
+        layer += ", IPoIB" if fabric.addressed else ", no IPoIB"
+    traits = [speed, layer, *([f"MTU {fabric.mtu}"] if fabric.addressed else [])]
+    if fabric.routed:
+        traits.append(f"routed with a subnet for each {fabric.routed}")
+    if fabric.direct:
+        traits.append("cabled directly")
+    yield f"Rails: {', '.join(traits)}"
+    having: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for node in fabric.nodes:
+        having[tuple(port.device for port in node.ports)].append(node.name)
+    usual, *others = sorted(having.values(), key=len, reverse=True)
+    ports = fabric.node(usual[0]).ports
+    for first in ports[:: fabric.planes]:
+        planes = fabric.siblings(first)
+        subnets = dict.fromkeys(str(fabric.subnet(port)) for port in planes if fabric.addressed)
+        yield f"  rail{first.rail}: {', '.join(filter(None, (' '.join(p.device for p in planes), ' '.join(subnets))))}"
+    if others:
+        yield f"  Devices of their own: {ranges.brief([name for names in others for name in names])}"
+
+
+def _switches(fabric: Fabric, sums: DesignSums) -> Lines:
+    cables = f"{_count(sums.node_cables, 'cable')} to nodes"
+    if not (design := fabric.switching):
+        each = "rail" if fabric.halves or fabric.planes == 1 else "plane of a rail"
+        yield text(f"Switches: no design is given, so one is assumed for each {each}; {cables}", "bold")
+    elif sums.spines:
+        counts = f"{_count(len(sums.leaves), 'leaf', 'leaves')} and {_count(len(sums.spines), 'spine')}"
+        accepted = f"oversubscription up to {ratio_text(design.oversubscription)} is accepted"
+        yield text(f"Switches: {counts}; {cables} and {sums.uplink_cables:,} to spines; {accepted}", "bold")
+    else:
+        yield text(f"Switches: {_count(len(sums.leaves), 'leaf', 'leaves')} and no spine; {cables}", "bold")
+    alike: dict[str, list[str]] = defaultdict(list)
+    for leaf in sums.leaves:
+        alike[_leaf_sums(leaf)].append(leaf.name)
+    for spine in sums.spines:
+        alike[_spine_sums(spine)].append(spine.name)
+    yield grid(((_names(names), said) for said, names in alike.items()), indent=2)
+    yield text("What a switch takes with it:", "bold")
+    losing: dict[str, list[str]] = defaultdict(list)
+    for spine in sums.spines:
+        losing[_spine_loss(spine)].append(spine.name)
+    spines = [(_names(names), f"each: {said}" if len(names) > 1 else said) for said, names in losing.items()]
+    yield grid([*_leaf_losses(sums.leaves), *spines], indent=2)
+
+
+def _names(names: Sequence[str]) -> str:
+    """Short enough for a column."""
+    short = ranges.ranged(names)
+    return short if len(short) <= _COLUMN_CHARACTERS or len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
+
+
+def _ports(used: int, has: int | None) -> str:
+    return f"{used} of {has} ports" if has else _count(used, "port")
+
+
+def _leaf_sums(leaf: LeafSums) -> str:
+    down = f"{leaf.downlinks} x {amount(leaf.downlink_gbps / leaf.downlinks, 'Gb/s')} down"
+    if leaf.oversubscription is None:
+        return f"{_ports(leaf.ports_used, leaf.ports)}: {down}"
+    up = f"{leaf.uplinks} x {amount(leaf.uplink_gbps / leaf.uplinks, 'Gb/s')} up"
+    return f"{_ports(leaf.ports_used, leaf.ports)}: {down} over {up} = {ratio_text(leaf.oversubscription)}"
+
+
+def _spine_sums(spine: SpineSums) -> str:
+    leaves = _count(spine.leaves, "leaf", "leaves")
+    return f"{_ports(spine.ports_used, spine.ports)}: {spine.links_per_leaf} for each of {leaves}"
+
+
+def _leaf_losses(leaves: Sequence[LeafSums]) -> Iterator[tuple[str, str]]:
+    """Leaves that serve the same nodes, a lane each, share a line."""
+    rows: dict[tuple[str, str], list[LeafSums]] = defaultdict(list)
+    for leaf in leaves:
+        rows[leaf.nodes, "" if len(leaf.lanes) == 1 else leaf.name].append(leaf)
+    for first, *others in list(rows.values())[:_LEAVES_LISTED]:
+        lanes = ", ".join(ranges.lanes(lane for leaf in (first, *others) for lane in leaf.lanes))
+        what = f"each: one of {lanes}" if others else lanes
+        share = f"{amount(100 * first.node_share, '%')} of their bandwidth"
+        yield _names([leaf.name for leaf in (first, *others)]), f"{what} on {first.nodes}, {share}"
+    if len(rows) > _LEAVES_LISTED:
+        yield "...", "`--json` lists every leaf"
+
+
+def _spine_loss(spine: SpineSums) -> str:
+    leaves = _count(spine.leaves, "leaf", "leaves")
+    if spine.oversubscription_without is None:
+        return f"every path between its {leaves}"
+    share = amount(100 * spine.uplink_share, "%")
+    return f"{share} of the uplinks of {leaves}; every path survives, at {ratio_text(spine.oversubscription_without)}"
