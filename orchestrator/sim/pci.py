@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from orchestrator.sim.hardware import Hardware
@@ -35,16 +36,16 @@ class Device:
     acs_needed: str | None = None
     """The bits that Data Direct needs there, highest first, with x for either."""
 
-    @property
+    @cached_property
     def address(self) -> str:
         return f"{self.domain:04x}:{self.bus:02x}:{self.slot:02x}.0"
 
-    @property
+    @cached_property
     def chain(self) -> list[Device]:
         """From the root port down to this device."""
         return [*self.parent.chain, self] if self.parent else [self]
 
-    @property
+    @cached_property
     def path(self) -> str:
         chain = self.chain
         return f"/sys/devices/pci{self.domain:04x}:{chain[0].bus:02x}/" + "/".join(hop.address for hop in chain)
@@ -97,6 +98,8 @@ class Tree:
         """Reseat a card in a slot of its own."""
         root = device.parent = self.root_port(numa_node, device.speed_gts)
         device.domain, device.bus, device.numa_node = root.domain, 1, numa_node
+        for stale in ("address", "chain", "path"):
+            vars(device).pop(stale, None)
         root.width, root.full_width = device.width, device.full_width
 
 

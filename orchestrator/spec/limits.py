@@ -1,5 +1,6 @@
 """A file's limits, checked against what each check takes and laid over the inherited ones."""
 
+from functools import cache
 from typing import Any
 
 from pydantic import create_model
@@ -37,9 +38,14 @@ def _shape(check: str, catalog: Catalog) -> LimitShape:
     raise unknown("check", check, limited)
 
 
+@cache
+def _entry_model(metrics: tuple[str, ...]) -> type[LimitEntry]:
+    fields: dict[str, Any] = dict.fromkeys(metrics, (LimitEntry | None, None))
+    return create_model("CheckLimits", __base__=LimitEntry, **fields)
+
+
 def _read_check(check: str, shape: LimitShape, document: Document) -> dict[str, LimitSpec]:
-    fields: dict[str, Any] = dict.fromkeys(shape.metrics, (LimitEntry | None, None))
-    whole = document.validate(create_model("CheckLimits", __base__=LimitEntry, **fields), ("limits", check))
+    whole = document.validate(_entry_model(shape.metrics), ("limits", check))
     if whole is None:
         return {}
     entries: dict[Where, LimitEntry] = {
