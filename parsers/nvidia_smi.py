@@ -21,7 +21,7 @@ GPU_FIELDS = (
 )
 PROCESS_FIELDS = ("gpu_uuid", "pid", "process_name", "used_memory")
 
-_REFUSAL = (
+REFUSAL = (
     r"^(?:NVIDIA-SMI (?:has failed|couldn't find)|Failed to initialize NVML|No devices were found"
     r"|Unable to determine the device handle|Field \".{0,100}\" is not a valid field|Failed to run topology matrix)"
 )
@@ -88,38 +88,38 @@ class Topology:
 
 def parse_gpus(text: str, fields: Sequence[str] = GPU_FIELDS) -> GpuList:
     """Read `--query-gpu=FIELDS`. The fields include index, uuid, name and pci.bus_id, in any order."""
-    records, error = _records(text, fields, free_text="name")
-    gpus = tuple(gpu for record in records if (gpu := _gpu(record)))
-    if not (gpus or complaint(_REFUSAL, split(text).all)):
+    found, error = records(text, fields, free_text="name")
+    gpus = tuple(gpu for record in found if (gpu := _gpu(record)))
+    if not (gpus or complaint(REFUSAL, split(text).all)):
         raise NotThisTool("nvidia-smi --query-gpu")
-    return GpuList(gpus, error or ("the line of one GPU cannot be read" if len(gpus) < len(records) else None))
+    return GpuList(gpus, error or ("the line of one GPU cannot be read" if len(gpus) < len(found) else None))
 
 
 def parse_processes(text: str) -> ProcessList:
     """Read `--query-compute-apps=PROCESS_FIELDS`. Idle GPUs print nothing, so here empty text is an answer."""
-    records, error = _records(text, PROCESS_FIELDS, free_text="process_name")
+    found, error = records(text, PROCESS_FIELDS, free_text="process_name")
     processes = tuple(
         Process(record["gpu_uuid"], _count(record, "pid"), record.get("process_name"), _count(record, "used_memory"))
-        for record in records
+        for record in found
         if record.get("gpu_uuid", "").startswith(("GPU-", "MIG-"))
     )
-    if text.strip() and not (processes or complaint(rf"{_REFUSAL}|^GPU-|^No running processes", split(text).all)):
+    if text.strip() and not (processes or complaint(rf"{REFUSAL}|^GPU-|^No running processes", split(text).all)):
         raise NotThisTool("nvidia-smi --query-compute-apps")
-    return ProcessList(processes, error or ("one line cannot be read" if len(processes) < len(records) else None))
+    return ProcessList(processes, error or ("one line cannot be read" if len(processes) < len(found) else None))
 
 
-def _records(text: str, fields: Sequence[str], free_text: str) -> tuple[list[dict[str, str]], str | None]:
+def records(text: str, fields: Sequence[str], free_text: str) -> tuple[list[dict[str, str]], str | None]:
     """Each line's known values by field. Nothing is quoted, so surplus commas belong to the `free_text` field."""
     lines = split(text)
-    start, records = fields.index(free_text), []
+    start, found = fields.index(free_text), []
     for line in lines.whole:
         cells = line.split(",")
         if len(cells) >= len(fields) and cells[0] != fields[0]:
             end = start + 1 + len(cells) - len(fields)
             values = [cell.strip() for cell in (*cells[:start], ",".join(cells[start:end]), *cells[end:])]
             known = zip(fields, values, strict=True)
-            records.append({name: value for name, value in known if value != "N/A" and not value.startswith("[")})
-    return records, complaint(_REFUSAL, lines.all) or (_CUT if lines.tail else None)
+            found.append({name: value for name, value in known if value != "N/A" and not value.startswith("[")})
+    return found, complaint(REFUSAL, lines.all) or (_CUT if lines.tail else None)
 
 
 def _count(record: dict[str, str], field: str) -> int | None:
@@ -148,7 +148,7 @@ def parse_topology(text: str) -> Topology:
     lines = split(text)
     start = next((n for n, line in enumerate(lines.whole) if _TOPOLOGY_HEADER.match(line) and "CPU" in line), None)
     if start is None:
-        refusal = complaint(_REFUSAL, lines.all)
+        refusal = complaint(REFUSAL, lines.all)
         if refusal is None:
             raise NotThisTool("nvidia-smi topo -m")
         return Topology((), {}, refusal)

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 
+from orchestrator.checks import limits
 from orchestrator.checks.base import passed
 from orchestrator.probes import gpus, perftest
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.probes.remedies import BUILD_IT
-from orchestrator.record.results import Problem, Result
+from orchestrator.record.results import Limit, Problem, Result, amount
 from orchestrator.spec.fabric import Fabric, GpuDirect, Port
 
 _BY_ADDRESS = "--use_cuda_bus_id"
@@ -23,6 +24,12 @@ _FLAGS: dict[GpuDirect, tuple[str, ...]] = {
 def on_host(fabric: Fabric, *tools: str) -> tuple[str, ...]:
     """What to look for on a node to run these GPU benchmarks. Under a prefix, they are in its container."""
     return fabric.tools.prefix[:1] or tools
+
+
+def nvlink_limit(fabric: Fabric, check: str, metric: str = "") -> Limit | None:
+    """A share is of what the design's NVLinks carry from one GPU."""
+    links, speed = fabric.gpus.nvlinks, fabric.gpus.nvlink_gbytes_s
+    return limits.derive(fabric, check, metric, links * speed, f"{links} NVLinks x {amount(speed, 'GB/s')}")
 
 
 def choose(fabric: Fabric, node: str, flags: frozenset[str], driver: gpus.Driver) -> GpuDirect:
@@ -74,6 +81,6 @@ async def perftest_build(session: Session, node: str, users: Sequence[str]) -> R
 
 async def perftest_options(session: Session, port: Port) -> tuple[str, ...]:
     """The options that put this port's buffer on its own GPU, which must be idle."""
-    await gpus.idle(session, port.node)
+    await gpus.unused(session, port.node)
     gpu, how = await asyncio.gather(gpus.of_port(session, port), means(session, port.node))
     return (f"{_BY_ADDRESS}={gpu.address}", *_FLAGS[how])

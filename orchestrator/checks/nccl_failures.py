@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from orchestrator.probes import open_mpi
-from orchestrator.probes.answers import Obstacle
-from orchestrator.probes.nccl import Run
+from orchestrator.probes.answers import Answer, Obstacle
+from orchestrator.probes.nccl import Run, job_wide
 from orchestrator.probes.remedies import BUILD_IT
 from orchestrator.record.results import Problem, Status, Suspect
 from parsers import nccl_tests
@@ -14,6 +14,7 @@ from parsers import nccl_tests
 _WRONG_INTERFACE = re.compile(
     r"accepted a TCP connection|received unexpected process identifier|Bootstrap ?: Using \S{0,30}docker"
 )
+_NO_IMEX = "is available but not working on this system"
 _HANG_SUSPECTS = {
     "mpirun-wrong-interface": "a two-line MPI program hangs too",
     "firewall-blocks-control": "write-bw fails to connect, or `sudo nft list ruleset` shows a port range",
@@ -54,32 +55,43 @@ def obstacle(
     )
 
 
-def whole_table(run: Run, tool: str) -> nccl_tests.Run:
+def not_launched(answer: Answer, nodes: Sequence[str], tool: str) -> Obstacle | None:
+    """Why the ranks of a job between nodes never met or never ended, if that is what happened."""
+    if _WRONG_INTERFACE.search(answer.everything):
+        summary = f"The ranks of {tool} tried to meet on an interface that does not join the nodes."
+        remedy = "Look for an interface named in OMPI_MCA_ or NCCL_SOCKET_ variables, on the nodes or in the inventory."
+        return obstacle("fail", "mpirun-wrong-interface", nodes, summary, remedy, {})
+    if answer.output.ending == "deadline":
+        summary, remedy = f"{tool} did not finish and was stopped.", "Read how far it got in the evidence."
+        return obstacle("error", "tool-hangs", nodes, summary, remedy, _HANG_SUSPECTS)
+    return None
+
+
+def whole_table(run: Run) -> nccl_tests.Run:
     """The run's one table, or the obstacle that best explains why there is none."""
-    tables = run.log.runs if run.log else ()
-    _same_version(run)
+    tables, tool = run.log.runs if run.log else (), run.tool
+    if problem := version_skew(run.versions):
+        raise Obstacle(problem)
     _one_job(run, tool, tables)
     _right_values(run, tool, tables)
     if len(tables) == 1 and not tables[0].error and run.answer.output.ok:
         return tables[0]
-    if len(run.members) > 1 and _WRONG_INTERFACE.search(run.answer.everything):
-        summary = f"The ranks of {tool} tried to meet on an interface that does not join the nodes."
-        remedy = "Look for an interface named in OMPI_MCA_ or NCCL_SOCKET_ variables, on the nodes or in the inventory."
-        raise obstacle("fail", "mpirun-wrong-interface", run.nodes, summary, remedy, {})
-    if len(run.members) > 1 and run.answer.output.ending == "deadline":
-        summary, remedy = f"{tool} did not finish and was stopped.", "Read how far it got in the evidence."
-        raise obstacle("error", "tool-hangs", run.nodes, summary, remedy, _HANG_SUSPECTS)
-    run.answer.ran(tool)
+    if len(run.members) > 1 and (why := not_launched(run.answer, run.nodes, tool)):
+        raise why
+    try:
+        run.answer.ran(tool)
+    except Obstacle as unfinished:
+        raise job_wide(unfinished, run.nodes) from unfinished
     raise _failure(run, tool)
 
 
-def _same_version(run: Run) -> None:
-    versions = {name: host.nccl_version for name, host in run.said.items() if host.nccl_version}
-    if versions and (odd := open_mpi.minority(versions)):
-        shown = ", ".join(f"{name} has {versions[name]}" for name in odd[:4])
-        usual = next((f", not {version}" for name, version in versions.items() if name not in odd), "")
-        summary = f"The nodes run different NCCL versions: {shown}{usual}."
-        raise obstacle("fail", "version-skew", odd, summary, "Install the same NCCL on every node.")
+def version_skew(versions: dict[str, str]) -> Problem | None:
+    if not (versions and (odd := open_mpi.minority(versions))):
+        return None
+    shown, others = ", ".join(f"{name} has {versions[name]}" for name in odd[:4]), versions.keys() - odd
+    usual = f", not {versions[min(others)]}" if others else ""
+    summary = f"The nodes run different NCCL versions: {shown}{usual}."
+    return obstacle("fail", "version-skew", odd, summary, "Install the same NCCL on every node.").problem
 
 
 def _one_job(run: Run, tool: str, tables: Sequence[nccl_tests.Run]) -> None:
@@ -106,6 +118,10 @@ def _right_values(run: Run, tool: str, tables: Sequence[nccl_tests.Run]) -> None
 def _failure(run: Run, tool: str) -> Obstacle:
     """NCCL's warning says more than the error code that nccl-tests prints."""
     warned = {name: host.warnings[0] for name, host in run.said.items() if host.warnings}
+    if broken := [name for name, host in run.said.items() if any(_NO_IMEX in text for text in host.warnings)]:
+        summary = f"NCCL on {', '.join(broken[:4])} cannot share GPU memory over NVLink with other nodes."
+        remedy = "Check `nvidia-imex-ctl -N` there, and that this user may open /dev/nvidia-caps-imex-channels."
+        return obstacle("fail", "nvlink-domain-broken", broken, summary, remedy)
     why = (run.log and run.log.error) or open_mpi.complaint(run.answer)
     parts, suspects = run.nodes, {}
     for sign, tests in _FAILURE_SUSPECTS.items():
@@ -117,4 +133,5 @@ def _failure(run: Run, tool: str) -> Obstacle:
     if warned and not run.answer.output.ok:
         name, warning = next(iter(warned.items()))
         summary += f" NCCL on {name} warned: {warning[:200].rstrip('.')}."
-    return obstacle("error", "tool-failed", parts, summary, "Read its output in the evidence.", suspects)
+    failed = obstacle("error", "tool-failed", parts, summary, "Read its output in the evidence.", suspects)
+    return failed if parts == run.nodes else Obstacle(failed.problem.model_copy(update={"undecided": False}))

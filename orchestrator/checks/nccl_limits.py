@@ -2,94 +2,156 @@
 
 import asyncio
 import statistics
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.checks import limits
-from orchestrator.probes import nccl, pci
-from orchestrator.probes.nccl import Member
+from orchestrator.probes import gpus, nvlink, pci
+from orchestrator.probes.nccl import Medium, Member
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Limit, amount
-from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.fabric import Fabric, Node
 from parsers.nccl_table import Row
 
 CHECK = "nccl"
+NVLINK_METRICS = ("nvlink", "nvlink_all_reduce")
 SMALLEST_JUDGED_MIB = 256
+# What NCCL's own tuner allows for a step of a ring, in a node and across the network (src/graph/tuning.cc).
+_INNER_STEP_US, _NETWORK_STEP_US = 3.4, 14.0
+_NEGLIGIBLE_LATENCY_SHARE = 0.02
 
 
 @dataclass(frozen=True)
-class Expected:
-    limit: Limit | None
-    every_rail: bool
+class Ceiling:
+    """The bus bandwidth that perfect hardware would give."""
+
+    gbytes_s: float
+    basis: str
+    nvlink: bool = False
+    every_rail: bool = False
     """A healthy job of this shape sends over all of a node's rails."""
 
+    def lowered(self, share: float, why: str) -> "Ceiling":
+        return replace(self, gbytes_s=self.gbytes_s * share, basis=f"{self.basis}, {why}") if share < 1 else self
 
-def large_size_busbw(rows: Sequence[Row]) -> float | None:
-    """The mean of the two largest sizes, out of place. The average line blends in sizes that only show latency."""
+
+def judged_rows(rows: Sequence[Row], least_mib: int = SMALLEST_JUDGED_MIB) -> list[Row]:
+    """The two largest sizes. The average line blends in sizes that only show latency."""
     # A size is rounded down to a whole number of elements per rank.
-    large = [row for row in rows if row.size_bytes > 0.99 * SMALLEST_JUDGED_MIB * 2**20]
-    largest = sorted(large, key=lambda row: row.size_bytes)[-2:]
-    return round(statistics.fmean(row.out_of_place.busbw_gbytes_s for row in largest), 3) if largest else None
+    large = [row for row in rows if row.size_bytes > 0.99 * least_mib * 2**20]
+    return sorted(large, key=lambda row: row.size_bytes)[-2:]
 
 
-def ceiling_gbytes_s(fabric: Fabric, collective: str, nodes: int, gpus_per_node: int) -> float:
-    """The bus bandwidth at which a ring, or a direct exchange, fills the rails."""
-    rail_rate, rails, ranks = fabric.speed_gbps / 8, len(fabric.subnets), nodes * gpus_per_node
+def busbw(rows: Sequence[Row]) -> float:
+    return round(statistics.fmean(row.out_of_place.busbw_gbytes_s for row in rows), 3)
+
+
+def limit(
+    fabric: Fabric, collective: str, ceiling: Ceiling | None, nodes: int, ranks: int, sizes_bytes: Sequence[int]
+) -> Limit | None:
+    """The floor for the mean of these sizes. Without a ceiling, only a limit in GB/s applies."""
+    if ceiling is None:
+        return limits.derive(fabric, CHECK, collective)
+    own = (name for name in (f"nvlink_{collective}", "nvlink") if ceiling.nvlink and f"{CHECK}.{name}" in fabric.limits)
+    across = 1 if ceiling.nvlink else nodes
+    share = statistics.fmean(_after_latency(ceiling, collective, across, ranks, size) for size in sizes_bytes)
+    if share < 1 - _NEGLIGIBLE_LATENCY_SHARE:
+        ceiling = ceiling.lowered(share, f"less {1 - share:.0%} for latency")
+    basis = f"{amount(ceiling.gbytes_s, 'GB/s')}, {ceiling.basis}"
+    return limits.derive(fabric, CHECK, next(own, collective), ceiling.gbytes_s, basis)
+
+
+def _after_latency(ceiling: Ceiling, collective: str, nodes: int, ranks: int, size_bytes: int) -> float:
+    """A ring takes a step for each rank, so a thousand ranks cannot fill the rails with a message that eight can."""
+    laps = 2 if collective == "all_reduce" else 1
+    steps_us = (nodes - 1) * _NETWORK_STEP_US + (ranks - nodes) * _INNER_STEP_US
+    latency_us = _NETWORK_STEP_US if collective == "sendrecv" else laps * steps_us
+    on_bus = 1 if collective in ("broadcast", "sendrecv") else laps * (ranks - 1) / ranks
+    transfer_us = size_bytes * on_bus / ceiling.gbytes_s / 1e3
+    return transfer_us / (transfer_us + latency_us)
+
+
+def of_rails(fabric: Fabric, collective: str, nodes: int, gpus_per_node: int) -> Ceiling:
+    """The bus bandwidth at which a ring, or a direct exchange, fills the rails. Planes and halves add up to a rail."""
+    rails, ranks = float(fabric.rails), nodes * gpus_per_node
     if collective == "sendrecv":
         # One GPU in each node sends across the network, on its own share of the rails, and on at least one.
-        return rail_rate * max(1, rails / gpus_per_node)
-    if collective == "alltoall":
+        rails = max(1, rails / gpus_per_node)
+    elif collective == "alltoall":
         # Bus bandwidth counts all that a rank sends, and only the part for other nodes takes the network.
-        return rail_rate * rails / gpus_per_node * (ranks - 1) / (ranks - gpus_per_node)
-    return rail_rate * rails
+        rails *= (ranks - 1) / (ranks - gpus_per_node) / gpus_per_node
+    basis = f"the most that {fabric.rails} x {amount(fabric.speed_gbps, 'Gb/s')} give {nodes} x {gpus_per_node} GPUs"
+    return Ceiling(rails * fabric.speed_gbps / 8, basis, every_rail=collective != "sendrecv" or gpus_per_node == 1)
 
 
-def network_limit(fabric: Fabric, collective: str, nodes: int, gpus_per_node: int) -> Limit | None:
-    rails = f"{len(fabric.subnets)} x {amount(fabric.speed_gbps, 'Gb/s')}"
-    ceiling = ceiling_gbytes_s(fabric, collective, nodes, gpus_per_node)
-    return _limit(fabric, collective, ceiling, f"the most that {rails} give {nodes} x {gpus_per_node} GPUs")
+def of_nvlink(fabric: Fabric) -> Ceiling | None:
+    links, speed = fabric.gpus.nvlinks, fabric.gpus.nvlink_gbytes_s
+    return Ceiling(links * speed, f"{links} NVLinks x {amount(speed, 'GB/s')}", nvlink=True) if links * speed else None
 
 
-async def expected(session: Session, members: Sequence[Member], collective: str) -> Expected:
-    """The rails set the ceiling, unless the GPUs' own links are narrower."""
-    fabric = session.fabric
-    gpus, rails = fabric.gpus.count, len(fabric.subnets)
-    if len(members) == 1:
-        return Expected(_across_pcie(fabric, collective, await _pcie(session, members)), every_rail=False)
-    ceiling = ceiling_gbytes_s(fabric, collective, len(members), gpus)
-    by_rails = Expected(network_limit(fabric, collective, len(members), gpus), collective != "sendrecv" or gpus == 1)
+def crowding(fabric: Fabric, nodes: Sequence[Node]) -> Counter[object]:
+    """How many of these nodes are on each leaf of the first rail. The other rails' leaves are filled alike."""
+    return Counter(fabric.leaf(node.ports[0]) for node in nodes if node.ports)
+
+
+def across_leaves(
+    fabric: Fabric, ceiling: Ceiling, collective: str, nodes: Sequence[Node], busy: Counter[object]
+) -> Ceiling:
+    """What the declared oversubscription leaves of a ceiling. `busy` is the crowding of all jobs that run at once."""
+    design, own = fabric.switching, crowding(fabric, nodes)
+    if design is None or len(own) == 1:
+        return ceiling
+
+    def leaving(inside: int) -> float:
+        """The share of its nodes' traffic that leaves a leaf. A ring leaves it once."""
+        return (len(nodes) - inside) / (len(nodes) - 1) if collective == "alltoall" else 1 / inside
+
+    demand = max(busy[leaf] * leaving(inside) for leaf, inside in own.items())
+    return ceiling.lowered(
+        design.nodes_per_leaf / design.oversubscription / demand, f"over {design.oversubscription:g}:1 uplinks"
+    )
+
+
+async def expected(session: Session, members: Sequence[Member], over: Medium, collective: str) -> Ceiling | None:
+    """Across nodes the rails set the ceiling, unless the GPUs' own links are narrower."""
+    fabric, count = session.fabric, session.fabric.gpus.count
+    if over != "rails":
+        return await _nvlink(session, members) or _across_pcie(await _pcie(session, members))
+    rails = of_rails(fabric, collective, len(members), count)
     # With Data Direct, the NIC does not reach the GPU by the link that sysfs shows for it.
     if "data-direct" in fabric.gpus.gpudirect or not (link := await _pcie(session, members)):
-        return by_rails
-    # The best node sets what is expected, so that one with a fault cannot lower the limit.
-    if gpus > 1 and not any(await asyncio.gather(*(nccl.joined_by_nvlink(session, m) for m in members))):
-        if link.rate_gbps / 16 < ceiling:
-            return Expected(_across_pcie(fabric, collective, link), every_rail=False)
-        return Expected(by_rails.limit, by_rails.every_rail and link.rate_gbps >= rails * fabric.speed_gbps)
+        return rails
+    if count > 1 and not await _nvlink(session, members):
+        if link.rate_gbps / 16 < rails.gbytes_s:
+            return _across_pcie(link)
+        return replace(rails, every_rail=rails.every_rail and link.rate_gbps >= fabric.rails * fabric.speed_gbps)
     # A GPU is expected to fill one rail whatever its link: some show a slow PCIe link that carries no data.
-    fed = gpus * max(link.rate_gbps / fabric.speed_gbps, 1) / rails
+    fed = count * max(link.rate_gbps / fabric.speed_gbps, 1) / fabric.rails
     if fed >= 1:
-        return by_rails
-    basis = f"the most that {gpus} x PCIe {link} feed into {rails} rails"
-    return Expected(_limit(fabric, collective, ceiling * fed, basis), every_rail=False)
+        return rails
+    return Ceiling(rails.gbytes_s * fed, f"the most that {count} x PCIe {link} feed into {fabric.rails} rails")
+
+
+async def _nvlink(session: Session, members: Sequence[Member]) -> Ceiling | None:
+    """Where the design is silent, the best node sets what is expected, so that one with a fault cannot lower it."""
+    if designed := of_nvlink(session.fabric):
+        return designed
+    found = await asyncio.gather(*(nvlink.between_gpus_gbytes_s(session, m.node.name, m.gpus) for m in members))
+    return Ceiling(max(found), "the NVLinks between the GPUs", nvlink=True) if any(found) else None
 
 
 async def _pcie(session: Session, members: Sequence[Member]) -> pci.Link | None:
     """What the slowest GPU's link is built for, on the node where that is most."""
 
     async def slowest(member: Member) -> pci.Link | None:
-        return pci.slowest(await asyncio.gather(*(pci.best_link(session, g.node, g.address) for g in member.gpus)))
+        survey = await gpus.located(session, member.node.name)
+        return pci.slowest(hop.possible for gpu in member.gpus for hop in survey.of_address(gpu.address).hops)
 
     links = await asyncio.gather(*map(slowest, members))
     return max(filter(None, links), key=lambda link: link.rate_gbps, default=None)
 
 
-def _across_pcie(fabric: Fabric, collective: str, link: pci.Link | None) -> Limit | None:
+def _across_pcie(link: pci.Link | None) -> Ceiling | None:
     """Across sockets, or through host memory, each byte crosses PCIe twice."""
-    if link is None:
-        return limits.derive(fabric, CHECK, collective)
-    return _limit(fabric, collective, link.rate_gbps / 16, f"half of PCIe {link} between the GPUs")
-
-
-def _limit(fabric: Fabric, collective: str, ceiling: float, basis: str) -> Limit | None:
-    return limits.derive(fabric, CHECK, collective, ceiling, f"{amount(ceiling, 'GB/s')}, {basis}")
+    return link and Ceiling(link.rate_gbps / 16, f"half of PCIe {link} between the GPUs")

@@ -13,19 +13,23 @@ _IDLE_SHARE = 0.01
 _REMEDY_UNUSED = "Check that the job can open that device, and what /etc/nccl.conf and the inventory's `nccl` set."
 
 
-def valid_table(fabric: Fabric, run: nccl.Run, collective: str, *, every_rail: bool) -> nccl_tests.Run:
+def valid_table(fabric: Fabric, run: nccl.Run, *, every_rail: bool) -> nccl_tests.Run:
     """The run's one table, or the obstacle that best explains why there is none to trust."""
-    tool = nccl.program(collective)
-    table = whole_table(run, tool)
-    _right_ranks(run, tool, table)
+    launch = run.launch
+    if launch.over == "rails" and run.answer.output.ending == "deadline":
+        _over_rdma(run)  # TCP can be too slow to finish.
+    table = whole_table(run)
+    _right_ranks(run, run.tool, table)
     if any(row.out_of_place.wrong is None for row in table.rows):
-        raise run.answer.unreadable("it does not show that the values were checked", tool)
-    if len(run.members) > 1:
-        if silent := [name for name in run.nodes if name not in run.said or not run.said[name].networks]:
-            raise run.answer.unreadable(f"NCCL's log does not show which network {', '.join(silent[:4])} used", tool)
+        raise run.unreadable("it does not show that the values were checked")
+    if launch.over == "nvlink":
+        _off_the_wire(run, table.rows[-1].size_bytes)
+    if launch.over == "rails":
+        if silent := [name for name in launch.logged if name not in run.said or not run.said[name].networks]:
+            raise run.unreadable(f"NCCL's log does not show which network {', '.join(silent[:4])} used")
         _over_rdma(run)
         # In sendrecv only a node's first and last GPU use the network, and they may be far from every NIC.
-        if fabric.gpus.gpudirect and (collective != "sendrecv" or fabric.gpus.count == 1):
+        if fabric.gpus.gpudirect and (launch.collective != "sendrecv" or fabric.gpus.count == 1):
             _with_gpudirect(run)
         _every_device_found(run)
         _on_the_wire(run, table.rows[-1].size_bytes, every_rail=every_rail)
@@ -65,7 +69,7 @@ def _with_gpudirect(run: nccl.Run) -> None:
         summary = f"NCCL on {', '.join(staged[:4])} copied through host memory: no channel used GPUDirect."
         remedy = "Load the open kernel modules or nvidia-peermem, and check NCCL_NET_GDR_LEVEL and the job's rdma-core."
         raise obstacle("fail", "gdr-missing", staged, summary, remedy)
-    if unknown := [name for name in run.nodes if name not in direct]:
+    if unknown := [name for name in run.launch.logged if name not in direct]:
         summary = f"NCCL on {', '.join(unknown[:4])} logged no channel through the network."
         remedy = "If NVLink joins the nodes, set NCCL_MNNVL_ENABLE to 0 under `nccl: {env: ...}`."
         raise obstacle("error", "wire-silent", unknown, summary, remedy)
@@ -83,17 +87,28 @@ def _every_device_found(run: nccl.Run) -> None:
         raise obstacle("fail", "one-rail-only", [port.name for port in unseen], summary, _REMEDY_UNUSED)
 
 
+def _off_the_wire(run: nccl.Run, size_bytes: int) -> None:
+    """NCCL falls back to the NICs without a word, for one node that is outside the domain or for all of them."""
+    if any(count > size_bytes for count in run.rdma_bytes.values()):
+        summary = "NCCL sent its data over the rails, though NVLink should join these nodes."
+        remedy = "Run the nvlink check, which reads each GPU's fabric state and partition."
+        raise obstacle("fail", "nvlink-domain-broken", run.nodes, summary, remedy, {})
+
+
 def _on_the_wire(run: nccl.Run, size_bytes: int, *, every_rail: bool) -> None:
-    ports, moved = _ports(run), {name: count for name, count in run.wire_bytes.items() if count is not None}
-    if uncounted := [port for port in ports if port.name not in moved]:
+    ports, moved = _ports(run), run.rdma_bytes
+    if uncounted := [port for port in ports if port not in moved]:
         summary = f"{uncounted[0]} has no byte counter, so NCCL's traffic cannot be seen there."
-        raise obstacle("error", "wire-silent", [p.name for p in uncounted], summary, "Check `ethtool -S` on that port.")
+        remedy = "Check that this login sees the port's `counters` directory under /sys/class/infiniband."
+        raise obstacle("error", "wire-silent", [port.name for port in uncounted], summary, remedy)
     least = _IDLE_SHARE * max(size_bytes, *moved.values())
-    idle = [port for port in ports if moved[port.name] < least]
-    busy_nodes = {port.node for port in ports if moved[port.name] >= least}
+    idle = [port for port in ports if moved[port] < least]
+    busy_nodes = {port.node for port in ports if moved[port] >= least}
     if silent := [name for name in run.nodes if name not in busy_nodes]:
-        summary = f"No rail of {', '.join(silent[:4])} counted NCCL's traffic."
-        remedy = "The ranks found another way to each other, such as NVLink. Turn it off under `nccl: {env: ...}`."
+        summary = f"No rail of {', '.join(silent[:4])} counted NCCL's traffic as RDMA."
+        remedy = (
+            "The ranks found another way to each other, such as NVLink or TCP. Turn it off under `nccl: {env: ...}`."
+        )
         raise obstacle("error", "wire-silent", silent, summary, remedy)
     if idle and every_rail:
         # A port is also idle when the one at its far end is unused.

@@ -88,26 +88,27 @@ def _sockets(text: str) -> list[Result]:
 
 
 def _nccl(fabric: Fabric, subject: str, run: nccl_tests.Run, collective: str | None) -> Result:
-    hosts = {device.host for device in run.devices}
-    value = nccl_limits.large_size_busbw(run.rows)
+    hosts, ranks = len({device.host for device in run.devices}), run.ranks or 0
+    rows, ceiling = nccl_limits.judged_rows(run.rows), nccl_limits.of_nvlink(fabric)
+    # Within one domain NCCL takes NVLink unless it is told not to, and a log without INFO lines does not say which.
+    over_nvlink = ceiling and ranks > 1 and hosts <= fabric.gpus.nvlink_nodes
     if collective not in nccl.COLLECTIVES:
         why = f"{collective} has no limit" if collective else "it does not name its collective; give --collective"
-    elif not run.ranks or len(hosts) < 2:
+    elif not over_nvlink and (not ranks or hosts < 2):
         why = "it does not list ranks on two hosts or more, so it did not test the network"
-    elif not fabric.subnets:
+    elif not over_nvlink and not fabric.subnets:
         why = "the limit follows from the rails, and this design has none; give an inventory with -i"
-    elif value is None:
+    elif not rows:
         why = f"it has no size of {nccl_limits.SMALLEST_JUDGED_MIB} MiB or more"
-    elif collective != "all_reduce" or len(hosts) > 2 or run.ranks == len(hosts) or _ring_rate(fabric, run, value):
-        limit = nccl_limits.network_limit(fabric, collective, len(hosts), run.ranks // len(hosts))
-        return _held(subject, collective, value, "GB/s", limit)
     else:
+        value = nccl_limits.busbw(rows)
+        ceiling = ceiling if over_nvlink else nccl_limits.of_rails(fabric, collective, hosts, ranks // hosts)
+        may_be_tree = not over_nvlink and collective == "all_reduce" and hosts == 2 and ranks > hosts
+        if not (may_be_tree and ceiling and value > ceiling.gbytes_s):
+            limit = nccl_limits.limit(fabric, collective, ceiling, hosts, ranks, [row.size_bytes for row in rows])
+            return _held(subject, collective, value, "GB/s", limit)
         why = "it shows more than the rails carry, as a tree on two nodes does; run it with NCCL_ALGO=Ring"
     return _not("error", subject, collective or "busbw", why)
-
-
-def _ring_rate(fabric: Fabric, run: nccl_tests.Run, value: float) -> bool:
-    return value <= nccl_limits.ceiling_gbytes_s(fabric, "all_reduce", 2, len(run.devices) // 2)
 
 
 def _nvbandwidth(fabric: Fabric, log: NvbandwidthLog) -> Iterator[Result]:

@@ -1,10 +1,11 @@
 import asyncio
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from orchestrator.checks import limits
-from orchestrator.checks.base import Check, Context, Group, Requires, each, guarded, passed, tested
+from orchestrator.checks.base import Check, Context, Group, Requires, Subject, about, passed, unblocked
 from orchestrator.probes import gpus, pci
-from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.gpus import Gpu
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem, Result, Suspect
@@ -16,7 +17,7 @@ _RDMA_TOPO = (
     "Run `sudo rdma_topo write-grub-acs` there and restart it. Do not turn ACS off: this path needs some of it."
 )
 # nvbandwidth does not use the way between GPU and NIC.
-_NETWORK_CHECKS = ("gpudirect-bw", "all-rails", "nccl")
+_NETWORK_CHECKS = ("gpudirect-bw", "all-rails", "load", "incast", "nccl")
 
 
 def judge_nic(fabric: Fabric, port: Port, place: pci.Place) -> Result:
@@ -32,9 +33,12 @@ def judge_nic(fabric: Fabric, port: Port, place: pci.Place) -> Result:
 
 
 def _needed_gbps(fabric: Fabric, place: pci.Place, hop: pci.Hop) -> float:
-    """The NIC's own link carries the whole rail. Those above it carry at least the traffic of host memory."""
-    if hop is place.hops[0]:
-        return fabric.speed_gbps
+    """The NIC's own link carries all the planes of its rail, unless each is a half with a link of its own.
+
+    The links above it carry at least the traffic of host memory.
+    """
+    if hop is place.hops[0] or fabric.halves:
+        return fabric.port_gbps if fabric.halves else fabric.speed_gbps
     floor = limits.of_line_rate(fabric, "write-bw", "rail")
     return floor.min if floor and floor.min else 0
 
@@ -46,6 +50,8 @@ def _host_uplink(fabric: Fabric, place: pci.Place, hop: pci.Hop) -> bool:
 
 def judge_gpu(fabric: Fabric, gpu: Gpu, place: pci.Place) -> Result:
     """Only width counts, since an idle GPU lowers its speed."""
+    if gpu.free_mib is None:
+        return passed("pcie", f"{place.address} shares the host's memory, and no data takes its PCIe link")
     for hop in place.hops:
         if hop.trained.width < hop.possible.width and not _host_uplink(fabric, place, hop):
             widths = f"x{hop.trained.width}", f"x{hop.possible.width}"
@@ -146,30 +152,9 @@ class Topology(Check):
         return Requires(tools=("nvidia-smi",), partly=tool, root=bool(tool))
 
     async def run(self, context: Context) -> None:
-        async def test_node(session: Session, node: Node) -> list[Result]:
-            found = await gpus.compute(session, node.name)
-            context.note(node.name, {"gpu driver": found[0].driver or "unknown"})
-            for results in await asyncio.gather(*(test_gpu(gpu) for gpu in found)):
-                context.report(*results)
-            acs = [await _acs(session, node, found)] if _rule(context.fabric) != "any" else []
-            return [passed("gpus", f"{len(found)} x {found[0].model}"), *acs]
-
-        async def test_gpu(gpu: Gpu) -> list[Result]:
-            async def test(session: Session, _: Group) -> list[Result]:
-                place = await pci.of_address(session, gpu.node, gpu.address)
-                width = {"pcie width": str(place.hops[0].trained.width)} if place.hops else {}
-                context.note(gpu.name, {"model": gpu.model, "uuid": gpu.uuid, **width})
-                return [judge_gpu(context.fabric, gpu, place)]
-
-            return await tested(context, "pcie", Group(gpu.name, (gpu.name,)), test)
-
-        async def test_port(session: Session, port: Port) -> list[Result]:
-            nic = await pci.of_port(session, port)
-            context.note(port.name, {"pcie": str(nic.hops[0].trained)} if nic.hops else {})
-            return [judge_nic(context.fabric, port, nic), await guarded("gpu", _pairing(session, port, nic))]
-
-        await each(context, "gpus", context.fabric.nodes, test_node)
-        await each(context, "pcie", context.fabric.ports, test_port)
+        nodes = unblocked(context, "gpus", context.fabric.nodes)
+        for results in await asyncio.gather(*(_node(context, node) for node in nodes)):
+            context.report(*results)
 
 
 def _rule(fabric: Fabric) -> str:
@@ -177,20 +162,56 @@ def _rule(fabric: Fabric) -> str:
     return "any" if fabric.gpus.acs == "data-direct" and not fabric.subnets else fabric.gpus.acs
 
 
-async def _pairing(session: Session, port: Port, nic: pci.Place) -> Result:
-    gpu = await gpus.of_port(session, port)
-    return judge_pairing(port, nic, gpu, await pci.of_address(session, port.node, gpu.address))
+async def _node(context: Context, node: Node) -> list[Result]:
+    fabric, session = context.fabric, context.nodes.session()
+    ports = unblocked(context, "pcie", node.ports)
+    listed = await attempt(gpus.compute(session, node.name))
+    found = [] if isinstance(listed, Obstacle) else listed
+    results = [about(node, Result.of("gpus", listed.problem), session)] if isinstance(listed, Obstacle) else []
+    survey = await attempt(pci.survey(session, node.name, [gpu.address for gpu in found], node.ports))
+    if isinstance(survey, Obstacle):
+        return results or [about(node, Result.of("pcie", survey.problem), session)]
+
+    def judged(subject: Subject, judge: Callable[[], list[Result]]) -> list[Result]:
+        try:
+            return [about(subject, result, session) for result in judge()]
+        except Obstacle as obstacle:
+            return [about(subject, Result.of("pcie", obstacle.problem), session)]
+
+    for gpu in found:
+        results += judged(Group(gpu.name, (gpu.name,)), functools.partial(_gpu, context, survey, gpu))
+    placed = [gpu for gpu in found if pci.address_link(gpu.address) in survey.places]
+    paired = gpus.by_port(fabric, survey, placed) if placed else {}
+    for port in ports:
+        results += judged(port, functools.partial(_port, context, survey, port, paired.get(port)))
+    if found:
+        context.note(node.name, {"gpu driver": found[0].driver or "unknown"})
+        results.append(about(node, passed("gpus", f"{len(found)} x {found[0].model}"), session))
+        results += [about(node, await _acs(session, node, survey, found), session)] if _rule(fabric) != "any" else []
+    return results
 
 
-async def _acs(session: Session, node: Node, found: Sequence[Gpu]) -> Result:
+def _gpu(context: Context, survey: pci.Survey, gpu: Gpu) -> list[Result]:
+    place = survey.of_address(gpu.address)
+    width = {"pcie width": str(place.hops[0].trained.width)} if place.hops else {}
+    context.note(gpu.name, {"model": gpu.model, "uuid": gpu.uuid, **width})
+    return [judge_gpu(context.fabric, gpu, place)]
+
+
+def _port(context: Context, survey: pci.Survey, port: Port, gpu: Gpu | None) -> list[Result]:
+    nic = survey.of_port(port)
+    context.note(port.name, {"pcie": str(nic.hops[0].trained)} if nic.hops else {})
+    pairing = [judge_pairing(port, nic, gpu, survey.of_address(gpu.address))] if gpu else []
+    return [judge_nic(context.fabric, port, nic), *pairing]
+
+
+async def _acs(session: Session, node: Node, survey: pci.Survey, found: Sequence[Gpu]) -> Result:
     try:
         if _rule(session.fabric) == "data-direct":
             return judge_data_direct(node.name, await pci.data_direct_check(session, node.name))
-        places, nics = await asyncio.gather(
-            asyncio.gather(*(pci.of_address(session, node.name, gpu.address) for gpu in found)),
-            asyncio.gather(*(pci.of_port(session, port) for port in node.ports)),
-        )
-        bridges = bridges_between([(gpu, peer) for gpu in places for peer in (*nics, *places) if peer != gpu])
+        places = [survey.of_address(gpu.address) for gpu in found]
+        peers = [*map(survey.of_port, node.ports), *places]
+        bridges = bridges_between([(gpu, peer) for gpu in places for peer in peers if peer is not gpu])
         on = await asyncio.gather(*(pci.redirects(session, node.name, bridge) for bridge in bridges))
         return judge_acs(node.name, bridges, [bridge for bridge, is_on in zip(bridges, on, strict=True) if is_on])
     except Obstacle as obstacle:

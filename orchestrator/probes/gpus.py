@@ -9,10 +9,10 @@ from orchestrator.probes import host, pci
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem
-from orchestrator.spec.fabric import Port
+from orchestrator.spec.fabric import Fabric, Port
 from parsers import nvidia_smi
 
-_CSV = "--format=csv,noheader,nounits"
+CSV = "--format=csv,noheader,nounits"
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Gpu:
 
 async def listed(session: Session, node: str) -> list[nvidia_smi.Gpu]:
     """Every GPU of the node, in order of PCI address."""
-    answer = await session.run(node, "nvidia-smi", f"--query-gpu={','.join(nvidia_smi.GPU_FIELDS)}", _CSV)
+    answer = await session.run(node, "nvidia-smi", f"--query-gpu={','.join(nvidia_smi.GPU_FIELDS)}", CSV)
     found = answer.parsed(nvidia_smi.parse_gpus)
     if found.error:
         raise answer.unreadable(found.error)
@@ -64,17 +64,28 @@ async def compute(session: Session, node: str) -> list[Gpu]:
 
 
 async def idle(session: Session, node: str) -> list[Gpu]:
-    """The compute GPUs, provided that nobody is using any of them."""
+    """The compute GPUs as they are now, provided that nobody is using any of them."""
+    gpus, _ = await asyncio.gather(compute(session, node), unused(session, node))
+    return gpus
+
+
+async def _known(session: Session, node: str) -> list[Gpu]:
+    """The compute GPUs, with their free memory as it was when first asked."""
+    return await session.once(node, "gpus", lambda: compute(session, node))
+
+
+async def unused(session: Session, node: str) -> None:
+    """Raises an obstacle if somebody is using one of the compute GPUs."""
     gpus, answer = await asyncio.gather(
-        compute(session, node),
-        session.run(node, "nvidia-smi", f"--query-compute-apps={','.join(nvidia_smi.PROCESS_FIELDS)}", _CSV),
+        _known(session, node),
+        session.run(node, "nvidia-smi", f"--query-compute-apps={','.join(nvidia_smi.PROCESS_FIELDS)}", CSV),
     )
     running = answer.parsed(nvidia_smi.parse_processes)
     if running.error:
         raise answer.unreadable(running.error)
     busy = {gpu: process for gpu in gpus for process in running.processes if process.gpu_uuid == gpu.uuid}
     if not busy:
-        return gpus
+        return
     users = ", ".join(f"GPU {gpu.number} by {process.name} (pid {process.pid})" for gpu, process in busy.items())
     raise Obstacle(
         Problem(
@@ -99,16 +110,34 @@ def pair(nics: Sequence[pci.Place], gpus: Sequence[pci.Place]) -> list[int]:
     return chosen
 
 
-async def of_port(session: Session, port: Port) -> Gpu:
-    async def learn() -> list[Gpu]:
-        gpus = await compute(session, port.node)
-        nics, places = await asyncio.gather(
-            asyncio.gather(*(pci.of_port(session, own) for own in session.fabric.node(port.node).ports)),
-            asyncio.gather(*(pci.of_address(session, port.node, gpu.address) for gpu in gpus)),
-        )
-        return [gpus[index] for index in pair(nics, places)]
+def by_port(fabric: Fabric, survey: pci.Survey, gpus: Sequence[Gpu]) -> dict[Port, Gpu]:
+    """The planes of a rail are one NIC, and have one GPU. A NIC that cannot be found has none."""
+    firsts = [
+        port for port in fabric.node(survey.node).ports if not port.plane and pci.port_link(port) in survey.places
+    ]
+    nearest = pair([survey.of_port(port) for port in firsts], [survey.of_address(gpu.address) for gpu in gpus])
+    return {port: gpus[index] for first, index in zip(firsts, nearest, strict=True) for port in fabric.siblings(first)}
 
-    return (await session.once(port.node, "gpu of each rail", learn))[port.rail]
+
+async def located(session: Session, node: str) -> pci.Survey:
+    """Where the node's GPUs and NICs sit, and what their links are built for. How they trained may be out of date."""
+
+    async def learn() -> pci.Survey:
+        addresses = [gpu.address for gpu in await _known(session, node)]
+        return await pci.survey(session, node, addresses, session.fabric.node(node).ports)
+
+    return await session.once(node, "pci", learn)
+
+
+async def of_port(session: Session, port: Port) -> Gpu:
+    async def learn() -> dict[Port, Gpu]:
+        survey, gpus = await asyncio.gather(located(session, port.node), _known(session, port.node))
+        return by_port(session.fabric, survey, gpus)
+
+    paired = await session.once(port.node, "gpu of each port", learn)
+    if port not in paired:
+        raise host.unreadable(port.node, f"The PCI address of {pci.port_link(port)}")
+    return paired[port]
 
 
 @dataclass(frozen=True)

@@ -3,28 +3,34 @@
 import asyncio
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from ipaddress import IPv4Address
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from orchestrator.probes import counters, gpus, host, mpi, network, rdma
+from orchestrator.probes import endpoints, gpus, host, mpi, rdma
 from orchestrator.probes.answers import Answer, Obstacle
 from orchestrator.probes.gpus import Gpu
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem
-from orchestrator.spec.fabric import Node
+from orchestrator.spec.fabric import Infiniband, Node, Port
 from orchestrator.transport.requests import Command
-from parsers import nccl_debug, nccl_tests, nvidia_smi
+from parsers import nccl_debug, nccl_tests
 from parsers.errors import NotThisTool
+
+Medium = Literal["node", "nvlink", "rails"]
+"""What joins a job's GPUs: whatever is inside their one node, NVLink between nodes, or the network."""
 
 # The log goes to standard error, where its lines cannot land in the middle of a row. The subsystems are named in
 # case /etc/nccl.conf leaves out the one that shows the transport.
-_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV", "NCCL_DEBUG_FILE": "/dev/stderr"}
-_GID_INDEX = "NCCL_IB_GID_INDEX"
+_QUIET = {"NCCL_DEBUG": "WARN", "NCCL_DEBUG_FILE": "/dev/stderr"}
+_LOGGING = _QUIET | {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV"}
+_GID_INDEX, _MULTI_NODE_NVLINK = "NCCL_IB_GID_INDEX", "NCCL_MNNVL_ENABLE"
 _FINDS_GID_FROM = (2, 21)
 _OLD_NCCL = ("", "NCCL needs a GID index")
 _SPEAKER = re.compile(r"(\S{1,255}):(\d{1,10}):\d{1,10} ")
+# In words of four bytes. On RoCE they count only RDMA, so TCP over the same port does not move them.
+_RDMA_COUNTERS = ("port_xmit_data", "port_rcv_data")
 
 
 @dataclass(frozen=True)
@@ -34,124 +40,174 @@ class Member:
     gpus: Sequence[Gpu]
     env: dict[str, str]
     """The environment of the test, apart from its logging."""
-    address: IPv4Address | None
 
     @property
     def hostname(self) -> str:
         """As NCCL prints it."""
         return self.full_hostname.partition(".")[0]
 
+    @property
+    def job_env(self) -> dict[str, str]:
+        """What a real job should be given. Only a test of the NICs has reason to turn NVLink off."""
+        return {name: value for name, value in self.env.items() if name != _MULTI_NODE_NVLINK}
+
+
+@dataclass(frozen=True)
+class Launch:
+    members: Sequence[Member]
+    over: Medium
+    collective: str
+    options: Sequence[str]
+    deadline_s: float
+    logged: Collection[str]
+    """The nodes that log how they connect. The others only warn."""
+
 
 @dataclass(frozen=True)
 class Run:
-    members: Sequence[Member]
+    launch: Launch
     answer: Answer
     log: nccl_tests.Log | None
     """None where nccl-tests printed nothing of its own."""
     said: dict[str, nccl_debug.Host]
     """What NCCL logged, by node."""
-    wire_bytes: dict[str, int | None]
-    """By port: the bytes that it sent and received, or None where it has no counter."""
+    rdma_bytes: dict[Port, int]
+    """What each port sent and received. One that has no counter is absent."""
+
+    @property
+    def members(self) -> Sequence[Member]:
+        return self.launch.members
 
     @property
     def nodes(self) -> tuple[str, ...]:
         return tuple(member.node.name for member in self.members)
+
+    @property
+    def tool(self) -> str:
+        return program(self.launch.collective)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Of NCCL, by node. The table gives that of the first rank."""
+        first = self.log.runs[0].nccl_version if self.log and len(self.log.runs) == 1 else None
+        logged = {name: said.nccl_version for name, said in self.said.items() if said.nccl_version}
+        return ({self.nodes[0]: first} if first else {}) | logged
+
+    def unreadable(self, why: str) -> Obstacle:
+        return job_wide(self.answer.unreadable(why, self.tool), self.nodes)
+
+
+def job_wide(obstacle: Obstacle, nodes: Sequence[str]) -> Obstacle:
+    """An obstacle in a launcher's answer, which may be the doing of any node of the job."""
+    return Obstacle(obstacle.problem.model_copy(update={"parts": tuple(nodes), "undecided": len(nodes) > 1}))
 
 
 def program(collective: str) -> str:
     return f"{collective}_perf"
 
 
-async def member(session: Session, node: Node, *, networked: bool) -> Member:
+async def member(session: Session, node: Node, over: Medium) -> Member:
     fabric = session.fabric
-    found, identity = await asyncio.gather(gpus.idle(session, node.name), host.identity(session, node.name))
+
+    async def hostname() -> str:
+        return (await host.identity(session, node.name)).hostname
+
+    found, name = await gpus.idle(session, node.name), await session.once(node.name, "hostname", hostname)
     env = fabric.tools.env | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in found)}
-    if not networked:
-        return Member(node, identity.hostname, found, env | fabric.nccl_env, None)
-    addresses = await asyncio.gather(*(network.address(session, port) for port in node.ports))
-    # A leading = makes a list exact: without it, mlx5_1 also selects mlx5_10.
-    env["NCCL_IB_HCA"] = "=" + ",".join(f"{port.device}:{port.number}" for port in node.ports)
-    env["NCCL_SOCKET_IFNAME"] = f"={await rdma.netdev(session, node.ports[0])}"
+    if over == "node":
+        return Member(node, name, found, env | fabric.nccl_env)
+    env |= await _network_env(session, node) | fabric.nccl_env
+    if fabric.gpus.nvlink_nodes > 1:
+        # Given the choice NCCL takes NVLink, and the NICs go untested.
+        env[_MULTI_NODE_NVLINK] = "1" if over == "nvlink" else "0"
+    # On two nodes a tree all-reduce shows more than the network carries, and can hide a slow NIC.
+    return Member(node, name, found, env | ({"NCCL_ALGO": "Ring"} if over == "rails" else {}))
+
+
+async def _network_env(session: Session, node: Node) -> dict[str, str]:
+    fabric = session.fabric
+    env = {"NCCL_SOCKET_IFNAME": f"={await mpi.interface(session, node.name)}"}
+    if node.ports:
+        # A leading = makes a list exact: without it, mlx5_1 also selects mlx5_10.
+        env["NCCL_IB_HCA"] = "=" + ",".join(f"{port.device}:{port.number}" for port in node.ports)
+    if fabric.infiniband:
+        if fabric.infiniband.pkey != Infiniband().pkey:
+            env["NCCL_IB_PKEY"] = await _one_index(session, node)
+        return env
     if fabric.roce.tos is not None:
         env["NCCL_IB_TC"] = str(fabric.roce.tos)
     if _OLD_NCCL in session.nodes.memory:
-        env[_GID_INDEX] = str(await _gid_index(session, node, addresses))
-    # On two nodes a tree all-reduce shows more than the network carries, and can hide a slow NIC.
-    return Member(node, identity.hostname, found, env | fabric.nccl_env | {"NCCL_ALGO": "Ring"}, addresses[0])
+        env[_GID_INDEX] = await _one_index(session, node)
+    return env
 
 
-async def _gid_index(session: Session, node: Node, addresses: Sequence[IPv4Address]) -> int:
-    indexes = await asyncio.gather(*(rdma.gid_index(session, *own) for own in zip(node.ports, addresses, strict=True)))
-    if len(set(indexes)) > 1:
-        raise Obstacle(
-            Problem(
-                status="error",
-                cause="gid-wrong-type",
-                parts=(node.name,),
-                summary=f"This NCCL takes one GID index for all rails, and {node.name} has them at {indexes}.",
-                next="Install NCCL 2.21 or later, which finds each port's GID itself.",
-            )
-        )
-    return indexes[0]
+async def _one_index(session: Session, node: Node) -> str:
+    """Of the design's partition on InfiniBand, and otherwise of the GID. NCCL takes one for all rails."""
+    indexes = []
+    for endpoint in (await endpoints.of_node(session, node.name, node.ports)).values():
+        if isinstance(endpoint, Obstacle):
+            raise endpoint
+        indexes.append(endpoint.pkey_index if session.fabric.infiniband else endpoint.gid_index)
+    if len(set(indexes)) == 1:
+        return str(indexes[0])
+    cause, what, remedy = "gid-wrong-type", "GID", "Install NCCL 2.21 or later, which finds each port's GID itself."
+    if session.fabric.infiniband:
+        cause, what, remedy = "ib-sm-or-pkey", "partition", "Give all of this node's ports the same partitions."
+    summary = f"This NCCL takes one {what} index for all rails, and {node.name} has them at {indexes}."
+    raise Obstacle(Problem(status="error", cause=cause, parts=(node.name,), summary=summary, next=remedy))
 
 
-async def joined_by_nvlink(session: Session, member: Member) -> bool:
-    """Whether each of the member's GPUs has NVLink to all the others."""
-    node = member.node.name
-
-    async def learn() -> bool:
-        answer = await session.run(node, "nvidia-smi", "topo", "-m")
-        topology = answer.parsed(nvidia_smi.parse_topology)
-        if topology.error:
-            raise answer.unreadable(topology.error)
-        peers = [sum(path.startswith("NV") for path in gpu.paths.values()) for gpu in topology.gpus]
-        return sum(count >= len(member.gpus) - 1 for count in peers) >= len(member.gpus)
-
-    return await session.once(node, "nvlink", learn)
-
-
-async def _first_rail(session: Session, members: Sequence[Member]) -> str:
-    """How to name rail 0 to MPI. A subnet that other rails share would take them in too."""
-    if not session.fabric.shared_subnet:
-        return str(session.fabric.subnets[0])
-    return ",".join(dict.fromkeys([await rdma.netdev(session, member.node.ports[0]) for member in members]))
-
-
-async def run(
-    session: Session, members: Sequence[Member], collective: str, options: Sequence[str], deadline_s: float
-) -> Run:
-    argv = (program(collective), *options, "-g")
-    if len(members) == 1:
-        node, env = members[0].node.name, members[0].env | _LOGGING
+async def run(session: Session, launch: Launch) -> Run:
+    members, argv = launch.members, (program(launch.collective), *launch.options, "-g")
+    if launch.over == "node":
+        node, env = members[0].node.name, members[0].env | _QUIET
         words = await mpi.rank_command(session, node, (*argv, str(len(members[0].gpus))), env)
-        return _read(members, await session.ask(node, Command(words, deadline_s), together=True), {})
-    ports = [port for member in members for port in member.node.ports]
+        return _read(launch, await session.ask(node, Command(words, launch.deadline_s), together=True), {})
     ranks = [
-        mpi.Ranks(m.node.name, m.address, len(m.gpus), (*argv, "1"), m.env | _LOGGING) for m in members if m.address
+        mpi.Ranks(
+            m.node.name, len(m.gpus), (*argv, "1"), m.env | (_LOGGING if m.node.name in launch.logged else _QUIET)
+        )
+        for m in members
     ]
-    before = await asyncio.gather(*(counters.read(session, port) for port in ports))
-    answer = await mpi.launch(session, ranks, await _first_rail(session, members), deadline_s)
-    after = await asyncio.gather(*(counters.read(session, port) for port in ports))
-    moved = {port.name: _both_ways(*pair) for port, *pair in zip(ports, before, after, strict=True)}
-    done = _read(members, answer, moved)
-    if _GID_INDEX in members[0].env or _OLD_NCCL in session.nodes.memory or not _needs_gid_index(done):
+    before = await _rdma_bytes(session, members)
+    answer = await mpi.launch(session, ranks, launch.deadline_s)
+    after = await _rdma_bytes(session, members)
+    done = _read(launch, answer, {port: after[port] - count for port, count in before.items() if port in after})
+    if (
+        session.fabric.infiniband
+        or launch.over != "rails"
+        or _GID_INDEX in members[0].env
+        or not _needs_gid_index(done)
+    ):
         return done
     # An index can move, so it is only given to an NCCL that would take slot 0. Only a run shows NCCL's version.
     session.nodes.memory[_OLD_NCCL] = True
-    members = await asyncio.gather(*(member(session, m.node, networked=True) for m in members))
-    return await run(session, members, collective, options, deadline_s)
+    members = await asyncio.gather(*(member(session, m.node, launch.over) for m in members))
+    return await run(session, replace(launch, members=members))
+
+
+async def _rdma_bytes(session: Session, members: Sequence[Member]) -> dict[Port, int]:
+    async def of_node(node: Node) -> dict[Port, int]:
+        paths = {port: [f"{rdma.port_dir(port)}/counters/{name}" for name in _RDMA_COUNTERS] for port in node.ports}
+        found = await host.read(session, node.name, *(path for own in paths.values() for path in own)) if paths else {}
+        counts = {port: [found.get(path, "") for path in own] for port, own in paths.items()}
+        return {port: 4 * sum(map(int, own)) for port, own in counts.items() if all(map(str.isdecimal, own))}
+
+    return {
+        port: count for own in await asyncio.gather(*(of_node(m.node) for m in members)) for port, count in own.items()
+    }
 
 
 def _needs_gid_index(done: Run) -> bool:
-    versions = [said.nccl_version for said in done.said.values() if said.nccl_version]
-    return any(tuple(map(int, version.split(".")[:2])) < _FINDS_GID_FROM for version in versions)
+    return any(tuple(map(int, version.split(".")[:2])) < _FINDS_GID_FROM for version in done.versions.values())
 
 
-def _read(members: Sequence[Member], answer: Answer, wire_bytes: dict[str, int | None]) -> Run:
+def _read(launch: Launch, answer: Answer, rdma_bytes: dict[Port, int]) -> Run:
     log = None
     with suppress(NotThisTool):
         log = nccl_tests.parse(answer.everything)
-    return Run(members, answer, log, _said(members, answer.everything, log), wire_bytes)
+    own_lines = "".join(line for line in answer.everything.splitlines(keepends=True) if "NCCL " in line)
+    return Run(launch, answer, log, _said(launch.members, own_lines, log), rdma_bytes)
 
 
 def _said(members: Sequence[Member], text: str, log: nccl_tests.Log | None) -> dict[str, nccl_debug.Host]:
@@ -182,8 +238,3 @@ def _hosts(text: str) -> dict[str, nccl_debug.Host]:
         return nccl_debug.parse(text).hosts
     except NotThisTool:
         return {}
-
-
-def _both_ways(before: counters.Counters, after: counters.Counters) -> int | None:
-    sent, received = counters.bytes_moved(before, after, "sent"), counters.bytes_moved(before, after, "received")
-    return None if sent is None or received is None else sent + received

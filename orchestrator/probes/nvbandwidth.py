@@ -1,22 +1,70 @@
-"""Runs nvbandwidth on a node's compute GPUs."""
+"""Runs nvbandwidth on a node's compute GPUs, or on those of an NVLink domain."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
+from orchestrator.probes import mpi
+from orchestrator.probes.answers import Answer, Obstacle
 from orchestrator.probes.gpus import Gpu
+from orchestrator.probes.nccl import job_wide
 from orchestrator.probes.nodes import Session
+from orchestrator.record.results import Problem
 from orchestrator.transport.requests import Command
 from parsers import nvbandwidth
 
 TOOL = "nvbandwidth"
+_CUDA_ERROR = re.compile(r"\[(CUDA_ERROR_\w{1,60})\].{1,400}? on \S{1,255}, rank = ([0-9]{1,6}) ")
+
+
+def _env(session: Session, gpus: Sequence[Gpu]) -> dict[str, str]:
+    return {**session.fabric.tools.env, "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)}
 
 
 async def run(session: Session, node: str, gpus: Sequence[Gpu], tests: Sequence[str]) -> nvbandwidth.Log:
     """Row and column N of each matrix are `gpus[N]`."""
-    tools = session.fabric.tools
-    env = {**tools.env, "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)}
     # `env` comes after the prefix, so that the settings reach into a container.
-    argv = (*tools.prefix, "env", *map("=".join, env.items()), session.program(TOOL), "-t", *tests)
-    answer = await session.ask(node, Command(argv, deadline_s=120 + 5 * len(gpus) ** 2), together=True)
+    settings = map("=".join, _env(session, gpus).items())
+    argv = (*session.fabric.tools.prefix, "env", *settings, session.program(TOOL), "-t", *tests)
+    return _whole(await session.ask(node, Command(argv, deadline_s=120 + 5 * len(gpus) ** 2), together=True))
+
+
+async def launch_across(session: Session, gpus: Mapping[str, Sequence[Gpu]], test: str) -> Answer:
+    """One process for each GPU. It copies between one pair at a time."""
+    ranks = [mpi.Ranks(node, len(own), (TOOL, "-t", test), _env(session, own)) for node, own in gpus.items()]
+    return await mpi.launch(session, ranks, 120 + sum(map(len, gpus.values())) ** 2 / 4)
+
+
+def read_across(answer: Answer, gpus: Mapping[str, Sequence[Gpu]], test: str) -> nvbandwidth.Log:
+    """Rows and columns follow the nodes, and each node's GPUs, in order."""
+    every = [gpu for own in gpus.values() for gpu in own]
+    if errors := [found for found in _CUDA_ERROR.finditer(answer.everything) if int(found[2]) < len(every)]:
+        raise _refused(tuple(dict.fromkeys(every[int(found[2])].node for found in errors)), errors[0][1])
+    try:
+        if f"Testcase {test} not found" in answer.everything:
+            raise answer.unreadable("it was built without -DMULTINODE=1, on this node or another", TOOL)
+        log = _whole(answer)
+        if [gpu.index for gpu in log.gpus] != [gpu.number for gpu in every]:
+            raise answer.unreadable(f"it does not list one process on each of the {len(every)} GPUs", TOOL)
+    except Obstacle as obstacle:
+        raise job_wide(obstacle, list(gpus)) from obstacle
+    return log
+
+
+def _refused(nodes: tuple[str, ...], error: str) -> Obstacle:
+    shares = error in ("CUDA_ERROR_NOT_PERMITTED", "CUDA_ERROR_NOT_SUPPORTED", "CUDA_ERROR_SYSTEM_NOT_READY")
+    return Obstacle(
+        Problem(
+            status="fail" if shares else "error",
+            cause="nvlink-domain-broken" if shares else "tool-failed",
+            parts=nodes,
+            summary=f"nvbandwidth could not share GPU memory with other nodes on {', '.join(nodes[:4])}: {error}.",
+            next="Check that /dev/nvidia-caps-imex-channels/channel0 is there, and that this user may open it. "
+            "It does not survive a restart.",
+        )
+    )
+
+
+def _whole(answer: Answer) -> nvbandwidth.Log:
     log = answer.parsed(nvbandwidth.parse, answer.ran(TOOL).everything, TOOL)
     if log.error or not answer.output.ok:
         raise answer.unreadable(log.error or answer.complaint, TOOL)

@@ -1,7 +1,7 @@
 """Where a device sits on the PCIe tree, and how its links trained."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from orchestrator.probes import host, rdma
@@ -71,36 +71,68 @@ async def local_cpus(session: Session, port: Port) -> str | None:
     return await session.once(port.name, "cpus", learn)
 
 
-async def of_port(session: Session, port: Port) -> Place:
-    return await _place(session, port.node, f"{rdma.DEVICES}/{port.device}/device")
+def port_link(port: Port) -> str:
+    return f"{rdma.DEVICES}/{port.device}/device"
 
 
-async def of_address(session: Session, node: str, address: str) -> Place:
-    return await _place(session, node, f"{_BUS}/{address}")
+def address_link(address: str) -> str:
+    return f"{_BUS}/{address}"
 
 
-async def best_link(session: Session, node: str, address: str) -> Link | None:
-    """What the narrowest link between a device and the CPU could do if it trained well."""
-    hops = (await of_address(session, node, address)).hops
-    return slowest(hop.possible for hop in hops)
+@dataclass(frozen=True)
+class Survey:
+    """Where some of a node's devices are. One that could not be read is an obstacle only to whoever asks for it."""
+
+    node: str
+    places: dict[str, Place]
+    """By the device's link in sysfs."""
+
+    def of_port(self, port: Port) -> Place:
+        return self._of(port_link(port))
+
+    def of_address(self, address: str) -> Place:
+        return self._of(address_link(address))
+
+    def _of(self, link: str) -> Place:
+        if link not in self.places:
+            raise host.unreadable(self.node, f"The PCI address of {link}")
+        return self.places[link]
+
+
+async def survey(session: Session, node: str, addresses: Sequence[str], ports: Sequence[Port] = ()) -> Survey:
+    """Two requests, however many devices there are."""
+    links = dict.fromkeys([*map(address_link, addresses), *map(port_link, ports)])
+    routes = {
+        link: route for link, path in (await host.resolve(session, node, *links)).items() if (route := _route(path))
+    }
+    wanted = [
+        *(f"{_BUS}/{route[-1]}/numa_node" for route in routes.values()),
+        *(f"{_BUS}/{address}/{name}" for route in routes.values() for address, name in _link_files(route[1:])),
+    ]
+    found = await host.read(session, node, *dict.fromkeys(wanted)) if wanted else {}
+    if wanted and not found:
+        raise host.unreadable(node, _BUS)
+    return Survey(node, {link: _place(route, found) for link, route in routes.items()})
 
 
 def slowest(links: Iterable[Link | None]) -> Link | None:
     return min(filter(None, links), key=lambda link: link.rate_gbps, default=None)
 
 
-async def _place(session: Session, node: str, link: str) -> Place:
-    names = host.content(await host.resolve(session, node, link), node, link).split("/")
+def _route(path: str) -> tuple[str, ...]:
+    names = path.split("/")
     addresses = [name for name in names if _ADDRESS.fullmatch(name)]
-    if not addresses:
-        raise host.unreadable(node, f"The PCI address of {link}")
-    numa_file = f"{_BUS}/{addresses[-1]}/numa_node"
-    found = await host.read(
-        session, node, numa_file, *(f"{_BUS}/{a}/{name}" for a in addresses for name in _LINK_FILES)
-    )
-    if not found:
-        raise host.unreadable(node, f"{_BUS}/{addresses[-1]}")
-    hops = []
+    return (names[names.index(addresses[0]) - 1], *addresses) if addresses else ()
+
+
+def _link_files(addresses: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """A link's state is read at its lower end, and what it could do at both."""
+    for height, address in enumerate(reversed(addresses)):
+        yield from ((address, name) for name in (_LINK_FILES[2:] if height % 2 else _LINK_FILES))
+
+
+def _place(route: tuple[str, ...], found: dict[str, str]) -> Place:
+    addresses, hops = route[1:], []
     # A link joins a device to the port above it. That port's parent is the same switch, with no link between them.
     for index in range(len(addresses) - 1, -1, -2):
         trained = _link(found, addresses[index], "current")
@@ -108,9 +140,8 @@ async def _place(session: Session, node: str, link: str) -> Place:
         if trained and ends:
             possible = Link(min(end.speed_gts for end in ends), min(end.width for end in ends))
             hops.append(Hop(addresses[index], trained, possible))
-    numa_node = found.get(numa_file, "")
-    bridge = names[names.index(addresses[0]) - 1]
-    return Place((bridge, *addresses), int(numa_node) if numa_node.isdecimal() else None, tuple(hops))
+    numa_node = found.get(f"{_BUS}/{addresses[-1]}/numa_node", "")
+    return Place(route, int(numa_node) if numa_node.isdecimal() else None, tuple(hops))
 
 
 def _link(found: dict[str, str], address: str, which: str) -> Link | None:

@@ -3,6 +3,7 @@
 from orchestrator.diagnosis.causes.cause import Cause
 
 _GPU_PATH = ("gpudirect-bw", "all-rails", "load", "incast", "nccl")
+_OVER_NVLINK = ("nvlink", "nvbandwidth", "nccl")
 
 CAUSES = {
     "gpu-count": Cause("A node has another number of GPUs than the design."),
@@ -19,6 +20,13 @@ CAUSES = {
     ),
     "data-direct-acs": Cause("The ACS and IOMMU set-up that Data Direct needs is missing.", explains=_GPU_PATH),
     "gdr-missing": Cause("The NIC cannot reach GPU memory.", explains=_GPU_PATH),
+    "nvlink-down": Cause("A GPU has fewer active NVLinks than the design.", explains=_OVER_NVLINK, node_wide=True),
+    "nvlink-slow": Cause("An NVLink runs below the design's speed.", explains=_OVER_NVLINK, node_wide=True),
+    "nvlink-domain-broken": Cause(
+        "A node is outside its NVLink domain: by its fabric state, its partition or IMEX.",
+        explains=_OVER_NVLINK,
+        stops_tools=True,
+    ),
     "test-waived": Cause("nvbandwidth did not run a test.", node_wide=True),
     "mpi-singletons": Cause("nccl-tests ran as separate copies, not as one job."),
     "mpirun-wrong-interface": Cause("The ranks tried to meet on an interface that does not join the nodes."),

@@ -1,11 +1,15 @@
 """Faults on the way from GPU to NIC, and in the software that NCCL stands on."""
 
 from orchestrator.sim.faults.kind import NODE, PORT, Fault, Kind, Site, on_ports, on_software, remaining_share, require
-from orchestrator.sim.hardware import hardware_of
-from orchestrator.sim.pci import ACS_ISOLATED, FULL_WIDTH
+from orchestrator.sim.hardware import Hardware, hardware_of
+from orchestrator.sim.pci import ACS_ISOLATED
 from orchestrator.spec.fabric import Fabric
 
 LEFT_FREE_MIB = 1200
+
+
+def _hardware(fabric: Fabric) -> Hardware:
+    return hardware_of(fabric.platform, *fabric.bases)
 
 
 def _needs_gpus(fault: Fault, fabric: Fabric) -> None:
@@ -24,12 +28,28 @@ def _needs_job_across_nodes(fault: Fault, fabric: Fabric) -> None:
 
 def _needs_spare_rail(fault: Fault, fabric: Fabric) -> None:
     _needs_job_across_nodes(fault, fabric)
-    require(len(fabric.subnets) > 1, "it takes two rails")
+    require(fabric.rails > 1 or fault.plane is not None, "it takes two rails, or one plane of a rail")
+
+
+def _needs_gpudirect(fault: Fault, fabric: Fabric) -> None:
+    _needs_gpus_and_rails(fault, fabric)
+    require(fabric.gpus.gpudirect, "this platform has no GPUDirect")
+
+
+def _needs_pcie_switch(fault: Fault, fabric: Fabric) -> None:
+    _needs_gpudirect(fault, fabric)
+    hardware = _hardware(fabric)
+    require(hardware.data_direct or not hardware.c2c_gbytes_s, "no PCIe switch joins GPU and NIC on this hardware")
+
+
+def _needs_pcie_link(fault: Fault, fabric: Fabric) -> None:
+    of_gpu = fault.gpu is not None or not fabric.subnets
+    require(not (of_gpu and _hardware(fabric).unified_memory), "no data takes this GPU's PCIe link")
 
 
 def _needs_data_direct(fault: Fault, fabric: Fabric) -> None:
     _needs_gpus_and_rails(fault, fabric)
-    require(hardware_of(fabric.platform).data_direct, "this hardware has no Data Direct")
+    require(_hardware(fabric).data_direct, "this hardware has no Data Direct")
 
 
 def _needs_gpus_and_share(fault: Fault, fabric: Fabric) -> None:
@@ -40,7 +60,7 @@ def _needs_gpus_and_share(fault: Fault, fabric: Fabric) -> None:
 def _downtrain(site: Site) -> None:
     for function in [port.function for port in site.ports] or [gpu.function for gpu in site.gpus]:
         for end in function.chain[-2:]:
-            end.width = FULL_WIDTH // 2
+            end.width = end.full_width // 2
 
 
 def _redirect(site: Site) -> None:
@@ -59,11 +79,6 @@ def _move_nic(site: Site) -> None:
         site.host.tree.move(port.function, site.host.hardware.sockets)
 
 
-def _build_without_mpi(site: Site) -> None:
-    for host in site.world.hosts.values():
-        host.software.nccl_tests_mpi = False
-
-
 def _occupy(site: Site) -> None:
     for gpu in site.gpus:
         gpu.tenant_mib = gpu.memory_mib - LEFT_FREE_MIB
@@ -76,6 +91,7 @@ KINDS = (
         "The NIC's or GPU's PCIe link has half its width.",
         "pcie-downtrain@station-a:rail1",
         _downtrain,
+        check=_needs_pcie_link,
     ),
     Kind(
         "acs-redirect",
@@ -83,7 +99,7 @@ KINDS = (
         "ACS sends traffic between GPU and NIC through the CPU. Host memory is not affected.",
         "acs-redirect@station-a",
         _redirect,
-        check=_needs_gpus_and_rails,
+        check=_needs_pcie_switch,
     ),
     Kind(
         "data-direct-acs",
@@ -99,7 +115,7 @@ KINDS = (
         "Neither peermem nor DMA-BUF works, so NCCL goes through host memory.",
         "gdr-missing@station-b",
         on_software(peermem=False, dmabuf=False),
-        check=_needs_gpus_and_rails,
+        check=_needs_gpudirect,
     ),
     Kind(
         "perftest-no-cuda",
@@ -107,7 +123,7 @@ KINDS = (
         "perftest was built without its GPU options.",
         "perftest-no-cuda@station-a",
         on_software(perftest_cuda=False),
-        check=_needs_gpus_and_rails,
+        check=_needs_gpudirect,
     ),
     Kind(
         "wrong-numa",
@@ -115,7 +131,7 @@ KINDS = (
         "The NIC is on a NUMA node that has no GPU.",
         "wrong-numa@station-a:rail0",
         _move_nic,
-        check=_needs_gpus,
+        check=_needs_gpudirect,
     ),
     Kind(
         "gpu-busy",
@@ -144,9 +160,9 @@ KINDS = (
     Kind(
         "mpi-singletons",
         NODE,
-        "The nccl-tests that every node got from this one were built without MPI: each process is rank 0 of 1.",
+        "This node's nccl-tests were built without MPI: each of its processes is rank 0 of 1.",
         "mpi-singletons@station-a",
-        _build_without_mpi,
+        on_software(nccl_tests_mpi=False),
         check=_needs_job_across_nodes,
     ),
     Kind(

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from orchestrator.sim.model import Gpu, Host
+from orchestrator.sim.tools import nvlink
 from orchestrator.sim.traffic import ACS_REDIRECT_SHARE
+from orchestrator.sim.world import World
 
 
 def visible_gpus(host: Host, env: Mapping[str, str]) -> list[Gpu]:
@@ -36,8 +38,8 @@ def host_copy_gbytes_s(host: Host, gpu: Gpu, *, to_gpu: bool) -> float:
     return c2c[0 if to_gpu else 1] if c2c and gpu.compute else gpu.function.payload_gbps / 8
 
 
-def peer_copy_gbytes_s(host: Host, one: Gpu, other: Gpu) -> float:
-    if host.hardware.nvlink_gbytes_s and one.compute and other.compute:
-        return host.hardware.nvlink_gbytes_s
+def peer_copy_gbytes_s(world: World, host: Host, one: Gpu, other: Gpu) -> float:
+    if over_nvlink := min(nvlink.copy_gbytes_s(world, host, one), nvlink.copy_gbytes_s(world, host, other)):
+        return over_nvlink
     share = ACS_REDIRECT_SHARE if one.function.redirected or other.function.redirected else 1
     return share * min(one.function.payload_gbps, other.function.payload_gbps) / 8

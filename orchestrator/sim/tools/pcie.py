@@ -20,11 +20,11 @@ async def lspci(process: Process, args: list[str]) -> None:
     wanted = flags.get("-s", "").lower()
     if wanted.strip("0123456789abcdef:."):
         process.fail("lspci: -s: Invalid slot number")
-    for device in sorted(process.host.tree.devices, key=lambda each: each.address):
-        if device.address.endswith(wanted):
-            process.say(f"{device.address} {_title(process, device)}", f"\tNUMA node: {device.numa_node}")
-            process.say(*_bus_range(process.host.tree, device))
-            process.say(*(_capabilities(process, device) if process.root else ["\tCapabilities: <access denied>"]), "")
+    chosen = (device for device in process.host.tree.devices if device.address.endswith(wanted))
+    for device in sorted(chosen, key=lambda each: each.address):
+        process.say(f"{device.address} {_title(process, device)}", f"\tNUMA node: {device.numa_node}")
+        process.say(*_bus_range(process.host.tree, device))
+        process.say(*(_capabilities(process, device) if process.root else ["\tCapabilities: <access denied>"]), "")
 
 
 def _title(process: Process, device: pci.Device) -> str:
@@ -39,7 +39,7 @@ def _title(process: Process, device: pci.Device) -> str:
 
 
 def _bus_range(tree: pci.Tree, bridge: pci.Device) -> list[str]:
-    below = [device.bus for device in tree.devices if bridge in device.chain[:-1]]
+    below = [device.bus for device in tree.devices if device.domain == bridge.domain and bridge in device.chain[:-1]]
     if not below:
         return []
     return [f"\tBus: primary={bridge.bus:02x}, secondary={min(below):02x}, subordinate={max(below):02x}, sec-latency=0"]
@@ -54,11 +54,11 @@ def _capabilities(process: Process, device: pci.Device) -> list[str]:
     # A port that faces down is not at fault for what is plugged into it, so lspci marks only the other end.
     slow, narrow = (
         " (downgraded)" * (less and not faces_down)
-        for less in (speed_gts < device.speed_gts, device.width < pci.FULL_WIDTH)
+        for less in (speed_gts < device.speed_gts, device.width < device.full_width)
     )
     lines = [
         f"\tCapabilities: [60] Express (v2) {_PORT_TYPES.get(device.role, 'Endpoint')}, MSI 00",
-        f"\t\tLnkCap:\tPort #0, Speed {device.speed_gts}GT/s, Width x{pci.FULL_WIDTH}, ASPM not supported",
+        f"\t\tLnkCap:\tPort #0, Speed {device.speed_gts}GT/s, Width x{device.full_width}, ASPM not supported",
         "\t\tLnkCtl:\tASPM Disabled; RCB 64 bytes, Disabled- CommClk+",
         f"\t\tLnkSta:\tSpeed {speed_gts:g}GT/s{slow}, Width x{device.width}{narrow}",
     ]
@@ -72,7 +72,9 @@ def _capabilities(process: Process, device: pci.Device) -> list[str]:
 
 
 @installed(
-    "rdma_topo", directory=SBIN, where=lambda fabric: has_gpus(fabric) and hardware_of(fabric.platform).data_direct
+    "rdma_topo",
+    directory=SBIN,
+    where=lambda fabric: has_gpus(fabric) and hardware_of(fabric.platform, *fabric.bases).data_direct,
 )
 async def rdma_topo(process: Process, args: list[str]) -> None:
     if args != ["check"]:

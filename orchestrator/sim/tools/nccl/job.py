@@ -1,13 +1,13 @@
 """One run of an nccl-tests program, alone or as the ranks that mpirun started."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
 
 from orchestrator.sim.model import Host
-from orchestrator.sim.process import Exit, Process
+from orchestrator.sim.process import Exit, Process, forever
 from orchestrator.sim.programs import has_gpus, installed
 from orchestrator.sim.tools.cuda import visible_gpus, working
+from orchestrator.sim.tools.mpi_ranks import Start, parallel
 from orchestrator.sim.tools.nccl import table
 from orchestrator.sim.tools.nccl.paths import Paths, connect
 from orchestrator.sim.tools.nccl.ranks import Rank, by_node
@@ -18,16 +18,6 @@ CONTEXT_BYTES = 600 << 20
 """GPU memory that CUDA and NCCL take before any buffer."""
 
 
-@dataclass(frozen=True)
-class Start:
-    """One process of the job."""
-
-    host: Host
-    env: Mapping[str, str]
-    program: str
-    args: list[str]
-
-
 @installed(*COLLECTIVES, where=has_gpus)
 async def alone(process: Process, args: list[str]) -> None:
     await run(process, [Start(process.host, process.env, process.program, args)])
@@ -36,14 +26,31 @@ async def alone(process: Process, args: list[str]) -> None:
 def _ranks(console: Process, starts: list[Start], gpus_each: int) -> list[Rank]:
     ranks: list[Rank] = []
     taken: Counter[Host] = Counter()
+    visible = {host: visible_gpus(host, env) for host, env in {start.host: start.env for start in starts}.items()}
     for start in starts:
-        host, gpus, pid = start.host, visible_gpus(start.host, start.env), next(start.host.pids)
+        host, gpus, pid = start.host, visible[start.host], next(start.host.pids)
         taken[host] += gpus_each
         if taken[host] > len(gpus):
             console.fail(f"Invalid number of GPUs: {taken[host]} requested but only {len(gpus)} were found.", status=5)
         for ordinal in range(taken[host] - gpus_each, taken[host]):
             ranks.append(Rank(console, host, start.env, pid, ordinal, gpus[ordinal], len(ranks)))
     return ranks
+
+
+@parallel(*COLLECTIVES)
+async def launched(console: Process, starts: list[Start]) -> None:
+    """A process that was built without MPI runs by itself, while the others wait for it in MPI_Init."""
+    apart = [start for start in starts if not start.host.software.nccl_tests_mpi]
+    if not apart:
+        await run(console, starts)
+        return
+    for ending in await asyncio.gather(*(run(console, [start]) for start in apart), return_exceptions=True):
+        if ending:
+            raise ending
+    if len(apart) < len(starts):
+        console.fail(
+            f'A process on node {apart[0].host.name} exited without calling "init", but others in the job did.'
+        )
 
 
 async def run(console: Process, starts: list[Start]) -> None:
@@ -67,11 +74,14 @@ async def run(console: Process, starts: list[Start]) -> None:
             paths = Paths(paths.flows[:-1], paths.sockets[:-1])
         elif program == "sendrecv_perf":
             # One pair of GPUs crosses between two nodes, on one GPU's share of the rails.
-            paths = Paths([hop[: max(1, len(hop) // len(members[0].ranks))] for hop in paths.flows], paths.sockets)
+            share = max(world.fabric.planes, len(members[0].host.ports) // len(members[0].ranks))
+            paths = Paths([hop[:share] for hop in paths.flows], paths.sockets)
         flows = [flow for hop in paths.flows for flow in hop]
         all_bytes = 2 * (sweep.iterations + sweep.warm_ups + sweep.check) * sum(sweep.sizes_bytes)
         with world.traffic.carrying(flows):
             speed = pace(program, members, paths)
+            if not speed.algbw_gbytes_s:
+                await forever()
             for flow in flows:
                 flow.demand_gbps = flow.rate_gbps = 8 * speed.algbw_gbytes_s * speed.wire_share / len(paths.flows[0])
             await world.clock.sleep(all_bytes / 1e9 / speed.algbw_gbytes_s)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from orchestrator.sim.model import ROCE_HEADERS_BYTES, Interface, RailPort
+from orchestrator.sim.model import Interface, RailPort
 from orchestrator.sim.process import forever
+from orchestrator.sim.tools import nvlink
 from orchestrator.sim.tools.nccl.ranks import INVALID_USAGE, REMOTE_ERROR, SYSTEM_ERROR, Member, Rank
 from orchestrator.sim.traffic import Endpoint, Flow
 
@@ -13,7 +14,7 @@ PINNED_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Paths:
-    """From each node to the next: a flow per rail in use, or else a pair of TCP interfaces."""
+    """From each node to the next: a flow per lane in use, a pair of TCP interfaces, or nothing over NVLink."""
 
     flows: list[list[Flow]]
     sockets: list[tuple[Interface, Interface]]
@@ -41,7 +42,7 @@ def _devices(member: Member) -> list[RailPort]:
     env = member.first.env
     if not member.host.software.nccl_verbs or env.get("NCCL_IB_DISABLE") == "1" or env.get("NCCL_NET") == "Socket":
         return []
-    ports = (port for port in member.host.ports if port.carrier and not port.hidden_from_nccl)
+    ports = (port for port in member.host.ports if port.active and not port.hidden_from_nccl)
     return [port for port in ports if selects(env.get("NCCL_IB_HCA", ""), port.device, port.number)]
 
 
@@ -56,12 +57,11 @@ def _announce(rank: Rank, interface: Interface, ports: list[RailPort], network: 
     if ports:
         for port in ports if _uses_data_direct(rank) else ():
             rank.info(f"NET/IB: Data Direct DMA Interface is detected for device {port.device}")
-        listed = " ".join(f"[{n}]{port.device}:{port.number}/RoCE" for n, port in enumerate(ports))
+        layer = "IB" if ports[0].infiniband else "RoCE"
+        listed = " ".join(f"[{n}]{port.device}:{port.number}/{layer}" for n, port in enumerate(ports))
         rank.info(f"NET/IB : Using {listed} [RO]; OOB {socket}")
     else:
         rank.info("NET/IB : No device found.")
-        if rank.env.get("NCCL_NET") == "IB":
-            rank.fail("plugin/net.cc:320", "Failed to initialize any NET plugin", INVALID_USAGE)
     if network == "Socket":
         rank.info(f"NET/Socket : Using [0]{socket}")
     rank.info(f"Using network {network}")
@@ -70,20 +70,50 @@ def _announce(rank: Rank, interface: Interface, ports: list[RailPort], network: 
 async def connect(members: list[Member]) -> Paths:
     interfaces = {member: _bootstrap_interface(member) for member in members}
     devices = {member: _devices(member) for member in members}
-    rails = set.intersection(*({port.rail for port in ports} for ports in devices.values()))
+    lanes = set.intersection(*({port.design.lane for port in ports} for ports in devices.values()))
     for member in members:
-        for rank in member.ranks:
-            _announce(rank, interfaces[member], devices[member], "IB" if rails else "Socket")
+        for rank in member.ranks if member.first.verbose else ():
+            _announce(rank, interfaces[member], devices[member], "IB" if lanes else "Socket")
+        if not devices[member] and member.first.env.get("NCCL_NET") == "IB":
+            member.first.fail("plugin/net.cc:320", "Failed to initialize any NET plugin", INVALID_USAGE)
     hops = list(zip(members, [*members[1:], members[0]], strict=True)) if len(members) > 1 else []
     for sender, receiver in hops:
         await _meet(sender.first, receiver.first, interfaces[receiver])
-    _log_shape(members)
-    if not rails:
+    cliques = _cliques(members)
+    _log_shape(members, multi_node_nvlink=bool(cliques))
+    hops = [(sender, receiver) for sender, receiver in hops if not cliques or cliques[sender] != cliques[receiver]]
+    if not lanes:
         for sender, receiver in hops:
             _log_channel(0, sender.ranks[-1], receiver.first, "NET/Socket/0", "NET/Socket/0")
         return Paths([], [(interfaces[sender], interfaces[receiver]) for sender, receiver in hops])
-    used = [rail for rail in sorted(rails) if all(_near(member, rail) for member in members)] or sorted(rails)[:1]
-    return Paths([[_flow(*hop, rail, devices) for rail in used] for hop in hops], [])
+    near = {member: _near(member) for member in members} if hops else {}
+    used = [lane for lane in sorted(lanes) if all(lane in own for own in near.values())] or sorted(lanes)[:1]
+    ends = {member: [own.get(lane, member.first) for lane in used] for member, own in near.items()}
+    return Paths(
+        [
+            [
+                _flow(rank, peer, lane, devices[sender], devices[receiver])
+                for lane, rank, peer in zip(used, ends[sender], ends[receiver], strict=True)
+            ]
+            for sender, receiver in hops
+        ],
+        [],
+    )
+
+
+def _cliques(members: list[Member]) -> dict[Member, object]:
+    """Each node's NVLink partition, if NCCL is to use NVLink between nodes. One node without any turns that off."""
+    world = members[0].first.console.world
+    cliques: dict[Member, object] = {member: nvlink.partition(world, member.host) for member in members}
+    if not all(cliques.values()) or any(member.first.env.get("NCCL_MNNVL_ENABLE") == "0" for member in members):
+        return {}
+    # Within one node NCCL does not look for it, unless told to.
+    for member in members if len(members) > 1 else ():
+        if not nvlink.shares_memory(member.host):
+            size = sum(len(other.ranks) for other in members if cliques[other] == cliques[member])
+            warning = f"MNNVL (cliqueSize {size}) is available but not working on this system."
+            member.first.fail("mnnvl.cc:74", warning, SYSTEM_ERROR)
+    return cliques if len(members) > 1 else {}
 
 
 async def _meet(rank: Rank, peer: Rank, interface: Interface) -> None:
@@ -96,13 +126,13 @@ async def _meet(rank: Rank, peer: Rank, interface: Interface) -> None:
         rank.fail("init.cc:905", f"Mismatched NCCL version detected : {versions}", INVALID_USAGE)
 
 
-def _log_shape(members: list[Member]) -> None:
+def _log_shape(members: list[Member], *, multi_node_nvlink: bool) -> None:
     total = sum(len(member.ranks) for member in members)
     for member in members:
-        for local, rank in enumerate(member.ranks):
+        for local, rank in enumerate(member.ranks if member.first.verbose else ()):
             comm = f"comm {0x55D0C0000000 + rank.pid * 16:#x} rank {rank.number}"
             shape = f"nRanks {total} nNodes {len(members)} localRanks {len(member.ranks)} localRank {local}"
-            rank.info(f"{comm} {shape} MNNVL 0")
+            rank.info(f"{comm} {shape} MNNVL {multi_node_nvlink:d}")
             for peer in member.ranks[local + 1 : local + 2]:
                 rank.info(f"Channel 00/0 : {_link(rank, peer)} via P2P/CUMEM")
             rank.info(f"ncclCommInitRankConfig {comm} nranks {total} cudaDev {rank.ordinal} - Init COMPLETE")
@@ -117,15 +147,14 @@ def _log_channel(channel: int, sender: Rank, receiver: Rank, out: str, back: str
     receiver.info(f"Channel {channel:02}/0 : {_link(sender, receiver)} [receive] via {back}")
 
 
-def _near(member: Member, rail: int) -> list[Rank]:
-    """The ranks whose GPU this rail's NIC belongs to. NCCL leaves the NICs of other GPUs alone."""
-    gpus, rails = member.host.compute_gpus, len(member.host.ports)
+def _near(member: Member) -> dict[int, Rank]:
+    """By lane, a rank whose GPU that NIC belongs to. NCCL leaves the NICs of other GPUs alone."""
+    gpus, ports = member.host.compute_gpus, member.host.ports
+    rails = ports[-1].rail + 1 if ports else 0
     groups = min(len(gpus), rails)
-    return [
-        rank
-        for rank in member.ranks
-        if not rank.gpu.compute or gpus.index(rank.gpu) * groups // len(gpus) == rail * groups // rails
-    ]
+    ranks = {gpus.index(r.gpu) * groups // len(gpus) if r.gpu.compute else None: r for r in reversed(member.ranks)}
+    found = {port.design.lane: ranks.get(port.rail * groups // rails) or ranks.get(None) for port in ports}
+    return {lane: rank for lane, rank in found.items() if rank}
 
 
 def _register(rank: Rank, port: RailPort) -> Endpoint:
@@ -133,8 +162,8 @@ def _register(rank: Rank, port: RailPort) -> Endpoint:
     if software.memlock_bytes and software.memlock_bytes < PINNED_BYTES and not rank.console.root:
         complaint = "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"
         rank.fail("misc/ibvwrap.cc:160", complaint, SYSTEM_ERROR)
-    if not (rank.gpu.compute and (software.peermem or software.dmabuf)):
-        rank.info(f"NET/IB : GPU Direct RDMA Disabled for HCA {port.rail} '{port.device}'")
+    if rank.host.hardware.unified_memory or not (rank.gpu.compute and (software.peermem or software.dmabuf)):
+        rank.info(f"NET/IB : GPU Direct RDMA Disabled for HCA {port.design.lane} '{port.device}'")
         return Endpoint(port)
     if _uses_data_direct(rank) and rank.host.iommu_groups_split:
         complaint = "Call to mlx5dv_reg_dmabuf_mr failed with error Unknown error 524"
@@ -146,24 +175,30 @@ def _via(end: Endpoint, ports: list[RailPort]) -> str:
     return f"NET/IB/{ports.index(end.port)}" + "/GDRDMA" * bool(end.gpu) + "(PCI)" * end.data_direct
 
 
-def _flow(sender: Member, receiver: Member, rail: int, devices: dict[Member, list[RailPort]]) -> Flow:
-    rank, peer = ((_near(member, rail) or member.ranks)[0] for member in (sender, receiver))
-    out, back = rank.host.ports[rail], peer.host.ports[rail]
+def _setting(rank: Rank, name: str) -> int:
+    text = rank.env.get(name, "")
+    return int(text) if text.isdecimal() else 0
+
+
+def _flow(rank: Rank, peer: Rank, lane: int, own: list[RailPort], theirs: list[RailPort]) -> Flow:
+    out, back = rank.host.ports[lane], peer.host.ports[lane]
     source, sink = _register(rank, out), _register(peer, back)
-    _log_channel(rail, rank, peer, _via(source, devices[sender]), _via(sink, devices[receiver]))
-    for end, port in ((rank, out), (peer, back)):
+    if rank.verbose or peer.verbose:
+        _log_channel(lane, rank, peer, _via(source, own), _via(sink, theirs))
+    roce = () if out.infiniband else ((rank, out), (peer, back))
+    for end, port in roce:
         pinned = end.env.get("NCCL_IB_GID_INDEX")
         if not port.addresses or (pinned and pinned not in map(str, port.gids)):
             complaint = f"Call to ibv_modify_qp failed with 61 No data available, on dev {port.device}:{port.number}"
             end.fail("misc/ibvwrap.cc:279", complaint, SYSTEM_ERROR)
-    target = back.addresses[0].ip
+    pkeys = _setting(rank, "NCCL_IB_PKEY"), _setting(peer, "NCCL_IB_PKEY")
     # Unlike perftest, NCCL does not settle on the smaller of two MTUs.
-    fits = out.rdma_mtu == back.rdma_mtu and out.rdma_mtu + ROCE_HEADERS_BYTES <= min(out.path_mtu, back.path_mtu)
+    fits = out.rdma_mtu == back.rdma_mtu == rank.console.world.network.rdma_mtu(out, back, pkeys)
     # Before 2.21 NCCL takes slot 0 unless told, and that GID is link-local RoCE v1.
-    lost = any(end.version < 22100 and "NCCL_IB_GID_INDEX" not in end.env for end in (rank, peer))
-    if lost or not fits or rank.console.world.network.arp(out, target) is not back:
+    if not fits or any(end.version < 22100 and "NCCL_IB_GID_INDEX" not in end.env for end, _ in roce):
         out.counts["retries_exceeded"] += 1
+        target = (back.addresses or peer.host.management.addresses)[0].ip
         completion = f"peer {target}<50321> with status=12 opcode=0 len=0 vendor err 129 (Send) hca {out.device}"
         rank.fail("transport/net_ib.cc:2458", f"NET/IB: Got completion from {completion}", REMOTE_ERROR)
-    tos = rank.env.get("NCCL_IB_TC", "")
-    return Flow(source, sink, out.rdma_mtu, int(tos) & 0xFF if tos.isdecimal() else 0)
+    queue_pairs = _setting(rank, "NCCL_IB_QPS_PER_CONNECTION") or 1
+    return Flow(source, sink, out.rdma_mtu, _setting(rank, "NCCL_IB_TC") & 0xFF, queue_pairs=queue_pairs)

@@ -34,9 +34,11 @@ class Rank:
         major, minor, patch = self.host.software.nccl_version
         return major * 10000 + minor * 100 + patch
 
-    def _log(self, levels: tuple[str, ...], text: str) -> None:
-        if self.env.get("NCCL_DEBUG", "").upper() not in levels:
-            return
+    @property
+    def verbose(self) -> bool:
+        return self.env.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE")
+
+    def _log(self, text: str) -> None:
         line = f"{self.hostname}:{self.pid}:{self.pid} [{self.ordinal}] {text}"
         file = self.env.get("NCCL_DEBUG_FILE", "/dev/stdout")
         if file == "/dev/stdout":
@@ -45,14 +47,16 @@ class Rank:
             self.console.warn(line)
 
     def info(self, text: str) -> None:
-        self._log(("INFO", "TRACE"), f"NCCL INFO {text}")
+        if self.verbose:
+            self._log(f"NCCL INFO {text}")
 
     def _end(self, what: str, status: int) -> NoReturn:
         trace = f" .. {self.hostname} pid {self.pid}: Test failure common.cu:1100"
         self.console.quit(f"{self.hostname}: Test {what}", trace, status=status)
 
     def fail(self, place: str, warning: str, error: str) -> NoReturn:
-        self._log(("WARN", "INFO", "TRACE"), f"{place} NCCL WARN {warning}")
+        if self.verbose or self.env.get("NCCL_DEBUG", "").upper() == "WARN":
+            self._log(f"{place} NCCL WARN {warning}")
         self._end(f"NCCL failure common.cu:401 '{error} / '", NCCL_FAILED)
 
     def fail_in_cuda(self, error: str) -> NoReturn:

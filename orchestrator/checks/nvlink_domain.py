@@ -1,0 +1,108 @@
+"""Whether the nodes that should share an NVLink domain do: by their GPUs' fabric state, and by IMEX."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from orchestrator.checks.base import passed
+from orchestrator.probes.answers import Answer, Obstacle
+from orchestrator.record.results import Problem, Result
+from parsers.nvlink import GpuFabric, ImexDomain
+
+Partition = tuple[str, str]
+"""A cluster UUID and a clique. The default clique has the same number in every rack."""
+
+_RESTART_IMEX = "Start nvidia-imex there, with the driver version and the nodes_config.cfg of the other nodes."
+
+
+def _broken(nodes: Sequence[str], summary: str, remedy: str) -> Problem:
+    return Problem(
+        status="fail",
+        cause="nvlink-domain-broken",
+        parts=tuple(nodes),
+        summary=summary,
+        next=remedy,
+        undecided=len(nodes) > 1,
+        blocks=("nccl",),
+    )
+
+
+def partition(node: str, states: Sequence[GpuFabric]) -> Partition:
+    """The one that all the node's GPUs have joined."""
+    for number, own in enumerate(states):
+        if (own.state, own.status) != ("Completed", "Success") or not (own.cluster_uuid or "").strip("0-"):
+            seen = f"state {own.state or 'N/A'}, status {own.status or 'N/A'}, cluster {own.cluster_uuid or 'N/A'}"
+            remedy = "Check the fabric manager on the rack's NVLink switches, then restart this node."
+            raise Obstacle(_broken([node], f"{node} GPU {number} has not joined the NVLink fabric: {seen}.", remedy))
+    joined = list(dict.fromkeys((own.cluster_uuid or "", own.clique or "N/A") for own in states))
+    if len(joined) > 1:
+        summary = f"The GPUs of {node} are in different NVLink partitions: {' and '.join(map(_called, joined[:2]))}."
+        raise Obstacle(_broken([node], summary, "Put them in one partition on the NVLink switches, and restart it."))
+    return joined[0]
+
+
+def _called(joined: Partition) -> str:
+    return f"clique {joined[1]} of cluster {joined[0]}"
+
+
+def judge_partitions(joined: Mapping[str, Partition]) -> dict[str, Result]:
+    """The partition that most nodes are in is the domain."""
+    if not joined:
+        return {}
+    (usual, most), *others = Counter(joined.values()).most_common(2)
+    remedy = (
+        "Put the nodes in one partition on the NVLink switches, and restart those that moved. If the clusters differ, "
+        "check that the inventory lists the nodes rack by rack."
+    )
+    if others and others[0][1] == most:
+        summary = (
+            f"These nodes should share one NVLink domain, and are in {_called(usual)} and {_called(others[0][0])}."
+        )
+        return dict.fromkeys(joined, Result.of("domain", _broken(list(joined), summary, remedy)))
+
+    def judge(node: str, own: Partition) -> Result:
+        if own == usual:
+            return passed("domain", f"{_called(own)}, with {most - 1} other nodes")
+        summary = f"{node} is in {_called(own)}, and {most} nodes of its NVLink domain are in {_called(usual)}."
+        return Result.of("domain", _broken([node], summary, remedy))
+
+    return {node: judge(node, own) for node, own in joined.items()}
+
+
+def judge_imex(views: Mapping[str, ImexDomain | Answer], size: int) -> dict[str, Result]:
+    """`views` has what each node's service says, or its refusal to. `size` is the domain's, by design."""
+    nodes = list(views)
+    seen = {node: view for node, view in views.items() if isinstance(view, ImexDomain)}
+    if views and not seen:
+        # A site may turn the command service off, so silence everywhere does not show that IMEX is down.
+        problem = Problem(
+            status="error",
+            cause="tool-failed",
+            parts=tuple(nodes),
+            summary=f"nvidia-imex-ctl reached the IMEX service on none of these {len(nodes)} nodes.",
+            next="Start nvidia-imex on each, with IMEX_CMD_ENABLED=1 in its configuration.",
+        )
+        return dict.fromkeys(nodes, Result.of("imex", problem))
+    reach = {node: _reach(view) for node, view in seen.items()}
+
+    def judge(node: str, view: ImexDomain | Answer) -> Result:
+        if isinstance(view, Answer):
+            why = f"does not answer: {view.complaint}"
+        elif len(view.nodes) < size:
+            why = f"lists {len(view.nodes)} nodes, and its domain has {size}"
+        elif reach[node] < max(reach.values()) or reach[node] < min(2, len(seen)):
+            why = f"is connected to {max(reach[node] - 1, 0)} of its {size - 1} peers"
+            why += ", as the driver versions differ" if any("!V!" in row for row in view.connections) else ""
+        else:
+            return passed("imex", f"connected to {reach[node] - 1} peers")
+        return Result.of("imex", _broken([node], f"The IMEX service on {node} {why}.", _RESTART_IMEX))
+
+    return {node: judge(node, view) for node, view in views.items()}
+
+
+def _reach(view: ImexDomain) -> int:
+    """How many nodes a service is connected to, itself included.
+
+    Older drivers do not mark its own row. One that is cut off learns no other row, so the fullest is taken.
+    """
+    rows = view.connections if view.own is None else [view.connections[view.own]]
+    return max(row.count("C") for row in rows)

@@ -1,0 +1,59 @@
+"""A node's NVLinks, and its place in an NVLink domain."""
+
+from collections.abc import Sequence
+
+from orchestrator.probes.answers import Answer
+from orchestrator.probes.gpus import CSV, Gpu
+from orchestrator.probes.nodes import Session
+from parsers import nvidia_smi, nvlink
+
+IMEX_TOOL = "nvidia-imex-ctl"
+
+
+async def links(session: Session, node: str, gpus: Sequence[Gpu]) -> list[nvlink.GpuLinks]:
+    """In the order of `gpus`. nvidia-smi prints nothing for a GPU that has no NVLink."""
+    answer = await session.run(node, "nvidia-smi", "nvlink", "-s")
+    found = answer.parsed(nvlink.parse_links) if answer.text().strip() else nvlink.Links((), None)
+    if found.error:
+        raise answer.unreadable(found.error)
+    by_uuid = {own.uuid: own for own in found.gpus}
+    return [by_uuid.get(gpu.uuid) or nvlink.GpuLinks(gpu.number, gpu.uuid, {}, ()) for gpu in gpus]
+
+
+async def fabric_states(session: Session, node: str, gpus: Sequence[Gpu]) -> list[nvlink.GpuFabric]:
+    """In the order of `gpus`."""
+    answer = await session.run(node, "nvidia-smi", f"--query-gpu={','.join(nvlink.FABRIC_FIELDS)}", CSV)
+    found = answer.parsed(nvlink.parse_fabric)
+    by_uuid = {own.uuid: own for own in found.gpus}
+    if found.error or any(gpu.uuid not in by_uuid for gpu in gpus):
+        raise answer.unreadable(found.error or "it leaves out a GPU")
+    return [by_uuid[gpu.uuid] for gpu in gpus]
+
+
+async def imex(session: Session, node: str) -> nvlink.ImexDomain | Answer:
+    """The domain as this node sees it, or the tool's refusal where the service does not answer."""
+    answer = (await session.run(node, IMEX_TOOL, "-N")).ran()
+    if "Node #" not in answer.output.stdout and not answer.output.ok:
+        return answer
+    domain = answer.parsed(nvlink.parse_imex, answer.output.stdout)
+    if domain.error:
+        raise answer.unreadable(domain.error)
+    return domain
+
+
+async def between_gpus_gbytes_s(session: Session, node: str, gpus: Sequence[Gpu]) -> float:
+    """What NVLink carries one way between any two of the node's GPUs. 0 unless it joins them all."""
+
+    async def learn() -> float:
+        answer = await session.run(node, "nvidia-smi", "topo", "-m")
+        topology = answer.parsed(nvidia_smi.parse_topology)
+        if topology.error:
+            raise answer.unreadable(topology.error)
+        bonds = [[int(path[2:]) for path in gpu.paths.values() if path.startswith("NV")] for gpu in topology.gpus]
+        joined = [own for own in bonds if own and len(own) >= len(gpus) - 1]
+        if len(joined) < len(gpus):
+            return 0
+        speeds = [speed for own in await links(session, node, gpus) for speed in own.active_gbytes_s.values()]
+        return max(map(min, joined)) * max(speeds, default=0)
+
+    return await session.once(node, "nvlink", learn)

@@ -1,0 +1,96 @@
+"""A GPU's NVLinks and a node's place in its NVLink domain, and nvidia-imex-ctl."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.sim import versions
+from orchestrator.sim.model import Gpu, Host, stable_uuid
+from orchestrator.sim.process import Process
+from orchestrator.sim.programs import installed
+from orchestrator.sim.world import World
+
+DEFAULT_CLIQUE = 32766
+_USUAL_LINKS, _USUAL_GBYTES_S = 18, 25
+_SIGNALLING_GAIN = 1.0625
+"""nvidia-smi gives a link's rate before its error correction."""
+_COPY_SHARE = 0.81
+
+Breakage = Literal["fabric", "clique", "imex", "channel"]
+
+
+@dataclass
+class Links:
+    """Of one GPU."""
+
+    down: int = 0
+    speed_share: float = 1.0
+    """Of the speed at which they should train."""
+    carried_share: float = 1.0
+    """What errors and retries leave of the speed that they report."""
+
+
+@dataclass
+class Tray:
+    broken: Breakage | None = None
+
+
+def _whole_gbytes_s(world: World, host: Host) -> float:
+    design = world.fabric.gpus
+    return host.hardware.nvlink_gbytes_s or _COPY_SHARE * design.nvlinks * design.nvlink_gbytes_s
+
+
+def link_speeds(world: World, host: Host, gpu: Gpu) -> list[float]:
+    """In GB/s, with 0 for a link that is down."""
+    if not (gpu.compute and _whole_gbytes_s(world, host)):
+        return []
+    design, own = world.fabric.gpus, gpu.state(Links)
+    speed = (design.nvlink_gbytes_s or _USUAL_GBYTES_S) * _SIGNALLING_GAIN * own.speed_share
+    return [speed * (number >= own.down) for number in range(design.nvlinks or _USUAL_LINKS)]
+
+
+def copy_gbytes_s(world: World, host: Host, gpu: Gpu) -> float:
+    """What a copy gets through this GPU's NVLinks. 0 where it has none."""
+    own, count = gpu.state(Links), world.fabric.gpus.nvlinks or _USUAL_LINKS
+    return gpu.compute * _whole_gbytes_s(world, host) * (1 - own.down / count) * own.speed_share * own.carried_share
+
+
+def domain_of(world: World, host: Host) -> list[Host]:
+    size = world.fabric.gpus.nvlink_nodes
+    first = host.index - host.index % size
+    return [world.hosts[node.name] for node in world.fabric.nodes[first : first + size]]
+
+
+def partition(world: World, host: Host) -> tuple[str, int] | None:
+    """Its cluster UUID and clique. None until it has joined a fabric that spans nodes."""
+    size, broken = world.fabric.gpus.nvlink_nodes, host.state(Tray).broken
+    if size == 1 or broken == "fabric":
+        return None
+    return str(stable_uuid("cluster", host.index // size)), 1 if broken == "clique" else DEFAULT_CLIQUE
+
+
+def shares_memory(host: Host) -> bool:
+    return host.state(Tray).broken not in ("imex", "channel")
+
+
+@installed("nvidia-imex-ctl", where=lambda fabric: fabric.gpus.nvlink_nodes > 1)
+async def imex_ctl(process: Process, args: list[str]) -> None:
+    if args != ["-N"]:
+        process.not_modelled(args)
+    if process.host.state(Tray).broken == "imex":
+        process.fail("Failed to connect to the IMEX command service: connection refused")
+    hosts = domain_of(process.world, process.host)
+    # By node, the driver version of a service that is running.
+    drivers = [
+        h.state(versions.HostVersions).gpu_driver if h.reachable and h.state(Tray).broken != "imex" else ""
+        for h in hosts
+    ]
+    process.say("Connectivity Table Legend:", "C - Connected - Ready for operation", "", "Nodes:")
+    for number, (host, driver) in enumerate(zip(hosts, drivers, strict=True)):
+        address = host.management.addresses[0].ip
+        named = f"* {address} *" if host is process.host else f"- {address}"
+        process.say(f"Node #{number:<3} {named:20} - {'READY' if driver else 'UNAVAILABLE':20} - Version: {driver}")
+    process.say("", " Nodes From\\To " + "".join(f"{number:^4}" for number in range(len(hosts))))
+    for number, own in enumerate(drivers):
+        cells = ("I" if not own else "N" if not other else "C" if other == own else "!V!" for other in drivers)
+        process.say(f"{number:8}       " + "".join(f"{cell:^4}" for cell in cells))
+    process.say(f"Domain State: {'UP' if all(drivers) else 'DEGRADED'}")
