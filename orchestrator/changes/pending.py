@@ -142,13 +142,11 @@ def _netplan_text(netdev: str, address: str, mtu: int) -> str:
     )
 
 
-async def roce(session: Session, port: Port) -> list[Change]:
-    wanted = qos.wanted(session.fabric.roce)
-    found = await asyncio.gather(*(attempt(qos.read(session, port, setting)) for setting in wanted))
+async def roce(session: Session, port: Port, found: Mapping[qos.QosSetting, str | Obstacle]) -> list[Change]:
     # A setting that cannot be read could not be put back either. The check reports it.
     return [
         change
-        for (setting, after), before in zip(wanted.items(), found, strict=True)
-        if not isinstance(before, Obstacle)
+        for setting, after in qos.wanted(session.fabric.roce).items()
+        if not isinstance(before := found[setting], Obstacle)
         for change in await _change(session, port, setting, before, after, f"set {qos.NAMES[setting]} to {after}")
     ]

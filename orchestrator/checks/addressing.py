@@ -1,6 +1,6 @@
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Interface
 
@@ -8,12 +8,13 @@ from orchestrator.changes import pending
 from orchestrator.checks import addressing_routes
 from orchestrator.checks.addressing_routes import Peers
 from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
+from orchestrator.checks.per_node import per_node
 from orchestrator.probes import network
-from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.record.changes import Change
 from orchestrator.record.results import Problem, Result
 from orchestrator.spec.fabric import Fabric, Port
+from parsers.iproute import Interface
 
 _DEFAULT_MTU = 1500
 
@@ -108,10 +109,13 @@ class Addressing(Check):
 
     async def run(self, context: Context) -> None:
         fabric = context.fabric
-        seen = await _look(context.nodes.session())
+        interfaces, managers = await asyncio.gather(
+            per_node(context, network.rail_interfaces), per_node(context, network.manager_states)
+        )
+        seen = _look(context.nodes.session(), (entries for _, entries in interfaces))
 
         async def test(session: Session, port: Port) -> list[Result]:
-            entry = await network.interface(session, port)
+            entry = interfaces.of(session, port.node).get(port) or await network.interface(session, port)
             held = network.held_address(session, port, entry)
             context.note(port.name, {"mtu": str(entry.mtu), **({"address": str(held)} if held else {})})
             mtu = judge_mtu(fabric, port, entry.mtu, addressed=bool(held), rail_mtus=seen.mtus[port.lane])
@@ -119,10 +123,8 @@ class Addressing(Check):
                 return [Result.of("address", network.address_lacking(session, port)), mtu]
             if not entry.up:
                 return [Result.of("address", _switched_off(port)), mtu]
-            manager, route = await asyncio.gather(
-                network.manager_state(session, port.node, entry.name),
-                guarded("route", addressing_routes.result(session, port, held, seen.peers[port.lane])),
-            )
+            manager = managers.of(session, port.node).get(entry.name, network.UNMANAGED)
+            route = await guarded("route", addressing_routes.result(session, port, held, seen.peers[port.lane]))
             results = [judge_address(fabric, port, held, seen.holders.get(held.ip, [port]), manager), mtu, route]
             if fabric.shared_subnet:
                 results.append(judge_arp(port, await network.arp_settings(session, port.node, entry.name)))
@@ -143,10 +145,9 @@ class _Seen:
     holders: dict[IPv4Address, list[Port]] = field(default_factory=dict)
 
 
-async def _look(session: Session) -> _Seen:
-    seen, nodes = _Seen(), session.fabric.nodes
-    found = await asyncio.gather(*(attempt(network.rail_interfaces(session, node.name)) for node in nodes))
-    for entries in (entries for entries in found if not isinstance(entries, Obstacle)):
+def _look(session: Session, nodes: Iterable[Mapping[Port, Interface]]) -> _Seen:
+    seen = _Seen()
+    for entries in nodes:
         for port, entry in entries.items():
             seen.mtus[port.lane].add(entry.mtu)
             if held := network.held_address(session, port, entry):

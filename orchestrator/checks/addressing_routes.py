@@ -71,18 +71,17 @@ def targets(fabric: Fabric, held: IPv4Interface, peers: Peers) -> list[IPv4Addre
         ends = (next((net for net in way if net != held.network), None) for way in (iter(peers), reversed(peers)))
         if far := list(dict.fromkeys(peers[net][0] for net in ends if net)):
             return far
-    near = itertools.chain(*peers.values(), held.network.hosts(), [held.ip + 1])
+    near = itertools.chain(itertools.chain.from_iterable(peers.values()), held.network.hosts(), [held.ip + 1])
     return [next(address for address in near if address != held.ip)]
 
 
 async def result(session: Session, port: Port, held: IPv4Interface, peers: Peers) -> Result:
-    asked = targets(session.fabric, held, peers)
-    interfaces, ways = await asyncio.gather(
-        network.interfaces(session, port.node),
-        asyncio.gather(*(network.route_netdev(session, port.node, str(peer), str(held.ip)) for peer in asked)),
-    )
-    if None in ways:
-        await network.address(session, port)  # An address that has just gone takes its route along.
     netdevs = await rdma.netdevs(session, port.node)
-    peer, used = min(zip(asked, ways, strict=True), key=lambda way: way[1] == netdevs[port])
+    for peer in targets(session.fabric, held, peers):
+        used, interfaces = await asyncio.gather(
+            network.route_netdev(session, port.node, str(peer), str(held.ip)), network.interfaces(session, port.node)
+        )
+        if used != netdevs[port]:
+            await network.address(session, port)  # An address that has just gone takes its route along.
+            break
     return judge_route(session.fabric, port, peer, used, netdevs, interfaces)

@@ -1,5 +1,6 @@
 import asyncio
 from dataclasses import dataclass
+from ipaddress import IPv4Address
 from typing import Literal
 
 from pydantic import Field
@@ -7,6 +8,7 @@ from pydantic import Field
 from orchestrator.checks import ber
 from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
 from orchestrator.checks.limits import swap_test
+from orchestrator.checks.per_node import Readings, per_node
 from orchestrator.probes import counters, host, mlxlink, network
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
@@ -110,9 +112,8 @@ def _judge_family(fabric: Fabric, port: Port, family: Family, deltas: dict[str, 
     if not deltas:
         summary = f"{port} has no counter of {family.metric}, or only one that is stuck at its largest value."
         return _unmeasured(family.metric, (port.name,), "tool-failed", summary)
-    result = passed(family.metric, f"in {window_s:.0f} s").model_copy(
-        update={"value": float(max(deltas.values())), "limit": _NO_GROWTH}
-    )
+    most = max(deltas.values())
+    result = Result(metric=family.metric, status="pass", value=most, limit=_NO_GROWTH, reason=f"in {window_s:.0f} s")
     grown = ", ".join(f"{name} +{delta}" for name, delta in deltas.items() if delta)
     if not grown:
         return result
@@ -139,7 +140,8 @@ def _watched(taken: Snapshot) -> dict[str, int]:
 
 
 async def snapshot(session: Session, port: Port) -> Snapshot:
-    found, identity = await asyncio.gather(counters.read(session, port), host.identity(session, port.node))
+    found = await counters.read(session, port)
+    identity = await host.identity(session, port.node)
     return Snapshot(found, identity.boot_id, asyncio.get_running_loop().time(), tuple(session.evidence))
 
 
@@ -171,7 +173,7 @@ class Counters(Check):
         if self.ber != "skip":  # If sudo asks for a password, it does so while somebody is still watching.
             await asyncio.gather(*(attempt(mlxlink.usable(looker, node.name)) for node in nodes))
         if context.fabric.addressed:  # Seen now, an address that goes later is known to have been there.
-            await asyncio.gather(*(attempt(network.addresses(looker, node.name, node.ports)) for node in nodes))
+            await asyncio.gather(*(attempt(_addresses(looker, node.name)) for node in nodes))
         taken = await asyncio.gather(*(attempt(snapshot(context.nodes.session(), port)) for port in ports))
         for port, first in zip(ports, taken, strict=True):
             context.nodes.memory[port.name, "counters"] = first
@@ -180,20 +182,27 @@ class Counters(Check):
                 context.totals(port.name, _watched(first))
 
     async def run(self, context: Context) -> None:
+        fabric, memory = context.fabric, context.nodes.memory
+        began_s = (
+            first.time_s for port in fabric.ports if isinstance(first := memory[port.name, "counters"], Snapshot)
+        )
+        now_s = asyncio.get_running_loop().time()
+        await asyncio.sleep(max(began_s, default=-self.min_seconds) + self.min_seconds - now_s)
+        addresses = await per_node(context, _addresses) if fabric.addressed else None
+
         async def test(session: Session, port: Port) -> list[Result]:
-            before: Snapshot | Obstacle = context.nodes.memory[port.name, "counters"]
+            before: Snapshot | Obstacle = memory[port.name, "counters"]
             if isinstance(before, Obstacle):
                 raise before
             session.evidence += before.evidence
-            await asyncio.sleep(before.time_s + self.min_seconds - asyncio.get_running_loop().time())
             after = await snapshot(session, port)
             context.totals(port.name, _watched(after))
-            results = judge(context.fabric, port, before, after)
-            if (port.name, "address") in context.nodes.memory:
-                results.append(await guarded("address", _still_addressed(session, port)))
+            results = judge(fabric, port, before, after)
+            if addresses and (port.name, "address") in memory:
+                results.append(await guarded("address", _still_addressed(session, port, addresses)))
             return results if self.ber == "skip" else [*results, await self._error_rate(session, port)]
 
-        await each(context, "flaps", context.fabric.ports, test)
+        await each(context, "flaps", fabric.ports, test)
 
     async def _error_rate(self, session: Session, port: Port) -> Result:
         report = await attempt(mlxlink.read(session, port))
@@ -205,5 +214,12 @@ class Counters(Check):
         return Result(metric=ber.METRIC, status="skipped", reason=f"BER was not read: {problem.summary}")
 
 
-async def _still_addressed(session: Session, port: Port) -> Result:
-    return passed("address", f"still {await network.address(session, port)}")
+async def _addresses(session: Session, node: str) -> dict[Port, IPv4Address | Obstacle]:
+    return await network.addresses(session, node, session.fabric.node(node).ports)
+
+
+async def _still_addressed(session: Session, port: Port, now: Readings[dict[Port, IPv4Address | Obstacle]]) -> Result:
+    address = now.of(session, port.node)[port]
+    if isinstance(address, Obstacle):
+        raise address
+    return passed("address", f"still {address}")

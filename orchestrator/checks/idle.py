@@ -3,7 +3,8 @@ import asyncio
 from pydantic import Field
 
 from orchestrator.checks.base import Check, Context, Requires, each, passed
-from orchestrator.probes import counters, gpus
+from orchestrator.probes import counters, gpus, rdma
+from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem, Result, amount
 from orchestrator.spec.fabric import Fabric, Node, Port
@@ -44,15 +45,26 @@ class Idle(Check):
         async def test(session: Session, node: Node) -> list[Result]:
             if context.fabric.gpus.count:
                 await gpus.idle(session, node.name)
-            rates = await asyncio.gather(*(_rate_gbps(session, port) for port in node.ports))
-            return [judge(node.name, dict(zip(node.ports, rates, strict=True)), self.max_traffic_gbps)]
+            rates = await _rates_gbps(session, node) if node.ports else {}
+            return [judge(node.name, rates, self.max_traffic_gbps)]
 
         await each(context, "idle", context.fabric.nodes, test)
 
 
-async def _rate_gbps(session: Session, port: Port) -> float:
-    before = await counters.read(session, port)
+async def _rates_gbps(session: Session, node: Node) -> dict[Port, float]:
+    # A port that is not there carries nothing, and is for the link check to report.
+    ports = node.ports if session.fabric.infiniband else tuple(await rdma.netdevs(session, node.name))
+    if not ports:
+        return {}
+    before = await counters.traffic(session, node.name, ports)
     await asyncio.sleep(_WATCH_S)
-    after = await counters.read(session, port)
-    moved = max(counters.bytes_moved(before, after, direction) or 0 for direction in ("sent", "received"))
-    return moved * 8 / _WATCH_S / 1e9
+    after = await counters.traffic(session, node.name, ports)
+    return {port: _moved_bytes(before[port], after[port]) * 8 / _WATCH_S / 1e9 for port in ports}
+
+
+def _moved_bytes(before: counters.Counters | Obstacle, after: counters.Counters | Obstacle) -> int:
+    if isinstance(before, Obstacle):
+        raise before
+    if isinstance(after, Obstacle):
+        raise after
+    return max(counters.bytes_moved(before, after, direction) or 0 for direction in ("sent", "received"))

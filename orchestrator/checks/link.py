@@ -1,10 +1,11 @@
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.changes import pending
 from orchestrator.checks import link_devices, link_infiniband
 from orchestrator.checks.base import Check, Context, Requires, each
+from orchestrator.checks.per_node import Readings, per_node
 from orchestrator.probes import counters, ethtool, host, infiniband, mlxlink, network, rdma
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.infiniband import Status
@@ -105,7 +106,10 @@ def _wrong_speed(fabric: Fabric, port: Port, speed_gbps: float) -> Problem | Non
 
 
 async def read(session: Session, port: Port) -> State:
-    statuses = await infiniband.statuses(session, port.node)
+    return await _complete(session, port, await infiniband.statuses(session, port.node))
+
+
+async def _complete(session: Session, port: Port, statuses: Mapping[tuple[str, int], Status]) -> State:
     status = statuses.get((port.device, port.number))
     if not status or status.layer != rdma.designed_layer(session.fabric):
         await rdma.require_port(session, port)
@@ -114,12 +118,13 @@ async def read(session: Session, port: Port) -> State:
     if session.fabric.infiniband:
         reason = None if status.linked else await _infiniband_reason(session, port, status)
         return State(port, True, status.linked, status.state, status.rate_gbps, reason, status)
-    entry, link = await asyncio.gather(network.interface(session, port), ethtool.link(session, port))
+    link = await ethtool.link(session, port)
+    switched_on = link.link_detected or (await network.interface(session, port)).up
     speed_gbps = link.speed_mbps / 1000 if link.speed_mbps else None
     # The link may have come up between the two readings.
     state = await rdma.state(session, port) if link.link_detected and not status.linked else status.state
     reason = link.down_reason and f'ethtool says "{link.down_reason}"'
-    return State(port, entry.up, bool(link.link_detected), state, speed_gbps, reason)
+    return State(port, switched_on, bool(link.link_detected), state, speed_gbps, reason)
 
 
 async def _infiniband_reason(session: Session, port: Port, status: Status) -> str:
@@ -151,8 +156,11 @@ class Link(Check):
         return [] if fabric.infiniband else [pending.link_in_words(fabric)]
 
     async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
+        async def survey() -> dict[str, Problem]:
+            return (await link_devices.survey(context)).problems
+
         # A planned name that means a storage NIC must not get a rail's settings.
-        odd = await session.once("", "numbering", lambda: _survey(context))
+        odd = await session.once("", "numbering", survey)
         if port.node in odd:
             raise Obstacle(odd[port.node])
         return await pending.link(session, port)
@@ -165,43 +173,40 @@ class Link(Check):
                 await asyncio.sleep(1)
 
     async def run(self, context: Context) -> None:
-        fabric, odd = context.fabric, await _survey(context)
+        fabric = context.fabric
+        survey, facts = await asyncio.gather(link_devices.survey(context), per_node(context, rdma.node_facts))
         # Reading a module takes root, which is not asked for just to keep a note.
         has_root = context.apply or any(check.requires(fabric).root for check in context.checks)
 
+        async def state(session: Session, port: Port) -> State:
+            return await _complete(session, port, survey.statuses.of(session, port.node))
+
+        async def far_end(session: Session, port: Port) -> State | None:
+            for end in fabric.cable(port):
+                if end.lane == port.lane and end != port and not (end.node in survey.problems or context.blocker(end)):
+                    found = await attempt(state(session, end))
+                    return found if isinstance(found, State) else None
+            return None
+
         async def test(session: Session, port: Port) -> list[Result]:
-            if problem := odd.get(port.node):
-                await asyncio.gather(rdma.pci_addresses(session, port.node), infiniband.statuses(session, port.node))
-                named = port.node in problem.parts or port.name in problem.parts
-                reason = "its device name may mean another card"
-                return [
-                    Result.of("speed", problem) if named else Result(metric="speed", status="blocked", reason=reason)
-                ]
-            ends = [end for end in fabric.cable(port) if end.lane == port.lane and end != port and end.node not in odd]
-            far = [attempt(read(session, end)) for end in ends if not context.blocker(end)]
-            near, *others = await asyncio.gather(attempt(read(session, port)), *far)
-            if isinstance(near, Obstacle):
-                raise near
-            await _note(context, port, has_root=has_root)
-            results = [judge(fabric, near, next((end for end in others if isinstance(end, State)), None))]
+            if port.node in survey.problems:
+                return [survey.result(session, port)]
+            near = await state(session, port)
+            results = [judge(fabric, near, None if near.carrier else await far_end(session, port))]
             if fabric.infiniband and near.infiniband and near.carrier:
                 results += await link_infiniband.results(session, port, fabric.infiniband, near.infiniband)
+            await _note(context, port, facts, has_root=has_root)
             return results
 
         await each(context, "speed", fabric.ports, test)
 
 
-async def _survey(context: Context) -> dict[str, Problem]:
-    nodes = [node for node in context.fabric.nodes if not context.blocker(node)]
-    return await link_devices.survey(context.nodes.session(), nodes)
-
-
-async def _note(context: Context, port: Port, *, has_root: bool) -> None:
+async def _note(context: Context, port: Port, known: Readings[dict[Port, dict[str, str]]], *, has_root: bool) -> None:
     session = context.nodes.session()
-    losses, facts = await asyncio.gather(counters.carrier_losses(session, port), rdma.facts(session, port))
+    facts = known.of(session, port.node)[port]
+    context.totals(port.name, await counters.carrier_losses(session, port))
     if not context.fabric.infiniband:
         facts = {"netdev": await rdma.netdev(session, port), **facts}
         if has_root or await host.is_root(session, port.node):
             facts |= await ethtool.cable_facts(session, port)
-    context.totals(port.name, losses)
     context.note(port.name, facts)

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from orchestrator.checks.base import Context
+from orchestrator.checks.per_node import Readings, per_node
 from orchestrator.probes import infiniband, rdma
-from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.infiniband import Status
 from orchestrator.probes.nodes import Session
-from orchestrator.record.results import Problem
+from orchestrator.record.results import Problem, Result
 from orchestrator.spec.fabric import Fabric, Node, Port
 from orchestrator.spec.values import Device
 
@@ -109,12 +110,29 @@ def _card_gone(cards: Cards, model: Cards, names: tuple[str, ...]) -> Problem:
     )
 
 
-async def survey(session: Session, nodes: list[Node]) -> dict[str, Problem]:
-    """A node that cannot be read is left out; its ports' own results say why."""
-    found = await asyncio.gather(*(attempt(rdma.pci_addresses(session, node.name)) for node in nodes))
-    known = [(node, each) for node, each in zip(nodes, found, strict=True) if not isinstance(each, Obstacle)]
-    if len({frozenset(addresses.get(port.device) for port in node.ports) for node, addresses in known}) < 2:
-        return {}
-    statuses = await asyncio.gather(*(attempt(infiniband.statuses(session, node.name)) for node, _ in known))
-    cards = [Cards(*own, each) for own, each in zip(known, statuses, strict=True) if not isinstance(each, Obstacle)]
-    return judge(session.fabric, cards)
+@dataclass(frozen=True)
+class Survey:
+    addresses: Readings[dict[str, str]]
+    statuses: Readings[Mapping[tuple[str, int], Status]]
+    problems: dict[str, Problem]
+    """By node."""
+
+    def result(self, session: Session, port: Port) -> Result:
+        """For a port of a node that has a problem."""
+        self.addresses.of(session, port.node)
+        self.statuses.of(session, port.node)
+        problem = self.problems[port.node]
+        if port.node in problem.parts or port.name in problem.parts:
+            return Result.of("speed", problem)
+        return Result(metric="speed", status="blocked", reason="its device name may mean another card")
+
+
+async def survey(context: Context) -> Survey:
+    """A node that cannot be read is not compared; its ports' own results say why."""
+    fabric = context.fabric
+    addresses, statuses = await asyncio.gather(
+        per_node(context, rdma.pci_addresses), per_node(context, infiniband.statuses)
+    )
+    known = dict(iter(statuses))
+    cards = [Cards(fabric.node(node), own, known[node]) for node, own in addresses if node in known]
+    return Survey(addresses, statuses, judge(fabric, cards))

@@ -1,8 +1,7 @@
-import asyncio
-
 from orchestrator.changes import pending
 from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
-from orchestrator.probes import network, qos, rdma
+from orchestrator.checks.per_node import per_node
+from orchestrator.probes import endpoints, network, qos, rdma
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.record.changes import Change
@@ -58,31 +57,38 @@ class Roce(Check):
         return [f"with {', '.join(settings)}"] if settings else []
 
     async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
-        return await pending.roce(session, port)
+        reader = session if context.apply else context.nodes.session()
+        found = await qos.read_wanted(reader, port)
+        if not context.apply:  # Nothing will change before it is judged, and these tools are slow.
+            context.nodes.memory[port.name, "qos"] = found, reader.evidence
+        return await pending.roce(session, port, found)
 
     async def run(self, context: Context) -> None:
+        fabric, wanted = context.fabric, qos.wanted(context.fabric.roce)
+        ends = await per_node(context, lambda session, node: endpoints.of_node(session, node, fabric.node(node).ports))
+
+        async def gid(session: Session, port: Port) -> Result:
+            end = ends.of(session, port.node)[port]
+            if isinstance(end, Obstacle):
+                raise end
+            return passed("gid", f"RoCE v2 for {end.address} at index {end.gid_index}")
+
         async def test(session: Session, port: Port) -> list[Result]:
-            return await asyncio.gather(
-                guarded("gid", _gid(session, port)),
-                guarded("rdma mtu", _mtu(session, port)),
-                *(_qos(session, port, *setting) for setting in qos.wanted(context.fabric.roce).items()),
-            )
+            results = [await guarded("gid", gid(session, port)), await guarded("rdma mtu", _mtu(session, port))]
+            listed = context.nodes.memory.pop((port.name, "qos"), None)
+            found, evidence = listed or (await qos.read_wanted(session, port), [])
+            session.evidence += evidence
+            return results + [_qos(port, setting, found[setting], value) for setting, value in wanted.items()]
 
-        await each(context, "gid", context.fabric.ports, test)
-
-
-async def _gid(session: Session, port: Port) -> Result:
-    address = await network.address(session, port)
-    return passed("gid", f"RoCE v2 for {address} at index {await network.gid_index(session, port, address)}")
+        await each(context, "gid", fabric.ports, test)
 
 
 async def _mtu(session: Session, port: Port) -> Result:
     return judge_mtu(session.fabric, port, await rdma.active_mtu(session, port))
 
 
-async def _qos(session: Session, port: Port, setting: qos.QosSetting, wanted: str) -> Result:
-    try:
-        return judge_qos(port, setting, await qos.read(session, port, setting), wanted)
-    except Obstacle as obstacle:
+def _qos(port: Port, setting: qos.QosSetting, found: str | Obstacle, wanted: str) -> Result:
+    if isinstance(found, Obstacle):
         # A setting that could not be read leaves the run incomplete, but traffic can still be measured.
-        return Result.of(setting, obstacle.problem.only_blocking())
+        return Result.of(setting, found.problem.only_blocking())
+    return judge_qos(port, setting, found, wanted)

@@ -95,6 +95,7 @@ async def _outsider(session: Session, port: Port, table: Mapping[int, int], want
     partition = wanted & ~rdma.FULL_MEMBER
     held = ", ".join(f"0x{key:04x}" for key in table.values() if key & ~rdma.FULL_MEMBER) or "none"
     standing = "is only a limited member of" if partition in table.values() else "is not in"
+    other = next((f"0x{key & ~rdma.FULL_MEMBER:04x}" for key in table.values() if key > rdma.FULL_MEMBER), "...")
     return Obstacle(
         Problem(
             status="fail",
@@ -102,6 +103,6 @@ async def _outsider(session: Session, port: Port, table: Mapping[int, int], want
             parts=(port.name,),
             summary=f"{port} {standing} the design's partition, 0x{partition:04x}. Its keys are: {held}.",
             next="Make its GUID a full member in the subnet manager's partitions. If the cluster uses another "
-            "partition, give it as `infiniband: {pkey: ...}` in the inventory.",
+            f"partition, write `infiniband: {{pkey: {other}}}` in the inventory.",
         )
     )

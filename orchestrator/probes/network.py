@@ -14,6 +14,7 @@ from parsers import iproute, nmcli
 from parsers.iproute import Address, Interface
 
 APPLY = "Run again with --apply."
+UNMANAGED = "unmanaged"
 OWN_PROFILE = "Give it a profile for the port, with the address and route of your plan."
 # A 400G link with auto-negotiation and training can take well over ten seconds to come up.
 _TRAIN_S = 30
@@ -156,18 +157,16 @@ async def makes_no_link_local(session: Session, node: str, netdev: str) -> bool:
     return (found.get(f"{base}/disable_ipv6"), found.get(f"{base}/addr_gen_mode")) == ("0", "1")
 
 
-async def manager_state(session: Session, node: str, netdev: str) -> str:
-    """NetworkManager's state for an interface: `unmanaged` also where it is not installed or not running."""
+async def manager_states(session: Session, node: str) -> Mapping[str, str]:
+    """NetworkManager's state for each interface; none where it is not installed or not running."""
     answer = await session.run(node, "nmcli", "-t", "-f", "DEVICE,STATE", "device", "status")
     not_running = 8
     if answer.output.ending == "missing" or answer.output.exit_status == not_running:
-        return "unmanaged"
+        return {}
     if "Could not create NMClient" in answer.output.stderr:
-        return "unmanaged"
-    return answer.parsed(nmcli.parse_devices).get(netdev, "unmanaged")
+        return {}
+    return answer.parsed(nmcli.parse_devices)
 
 
-async def carrying_ssh(session: Session, node: str) -> frozenset[str]:
-    from orchestrator.probes import login
-
-    return await login.carrying_ssh(session, node)
+async def manager_state(session: Session, node: str, netdev: str) -> str:
+    return (await manager_states(session, node)).get(netdev, UNMANAGED)

@@ -141,10 +141,16 @@ async def state(session: Session, port: Port) -> str:
 
 
 async def facts(session: Session, port: Port) -> dict[str, str]:
-    names = {f"{DEVICES}/{port.device}/fw_ver": "firmware", f"{DEVICES}/{port.device}/board_id": "board"}
-    # One request serves all of a node's ports.
-    found = await host.read(session, port.node, f"{DEVICES}/*/fw_ver", f"{DEVICES}/*/board_id")
-    return {name: found[path] for path, name in names.items() if found.get(path)}
+    return (await node_facts(session, port.node))[port]
+
+
+async def node_facts(session: Session, node: str) -> dict[Port, dict[str, str]]:
+    names = {"fw_ver": "firmware", "board_id": "board"}
+    found = await host.read(session, node, *(f"{DEVICES}/*/{file}" for file in names))
+    return {
+        port: {name: text for file, name in names.items() if (text := found.get(f"{DEVICES}/{port.device}/{file}"))}
+        for port in session.fabric.node(node).ports
+    }
 
 
 async def gid_indexes(session: Session, node: str, addresses: Mapping[Port, IPv4Address]) -> dict[Port, int]:
@@ -184,7 +190,10 @@ def gid_lacking(port: Port, address: IPv4Address) -> Problem:
 
 
 async def active_mtu(session: Session, port: Port) -> int:
-    answer = await session.run(port.node, "ibv_devinfo", "-d", port.device)
+    # One listing serves all of a node's ports, unless a device that cannot be opened cuts it short.
+    answer = await session.run(port.node, "ibv_devinfo")
+    if not answer.ran().output.ok:
+        answer = await session.run(port.node, "ibv_devinfo", "-d", port.device)
     for found in answer.parsed(ibv_devinfo.parse).devices:
         for entry in found.ports:
             if (found.name, entry.number) == (port.device, port.number) and entry.active_mtu:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address
 
 from orchestrator.sim import pci
@@ -200,20 +200,25 @@ class RailPort(Interface):
         # The kernel leaves room for the largest RoCE headers, not just those of IPv4.
         return max((size for size in RDMA_MTUS if size + 96 <= self.mtu), default=RDMA_MTUS[0])
 
-    @property
+    @cached_property
     def guid(self) -> str:
         digits = self.mac.replace(":", "")
         return bytes.fromhex(f"{digits[:6]}0300{digits[6:]}").hex(":", 2)
 
     @property
-    def gids(self) -> dict[int, Gid]:
+    def gids(self) -> Mapping[int, Gid]:
         """The filled slots. Each address takes two, RoCE v1 and then v2."""
         if self.infiniband:
             return {0: Gid(IPv6Address(f"fe80::{self.guid}"), 1)}
-        values = {0: IPv6Address(self.link_local)}
-        for slot, address in zip(range(self.first_ipv4_gid, GID_SLOTS, 2), self.addresses, strict=False):
-            values[slot] = IPv6Address(0xFFFF << 32 | int(address))
-        return {slot + version - 1: Gid(value, version) for slot, value in values.items() for version in (1, 2)}
+        return _roce_gids(self.link_local, self.first_ipv4_gid, tuple(map(int, self.addresses)))
+
+
+@lru_cache(maxsize=16384)
+def _roce_gids(link_local: str, first_slot: int, addresses: tuple[int, ...]) -> Mapping[int, Gid]:
+    values = {0: IPv6Address(link_local)}
+    for slot, address in zip(range(first_slot, GID_SLOTS, 2), addresses, strict=False):
+        values[slot] = IPv6Address(0xFFFF << 32 | address)
+    return {slot + version - 1: Gid(value, version) for slot, value in values.items() for version in (1, 2)}
 
 
 @dataclass(eq=False)
@@ -294,7 +299,7 @@ class Host(Stateful):
     def compute_gpus(self) -> list[Gpu]:
         return [gpu for gpu in self.gpus if gpu.compute]
 
-    @property
+    @cached_property
     def cores(self) -> int:
         return (max((device.numa_node for device in self.tree.devices), default=0) + 1) * self.hardware.cores_per_socket
 

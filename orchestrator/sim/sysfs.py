@@ -1,6 +1,6 @@
 """What a node shows under /sys and /proc."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from orchestrator.sim import counters, pci, versions
@@ -8,9 +8,10 @@ from orchestrator.sim.files import Entry, Link, Private
 from orchestrator.sim.model import FULL_MEMBER, GID_SLOTS, Host, Interface, RailPort, stable_uuid
 from orchestrator.sim.world import World
 
-DRIVER_VERSION = "580.95.05"
 IDLE_GPU_GTS = 2.5
 PKEY_SLOTS = 128
+_NO_GIDS = dict.fromkeys(map(str, range(GID_SLOTS)), bytes(16).hex(":", 2))
+_NO_PKEYS = dict.fromkeys(map(str, range(PKEY_SLOTS)), "0x0000")
 _PCI_IDS: dict[pci.Role, tuple[str, str]] = {
     "root": ("0x8086", "0x060400"),
     "upstream": ("0x15b3", "0x060400"),
@@ -24,15 +25,15 @@ _PCI_IDS: dict[pci.Role, tuple[str, str]] = {
 def build_root(world: World, host: Host) -> Entry:
     root: dict[str, Any] = {}
 
+    @cache
     def directory(path: str) -> dict[str, Any]:
-        here = root
-        for name in path.strip("/").split("/"):
-            here = here.setdefault(name, {})
-        return here
+        parent, _, name = path.rpartition("/")
+        found: dict[str, Any] = directory(parent).setdefault(name, {}) if path else root
+        return found
 
     for device in host.tree.devices:
-        directory(device.path).update(_pci_files(host, device))
-        directory("/sys/bus/pci/devices")[device.address] = Link(device.path)
+        directory(home := device.path).update(_pci_files(host, device))
+        directory("/sys/bus/pci/devices")[device.address] = Link(home)
     homes: dict[Interface, str] = {}
     for port in (*host.ports, *host.storage_ports):
         home = homes[port] = f"{port.function.path[:-1]}{port.function_number}"
@@ -57,7 +58,7 @@ def build_root(world: World, host: Host) -> Entry:
         directory(path).update(entries)
     for path in host.files:
         parent, _, name = path.rpartition("/")
-        (directory(parent) if parent else root)[name] = partial(_written, host, path)
+        directory(parent)[name] = partial(_written, host, path)
     directory("/etc")["machine-id"] = stable_uuid(host.name, "machine").hex
     return root
 
@@ -81,7 +82,7 @@ def _pci_files(host: Host, device: pci.Device) -> dict[str, Entry]:
         "numa_node": device.numa_node,
         "local_cpulist": f"{device.numa_node * cores}-{(device.numa_node + 1) * cores - 1}",
         "max_link_speed": f"{device.speed_gts:.1f} GT/s PCIe",
-        "max_link_width": pci.FULL_WIDTH,
+        "max_link_width": device.full_width,
         "current_link_speed": lambda: f"{current_speed_gts(host, device):.1f} GT/s PCIe",
         "current_link_width": device.width,
     }
@@ -142,20 +143,19 @@ def _rate(port: RailPort) -> str:
 
 
 def _pkeys(port: RailPort) -> Entry:
-    empty = dict.fromkeys(map(str, range(PKEY_SLOTS if port.infiniband else 1)), "0x0000")
-    return empty | {str(n): f"0x{key:04x}" for n, key in enumerate(port.pkeys)}
+    return (_NO_PKEYS if port.infiniband else {}) | {str(n): f"0x{key:04x}" for n, key in enumerate(port.pkeys)}
 
 
 def _gids(port: RailPort) -> Entry:
-    gids = port.gids
-    return {str(n): (gids[n].value.packed if n in gids else bytes(16)).hex(":", 2) for n in range(GID_SLOTS)}
+    return _NO_GIDS | {str(n): gid.value.packed.hex(":", 2) for n, gid in port.gids.items()}
 
 
 def _gid_attributes(port: RailPort) -> Entry:
-    types = {n: "RoCE v2" if gid.version == 2 else "IB/RoCE v1" for n, gid in port.gids.items()}
+    types = {str(n): "RoCE v2" if gid.version == 2 else "IB/RoCE v1" for n, gid in port.gids.items()}
+    unreadable: dict[str, Entry] = dict.fromkeys(_NO_GIDS)
     return {
-        "types": {str(n): types.get(n) for n in range(GID_SLOTS)},
-        "ndevs": {str(n): port.name if n in types and not port.infiniband else None for n in range(GID_SLOTS)},
+        "types": unreadable | types,
+        "ndevs": unreadable | dict.fromkeys(() if port.infiniband else types, port.name),
     }
 
 

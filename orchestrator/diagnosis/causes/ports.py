@@ -3,16 +3,16 @@
 from orchestrator.diagnosis.causes.cause import Cause
 
 CAUSES = {
-    "device-missing": Cause("An RDMA device in the inventory is not on the node.", node_wide=True),
+    "device-missing": Cause("An RDMA device in the inventory is not on the node.", fabric_wide=True, itemised=True),
     "hca-set-differs": Cause("A node numbers its RDMA devices otherwise than its peers.", explains=None),
     "wrong-link-layer": Cause(
-        "A port runs InfiniBand where the design is Ethernet, or the reverse.", explains=None, node_wide=True
+        "A port runs InfiniBand where the design is Ethernet, or the reverse.", explains=None, fabric_wide=True
     ),
     "ib-sm-or-pkey": Cause(
         "An InfiniBand port has no subnet manager, or is not in the design's partition.", explains=None, in_switch=True
     ),
     "ib-mtu-low": Cause("An InfiniBand port's RDMA MTU is below the design's.", explains=None, in_switch=True),
-    "ipoib-missing": Cause("IPoIB is planned, and a port has no interface for it.", explains=None, node_wide=True),
+    "ipoib-missing": Cause("IPoIB is planned, and a port has no interface for it.", explains=None, fabric_wide=True),
     "unconfigured": Cause("A port was never brought up, or has no address.", explains=None, fabric_wide=True),
     "link-down": Cause("A port has no link.", explains=None, in_switch=True),
     "module-overheat": Cause("A cable's module is too hot.", explains=None),
@@ -28,8 +28,10 @@ CAUSES = {
         "Two interfaces share a subnet and are not kept apart.", explains=None, node_wide=True
     ),
     "wrong-route": Cause("A rail's traffic would leave by another interface."),
-    "route-missing": Cause("A routed port has no route to the rest of its rail.", explains=None, node_wide=True),
-    "address-missing": Cause("A routed port has no address in its rail's subnet.", explains=None, node_wide=True),
+    "route-missing": Cause(
+        "A routed port has no route to the rest of its rail.", explains=None, fabric_wide=True, itemised=True
+    ),
+    "address-missing": Cause("A routed port has no address in its rail's subnet.", explains=None, fabric_wide=True),
     "gid-wrong-type": Cause("A port has no RoCE v2 GID for its address."),
     "pfc-ecn-mismatch": Cause("Trust, PFC or ToS is not as designed.", explains=None, fabric_wide=True, itemised=True),
     "counters-reset": Cause("Counters were cleared during the run, so their growth is unknown."),

@@ -1,9 +1,10 @@
 """iproute2's ip."""
 
 import json
+from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
 
-from orchestrator.sim.model import Interface, RailPort
+from orchestrator.sim.model import Host, Interface, RailPort
 from orchestrator.sim.network import gateway, route
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import SBIN, installed
@@ -38,7 +39,7 @@ async def ip(process: Process, args: list[str]) -> None:
     interfaces = process.host.interfaces.values()
     match args:
         case ["-j", "addr" | "address", "show"]:
-            _print(process, [_LOOPBACK, *map(_describe, interfaces)])
+            process.say(_listing(process.host))
         case ["-j", "addr" | "address", "show", "dev", name]:
             _print(process, [_describe(_device(process, name, 'Device "{}" does not exist.'))])
         case ["-j", "route", "get", target]:
@@ -61,8 +62,28 @@ async def ip(process: Process, args: list[str]) -> None:
             process.not_modelled(args)
 
 
+def _json(document: object) -> str:
+    return json.dumps(document, separators=(",", ":"))
+
+
 def _print(process: Process, document: object) -> None:
-    process.say(json.dumps(document, separators=(",", ":")))
+    process.say(_json(document))
+
+
+@dataclass
+class _Listing:
+    """A node's last answer, and all that it depended on. The question comes around every benchmark."""
+
+    state: object = None
+    text: str = ""
+
+
+def _listing(host: Host) -> str:
+    last, interfaces = host.state(_Listing), host.interfaces.values()
+    state = [(i, i.admin_up, i.running, i.link_local_ready, i.mtu, *i.addresses) for i in interfaces]
+    if state != last.state:
+        last.state, last.text = state, _json([_LOOPBACK, *map(_describe, interfaces)])
+    return last.text
 
 
 def _device(process: Process, name: str, complaint: str = 'Cannot find device "{}"') -> Interface:
@@ -119,16 +140,16 @@ def _neighbours(interface: Interface) -> list[dict[str, object]]:
 
 
 def _routes(interface: Interface) -> list[dict[str, object]]:
+    local: dict[str, object] = {"type": "local", "table": "local", "protocol": "kernel", "scope": "host", "flags": []}
+    own_routes = [local | {"dst": str(own.ip), "prefsrc": str(own.ip)} for own in interface.addresses]
     if not interface.admin_up:
-        return []
+        return own_routes
     rows: list[dict[str, object]] = [{"dst": str(net), "gateway": str(hop)} for net, hop in interface.gateways.items()]
     if interface is interface.host.management:
         rows.append({"dst": "default", "gateway": str(MANAGEMENT[-2])})
     for own in interface.addresses:
         rows.append({"dst": str(own.network), "protocol": "kernel", "scope": "link", "prefsrc": str(own.ip)})
-        local = {"type": "local", "dst": str(own.ip), "table": "local", "protocol": "kernel", "scope": "host"}
-        rows.append(local | {"prefsrc": str(own.ip)})
-    return [row | {"flags": [] if interface.running else ["linkdown"]} for row in rows]
+    return [row | {"flags": [] if interface.running else ["linkdown"]} for row in rows] + own_routes
 
 
 def _ipv6_routes(interface: Interface) -> list[dict[str, object]]:

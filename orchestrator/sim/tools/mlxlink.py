@@ -19,7 +19,9 @@ async def mlxlink(process: Process, args: list[str]) -> None:
         process.not_modelled(args)
     port = next(iter(process.host.rdma_ports(flags["-d"]).values()), None)
     if not (port and process.root):
-        process.fail(f'-E- Failed to open device: "{flags["-d"]}", {"Permission denied" if port else "No such device"}')
+        process.fail(
+            f'-E- Failed to open device: "{flags["-d"]}", {"Permission denied" if port else "Invalid argument"}'
+        )
     await process.world.clock.sleep(QUERY_S)
     opcode, advice = _trouble(port)
     sections = {
