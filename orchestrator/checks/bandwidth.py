@@ -107,6 +107,9 @@ def summed(metric: str, parts: Sequence[Result], limit: Limit | None) -> Result:
     """Where the sum is low because a part is, it only repeats that part's problem."""
     value = round(sum(part.value or 0 for part in parts), 6)
     evidence = tuple(evidence for part in parts for evidence in part.evidence)
-    result = Result(metric=metric, status="pass", value=value, unit="Gb/s", limit=limit, evidence=evidence)
+    origin = parts[0].carried_from if all(part.carried_from for part in parts) else None
+    result = Result(
+        metric=metric, status="pass", value=value, unit="Gb/s", limit=limit, evidence=evidence, carried_from=origin
+    )
     failed = (part.problem for part in parts if part.status == "fail")
     return result.showing(next(failed, None) if limit and limit.miss(value) else None)

@@ -1,6 +1,9 @@
 import asyncio
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address
 
 from pydantic import Field
 
@@ -10,9 +13,10 @@ from orchestrator.checks.base import Check, Context, Path, Requires, parts_of, t
 from orchestrator.checks.dead_path import no_path
 from orchestrator.checks.pairwise import Pairwise
 from orchestrator.probes import network, ping
+from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Limit, Problem, Result
-from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.fabric import Fabric, Port
 
 _NO_LOSS = Limit(max=0, basis="no loss")
 
@@ -53,6 +57,33 @@ def too_big(fabric: Fabric, path: Path, largest_bytes: int | None) -> Problem:
     )
 
 
+@dataclass(frozen=True)
+class _End:
+    address: IPv4Address | Obstacle
+    evidence: Sequence[int]
+
+    def ready(self) -> IPv4Address:
+        if isinstance(self.address, Obstacle):
+            raise self.address
+        return self.address
+
+
+async def _look(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, _End]:
+    fabric = session.fabric
+    try:
+        found, entries = await asyncio.gather(
+            network.addresses(session, node, ports), network.rail_interfaces(session, node)
+        )
+    except Obstacle as obstacle:
+        return dict.fromkeys(ports, _End(obstacle, session.evidence))
+    for port, address in found.items():
+        # A jumbo ping can pass towards a port with a small MTU, which accepts the packet and fragments its reply.
+        small = isinstance(address, IPv4Address) and entries[port].mtu < fabric.mtu
+        if small and (problem := wrong_mtu(fabric, port, entries[port].mtu)):
+            found[port] = Obstacle(problem)
+    return {port: _End(address, session.evidence) for port, address in found.items()}
+
+
 class JumboPing(Check):
     """Full-size pings that may not be fragmented, bound to the port, in both directions.
 
@@ -82,21 +113,22 @@ class JumboPing(Check):
         await Pairwise(context, functools.partial(self._take, context), benchmark=False).run([paths])
 
     async def _take(self, context: Context, paths: Sequence[Path]) -> list[Result]:
-        results = await asyncio.gather(*(tested(context, "loss", path, self._test) for path in paths))
-        return [result for (result,) in results]
+        ports: dict[str, dict[Port, None]] = defaultdict(dict)
+        for port in (end for path in paths for end in (path.source, path.target)):
+            ports[port.node][port] = None
+        looks = await asyncio.gather(*(_look(context.nodes.session(), node, list(own)) for node, own in ports.items()))
+        test = functools.partial(self._test, {port: end for look in looks for port, end in look.items()})
+        return [result for (result,) in await asyncio.gather(*(tested(context, "loss", path, test) for path in paths))]
 
-    async def _test(self, session: Session, path: Path) -> list[Result]:
-        fabric, ends = session.fabric, (path.source, path.target)
-        _, target = await asyncio.gather(*(network.address(session, port) for port in ends))
-        # A jumbo ping can pass towards a port with a small MTU, which accepts the packet and fragments its reply.
-        for port, entry in zip(ends, await asyncio.gather(*(network.interface(session, p) for p in ends)), strict=True):
-            if entry.mtu < fabric.mtu and (problem := wrong_mtu(fabric, port, entry.mtu)):
-                return [Result.of("loss", problem)]
+    async def _test(self, ends: dict[Port, _End], session: Session, path: Path) -> list[Result]:
+        fabric, ports = session.fabric, (path.source, path.target)
+        session.evidence += [evidence for port in ports for evidence in ends[port].evidence]
+        _, target = (ends[port].ready() for port in ports)
 
         async def loss() -> float:
             received = (await ping.send(session, path.source, target, fabric.mtu, self.count)).received or 0
             if received < self.count:  # An address that has gone meanwhile is the cause, not the path.
-                await asyncio.gather(*(network.address(session, port) for port in ends))
+                await asyncio.gather(*(network.address(session, port) for port in ports))
             return 100 * (1 - received / self.count)
 
         losses = [await loss()]
@@ -105,6 +137,5 @@ class JumboPing(Check):
         result = judge_loss(fabric, path, losses)
         if min(losses) < 100:
             return [result]
-        return [
-            result.showing(too_big(fabric, path, await ping.largest_packet(session, path.source, target, fabric.mtu)))
-        ]
+        largest_bytes = await ping.largest_packet(session, path.source, target, fabric.mtu)
+        return [result.showing(too_big(fabric, path, largest_bytes))]

@@ -1,7 +1,7 @@
 """The smallest set of parts that accounts for the paths that failed, given those that passed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
@@ -48,39 +48,49 @@ def crossed(fabric: Fabric, path: Seen) -> tuple[Part, ...]:
 
 
 def explain(fabric: Fabric, seen: Sequence[Seen]) -> list[Culprit]:
-    """Greedy set cover: the part that accounts for the most failures first, and of equals the smallest."""
-    left = {n for n, path in enumerate(seen) if not path.ok}
-    if not left:
+    failed = {n for n, path in enumerate(seen) if not path.ok}
+    if not failed:
         return []
     passes = Counter(part for path in seen if path.ok for part in crossed(fabric, path))
-    accounts = _in_nodes(fabric, seen, left) | _in_switches(fabric, seen, left, passes)
-    chosen: list[Part] = []
-    gain = {part: len(failures) for part, failures in accounts.items()}
-    blamed = defaultdict(list)
+    accounts = _in_nodes(fabric, seen, failed) | _in_switches(fabric, seen, failed, passes)
+    blamed: dict[int, list[Part]] = defaultdict(list)
     for part, failures in accounts.items():
         for n in failures:
             blamed[n].append(part)
     # Uplinks that also carried good paths are a weaker explanation than anything that never did.
-    rank = {p: (not (p.kind == "uplinks" and passes[p]), -_SMALLEST_FIRST.index(p.kind)) for p in accounts}
-    while gain and gain[best := max(gain, key=lambda part: (gain[part], rank[part]))]:
-        chosen.append(best)
-        for n in accounts[best] & left:
-            left.remove(n)
-            for part in blamed[n]:
-                gain[part] -= 1
-        gain = {part: count for part, count in gain.items() if count}
-    culprits, taken = [], set[int]()
-    for part in sorted(_needed(chosen, accounts), key=lambda part: not rank[part][0]):
-        own = frozenset(accounts[part] - taken)
-        taken |= own
-        rivals = [
-            other for other in blamed[min(own)] if rank[other] == rank[part] and accounts[other] >= accounts[part]
-        ]
-        culprits.append(Culprit(part.kind, tuple(other.name for other in rivals), own, not passes[part]))
-    culprits += [
-        Culprit("path", (seen[n].source.name, seen[n].target.name), frozenset([n]), False) for n in sorted(left)
-    ]
+    strong = {part: not (part.kind == "uplinks" and passes[part]) for part in accounts}
+    size = {part: _SMALLEST_FIRST.index(part.kind) for part in accounts}
+    chosen = min(
+        _cover(accounts, blamed, lambda part, gain: (strong[part], gain, -size[part])),
+        _cover(accounts, blamed, lambda part, gain: (gain, strong[part], -size[part])),
+        key=len,
+    )
+    culprits = []
+    for part in sorted(chosen, key=lambda part: not strong[part]):
+        own = frozenset(accounts[part] & failed)
+        failed -= own
+        alike = (other for other in blamed[min(own)] if (strong[other], size[other]) == (strong[part], size[part]))
+        rivals = tuple(other.name for other in alike if accounts[other] >= accounts[part])
+        culprits.append(Culprit(part.kind, rivals, own, not passes[part]))
+    for n in sorted(failed):
+        culprits.append(Culprit("path", (seen[n].source.name, seen[n].target.name), frozenset([n]), always=False))
     return list(_in_spines(fabric, seen, culprits))
+
+
+def _cover(
+    accounts: dict[Part, set[int]], blamed: dict[int, list[Part]], merit: Callable[[Part, int], tuple[int, ...]]
+) -> list[Part]:
+    """Greedy set cover. A part's merit is told how many of the failures still open it would account for."""
+    chosen, left = [], set(blamed)
+    gains = {part: len(failures) for part, failures in accounts.items()}
+    while gains:
+        chosen.append(best := max(gains, key=lambda part: merit(part, gains[part])))
+        for part in (part for n in accounts[best] & left for part in blamed[n]):
+            gains[part] -= 1
+            if not gains[part]:
+                del gains[part]
+        left -= accounts[best]
+    return _needed(chosen, accounts)
 
 
 def _in_nodes(fabric: Fabric, seen: Sequence[Seen], failed: Collection[int]) -> dict[Part, set[int]]:

@@ -3,6 +3,7 @@
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.spec.fabric import Node, Port
 from orchestrator.spec.load import load_platform
+from orchestrator.spec.switches import Switching
 
 _STATION = load_platform("dgx-station-gb300", CATALOG)
 
@@ -29,3 +30,21 @@ def said(result):
     if not result.problem:
         return result.status
     return " ".join([result.status, result.problem.cause, *(p.replace(":rail", "") for p in result.problem.parts)])
+
+
+def cluster(nodes, nodes_per_leaf, *, uplinks, rails=2, planes=1):
+    """Nodes n0, n1 and so on, under leaves whose uplinks are as fast as their ports and just as accepted."""
+    lanes = [(rail, plane if planes > 1 else None) for rail in range(rails) for plane in range(planes)]
+
+    def ports(name):
+        return tuple(Port(node=name, rail=r, plane=p, lane=n, device=f"mlx5_{n}") for n, (r, p) in enumerate(lanes))
+
+    switching = Switching(
+        nodes_per_leaf=nodes_per_leaf,
+        uplinks=uplinks,
+        uplink_gbps=400 / planes,
+        spines=2,
+        oversubscription=nodes_per_leaf / (uplinks or nodes_per_leaf),
+    )
+    members = tuple(Node(name=f"n{n}", host=f"n{n}", ports=ports(f"n{n}")) for n in range(nodes))
+    return design("", nodes=members, subnets=(None,) * len(lanes), planes=planes, switching=switching)

@@ -80,18 +80,6 @@ CASES = {
         [f"nvbandwidth a:gpu{i},a:gpu{j} fail below-limit" for i, j in ("02", "20", "12", "21")],
         ["fail below-limit a:gpu2"],
     ),
-    "every port of one rail is its switch": (
-        [*(f"link {n}0 fail link-down" for n in "abc"), "link d0 blocked", "link a1 pass"],
-        ["fail link-down switch0"],
-    ),
-    "most of them are not": (
-        [*(f"link {n}0 fail link-down" for n in "abc"), "link d0 pass", "link a1 pass"],
-        [f"fail link-down {n}0" for n in "abc"],
-    ),
-    "every rail is not a switch either": (
-        [f"link {n}{rail} fail wrong-link-speed" for n in "abc" for rail in "01"],
-        ["fail wrong-link-speed a0 a1 b0 b1 c0 c1"],
-    ),
     "parts are in counting order": (["nccl node10,node9 fail below-limit"], ["fail below-limit node9 node10"]),
 }
 

@@ -1,15 +1,30 @@
+from contextlib import suppress
+from functools import cache
+
 import pytest
 
+from orchestrator.checks.catalog import CATALOG
 from orchestrator.sim import KINDS, FaultError, parse_fault
 from orchestrator.spec.fabric import Gpus
+from orchestrator.spec.load import example, load_fabric
+from orchestrator.spec.shipped import shipped
 
 DEMO = {"nodes": ("station-a", "station-b"), "station": True}
 
 
+@cache
+def _example(name):
+    return load_fabric(example(name), CATALOG)
+
+
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.id)
-def test_every_example_suits_the_demo(bench, kind):
-    fault = parse_fault(kind.example, bench(kind.example, **DEMO).fabric)
-    assert (fault.kind, str(fault)) == (kind.id, kind.example)
+def test_every_example_suits_a_shipped_inventory(kind):
+    for name in sorted(shipped("example"), key=lambda name: name != "two-stations"):
+        with suppress(FaultError):
+            fault = parse_fault(kind.example, _example(name))
+            assert (fault.kind, str(fault)) == (kind.id, kind.example)
+            return
+    pytest.fail(f"no example inventory can have {kind.example}")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,111 @@
+"""Seeded random clusters, and random faults in them."""
+
+import random
+from dataclasses import dataclass
+
+from orchestrator import sim
+from orchestrator.record.results import node_of, touch, within
+
+# The chance of a size goes down as it doubles, so that each size gets about the same share of the time.
+SIZES = {4: 32, 8: 16, 16: 8, 32: 4, 64: 2, 128: 1}
+# Each with the speed of a rail, and the planes that it can be split into.
+PLATFORMS = {
+    "hgx-h100": (400, [1]),
+    "hgx-b200": (400, [1]),
+    "hgx-b300": (800, [1, 1, 2]),
+    "rtx-pro-8": (400, [1]),
+    "gb200-nvl72": (400, [1]),
+    "gb300-nvl72": (800, [1, 1, 2]),
+    "dgx-spark": (200, [None]),
+}
+# A sound fabric can have these, or they only warn.
+HARMLESS = {"gid-index-drift", "firmware-skew", "ssh-on-rail", "lldp-silent"}
+
+
+def inventory(dice, sizes):
+    nodes = dice.choices(list(sizes), list(sizes.values()))[0]
+    nodes += dice.choice([0, 0, 0, 1, -1]) if 4 < nodes < 128 else 0
+    platform = dice.choice(list(PLATFORMS))
+    speed, splits = PLATFORMS[platform]
+    planes = dice.choice(splits)
+    lines = [f"platform: {platform}", f"nodes: n[1-{nodes}]", *([f"planes: {planes}"] if planes else [])]
+    network = dice.choice(["flat", "flat", "routed", "infiniband"]) if planes else "flat"
+    if nodes > 5:
+        per_leaf = min(32, 2 ** (nodes + 1).bit_length() // 8)
+        ratio = dice.choice([1, 1, 2]) if per_leaf > 2 else 1
+        lines += [
+            f"nodes_per_unit: {min(4, per_leaf)}",
+            f"switches: {{nodes_per_leaf: {per_leaf}, uplinks: {per_leaf // ratio}, spines: 2, "
+            f"uplink_speed: {speed // (planes or 1)} Gb/s, oversubscription: {ratio}}}",
+        ]
+    lines += {"flat": [], "routed": ["routed: leaf"], "infiniband": ["link_layer: infiniband"]}[network]
+    return "".join(f"{line}\n" for line in lines)
+
+
+@dataclass(frozen=True)
+class Planted:
+    text: str
+    part: str
+    also: tuple[str, ...] = ()
+    """Parts that the fault has changed too, or that nothing seen from a host can tell from it."""
+
+    def named_by(self, parts):
+        """Some of the parts are the faulty one or lie in it, and none is beside the point."""
+        return any(self.part in within(part) for part in parts) and all(self.touches(part) for part in parts)
+
+    def touches(self, part):
+        return any(touch(part, own) for own in (self.part, *self.also))
+
+
+def _place(dice, fabric, form):
+    node, leaf = dice.choice(fabric.nodes), dice.choice(fabric.leaves)
+    port = dice.choice(node.ports)
+    return {
+        "NODE": node.name,
+        "NODE:railN": f"{node.name}:rail{port.rail}" if fabric.halves or dice.random() < 0.5 else port.name,
+        "NODE:gpuN": f"{node.name}:gpu{dice.randrange(fabric.gpus.count)}",
+        "SWITCH": leaf.name,
+        "SWITCH:uplinks": leaf.uplinks_name,
+        "SPINE": dice.choice(leaf.spines or ["none"]),
+    }[form]
+
+
+def _also(fabric, kind, part):
+    if part in fabric.spines:
+        return next(leaf.spines for leaf in fabric.leaves if part in leaf.spines)
+    if kind in ("rails-crossed", "same-subnet-arp-flux"):
+        return (node_of(part),)
+    if kind == "mtu-1500-everywhere":
+        return tuple(node.name + part.removeprefix(node_of(part)) for node in fabric.nodes)
+    return ()
+
+
+def plant(dice, fabric, kind):
+    """That kind of fault in a random place, with a random loss if it has one. None if this fabric cannot have it."""
+    forms = ["SWITCH:uplinks"] if kind.parts[0] == "SWITCH:uplinks" else kind.parts
+    part = _place(dice, fabric, dice.choice(forms))
+    values, also = [""], _also(fabric, kind.id, part)
+    if "%" in (kind.value or ""):
+        percent = dice.choice([12, 100, dice.randint(12, 100), dice.randint(12, 100)])
+        values = [f"={percent}%", "=99%"]
+    elif kind.id == "cables-swapped":
+        ours = dice.choice([port for port in fabric.ports if part in within(port.name)] or fabric.ports)
+        # Two plugs of one switch that change places do no harm.
+        others = [port for port in fabric.lanes[ours.lane] if fabric.leaf(port) is not fabric.leaf(ours)]
+        if not others:
+            return None
+        part, other = ours.name, dice.choice(others).name
+        if fabric.halves:
+            part, other = within(part)[1], within(other)[1]
+        values, also = [f"={other}"], (other,)
+    for value in values:
+        try:
+            sim.parse_fault(text := f"{kind.id}@{part}{value}", fabric)
+        except sim.FaultError:
+            continue
+        return Planted(text, part, also)
+    return None
+
+
+def dice_for(*words):
+    return random.Random("/".join(map(str, words)))
