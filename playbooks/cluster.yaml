@@ -17,5 +17,5 @@ steps:
   - {number: 14, title: Many to one, check: incast, needs: [11]}
   - {number: 15, title: NVLink, check: nvlink, needs: [7, 10]}
   - {number: 16, title: GPU copy bandwidth, check: nvbandwidth, needs: [15]}
-  - {number: 17, title: NCCL collectives, check: nccl, needs: [12, 13, 16], with: {collectives: [all_reduce, alltoall]}}
+  - {number: 17, title: NCCL collectives, check: nccl, needs: [12, 13, 14, 16], with: {collectives: [all_reduce, alltoall]}}
   - {number: 18, title: Errors and flaps, check: counters, needs: [3]}

@@ -16,6 +16,8 @@ Key = TypeVar("Key")
 
 # So far below what the uplinks carry that flows are unlikely to be in each other's way.
 _QUIET_UPLINK_SHARE = 0.25
+# Two attempts that differ by more than this were taken under different conditions.
+_NOISE_AT_MOST = 0.85
 
 
 @dataclass
@@ -99,7 +101,8 @@ class Pairwise:
         if first.status != "fail":
             return second.model_copy(update={"id": first.id, "round": first.round, "parameters": first.parameters})
         both = repeats.second_attempt(first, second)
-        if self.crowding_expected and second.status == "pass" and not repeats.marginal(first):
+        figures = sorted((first.value or 0, second.value or 0))
+        if self.crowding_expected and second.status == "pass" and figures[0] < _NOISE_AT_MOST * figures[1]:
             reason = f"{amount(first.value or 0, first.unit)} beside the other paths of its round; this is by itself"
             return both.model_copy(update={"status": "pass", "problem": None, "reason": reason})
         if both.status == "warn" and both.problem:

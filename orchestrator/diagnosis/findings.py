@@ -84,7 +84,7 @@ def _finding(record: Record, cluster: Sequence[Sign], symptoms: Sequence[Sign]) 
     cluster = sorted(cluster, key=lambda sign: severity(sign.problem.status))
     lead, place = cluster[0].problem, locating.locate(cluster)
     worst_ones = [sign.problem for sign in cluster if sign.problem.status == lead.status]
-    itemised = CAUSES[lead.cause].itemised
+    itemised = CAUSES[lead.cause].itemised and cluster[0].result.limit is None
     summary = _some((problem.summary for problem in worst_ones), _ITEMS_SHOWN if itemised else 1)
     summary += [sign.problem.summary for sign in symptoms if sign.problem.status != "error"][:1]
     remedies = [problem.next for problem in worst_ones[:_ITEMS_SHOWN]] if itemised else [lead.next]

@@ -79,7 +79,9 @@ def _in_node(problem: Problem, culprit: Culprit) -> dict[str, Any]:
     of_nodes = all(part == node_of(part) for part in problem.parts)
     parts = tuple(map(node_of, culprit.parts)) if of_nodes else culprit.parts
     suspects = tuple(suspect.model_copy(update={"parts": parts}) for suspect in problem.suspects)
-    changes = {"parts": parts, "undecided": len(parts) > 1, "suspects": suspects}
+    changes: dict[str, Any] = {"parts": parts, "undecided": len(parts) > 1, "suspects": suspects}
+    if len(parts) == 1:
+        changes["summary"] = f"{problem.summary} It is {parts[0]} that fails: its partners pass with others."
     if culprit.kind == "node" and len(parts) == 1 and problem.cause in _PLAIN_LOSS:
         changes["next"] = f"Every rail of {parts[0]} shows this, so look at the host first: `dmesg`, power and cooling."
     return changes

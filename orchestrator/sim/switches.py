@@ -1,9 +1,10 @@
 """The simulated switches, and what they do to the traffic that crosses them.
 
-A leaf's working uplinks are one pool. Each flow is also given one of them, in turn, and is slowed if that one is.
+A leaf's working uplinks are one pool. Each flow also takes the least busy of them, and is slow if that one is.
 """
 
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.sim.state import Stateful
@@ -33,7 +34,6 @@ class Switch(Stateful):
     """What a flow loses when a poor hash puts it on an uplink that another is using."""
     uplinks: list[Uplink] = field(init=False)
     _dice: random.Random = field(init=False)
-    _turns: dict[str, list[Uplink]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         spines = self.design.spines or (None,)
@@ -52,12 +52,13 @@ class Switch(Stateful):
     def pool_gbps(self) -> float:
         return len(self.working) * self.design.uplink_gbps
 
-    def draw_uplink(self, direction: str) -> float:
-        """The share that is left to the next flow, by the uplink that it gets."""
-        if not self._turns.get(direction):
-            working = self.working
-            self._turns[direction] = self._dice.sample(working, len(working))
-        return self._turns[direction].pop().share if self._turns[direction] else 0.0
+    @property
+    def uneven(self) -> bool:
+        """It matters which uplink a flow takes."""
+        return any(0 < uplink.share < 1 for uplink in self.uplinks)
+
+    def least_busy(self, flows: Mapping[Uplink, int]) -> Uplink:
+        return min(self._dice.sample(list(flows), len(flows)), key=flows.__getitem__)
 
     def draw_collision(self, queue_pairs: int) -> float:
         """The share that is left to the next flow whenever it is not alone. More queue pairs spread better."""

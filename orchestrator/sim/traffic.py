@@ -75,6 +75,9 @@ class Load:
     moved_bytes: float = 0.0
     settled_s: float = 0.0
 
+    def start(self, users: Users) -> None:
+        """Choose a way, given what else is being carried."""
+
     def possible_gbps(self, users: Users) -> float:
         return min([gbps / len(users[ceiling]) for ceiling, gbps in self.ceilings_gbps.items()])
 
@@ -106,6 +109,7 @@ class Flow(Load):
         self.ceilings_gbps = self.source.ceilings_gbps("tx", self._payload_share)
         self.ceilings_gbps |= self.sink.ceilings_gbps("rx", self._payload_share)
         self._share = min(self.source.peer_to_peer_share, self.sink.peer_to_peer_share)
+        self._uplink_share = 1.0
         # What is left of its rate while another flow uses the same ceiling.
         self._crowded_shares: dict[Hashable, float] = {}
         self._ways: tuple[tuple[Switch, str], ...] = ()
@@ -118,14 +122,22 @@ class Flow(Load):
             self._ways = ((out.switch, "up"), (into.switch, "down"))
             self.ceilings_gbps |= dict.fromkeys(self._ways, float("inf"))
             self._crowded_shares |= {way: way[0].draw_collision(self.queue_pairs) for way in self._ways}
-            self._share *= min([switch.draw_uplink(direction) for switch, direction in self._ways])
+
+    def start(self, users: Users) -> None:
+        shares = [1.0]
+        for switch, direction in self._ways:
+            if switch.uneven:
+                uplink = switch.least_busy({each: len(users.get((each, direction), ())) for each in switch.working})
+                self.ceilings_gbps[uplink, direction] = float("inf")
+                shares.append(uplink.share)
+        self._uplink_share = min(shares)
 
     def possible_gbps(self, users: Users) -> float:
         out = self.source.port
         if not (out.carrier and self.sink.port.carrier):
             return 0.0
         pools_gbps = [way[0].pool_gbps * self._payload_share / len(users[way]) for way in self._ways]
-        rate_gbps = min([super().possible_gbps(users), *pools_gbps]) * self._share * out.send_share
+        rate_gbps = min([super().possible_gbps(users), *pools_gbps]) * self._share * self._uplink_share * out.send_share
         for ceiling, share in self._crowded_shares.items():
             rate_gbps *= share if len(users[ceiling]) > 1 else 1
         return min(rate_gbps, self.demand_gbps)
@@ -156,6 +168,7 @@ class Traffic:
         """`lazily` leaves the rates unset until time moves on, since a round starts hundreds in one instant."""
         self._changed_s = self._catch_up()
         for load in loads:
+            load.start(self._users)
             self._changed |= load.ceilings_gbps
             for ceiling in load.ceilings_gbps:
                 self._users[ceiling][load] = None
