@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from parsers.errors import NotThisTool
 from parsers.lines import DECIMAL, INTEGER, complaint, first, first_float, first_int, pairs, split
@@ -75,15 +76,22 @@ def parse_stats(text: str) -> Stats:
     lines = split(text)
     # Any other last figure may have lost digits.
     trusted = lines.trusted(re.compile(r".*: 0|"))
-    counters = {found[1]: int(found[2]) for line in trusted if (found := _COUNTER.fullmatch(line))}
-    refusal = complaint(_REFUSAL, lines.all)
+    counters = dict(filter(None, map(_counter, trusted)))
     titled = complaint(r"^(?:NIC|PHY) statistics:", lines.all)
     recognised = titled or any(_TRAFFIC_COUNTER.search(name) for name in counters)
-    if not (recognised or refusal):
-        raise NotThisTool("ethtool -S")
     if not (recognised and counters):
+        refusal = complaint(_REFUSAL, lines.all)
+        if not (recognised or refusal):
+            raise NotThisTool("ethtool -S")
         return Stats({}, refusal or "the output lists no counter")
     return Stats(counters, "the last line has no end, so its counter is left out" if trusted == lines.whole else None)
+
+
+@lru_cache(maxsize=8192)
+def _counter(line: str) -> tuple[str, int] | None:
+    """Most of a port's thousands of counters are zero, so every port prints the same lines."""
+    found = _COUNTER.fullmatch(line)
+    return (found[1], int(found[2])) if found else None
 
 
 def parse_sifted_stats(text: str) -> dict[str, dict[str, int]]:

@@ -4,8 +4,9 @@ Every pattern in this package is anchored or bounded, so that the work stays lin
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 # Bounded, so that int() never refuses a match and float() never gives infinity.
 INTEGER = r"[0-9]{1,20}"
@@ -13,6 +14,7 @@ DECIMAL = rf"{INTEGER}(?:\.{INTEGER})?"
 NUMBER = rf"{DECIMAL}(?:[eE][-+]?[0-9]{{1,2}})?"
 
 _QUOTE_LIMIT = 300
+_compiled: Callable[[str], re.Pattern[str]] = lru_cache(maxsize=1024)(re.compile)
 _INVISIBLE = re.compile(
     r"(?:\x1b|\^\[|\u241b)(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)"  # an escape sequence, also as `cat -v` and web pages show it
     r"|\x1b\][^\x07\n]{0,200}\x07"  # a prompt's window title
@@ -87,8 +89,8 @@ def _without_labels(lines: list[str]) -> list[str]:
 
 def first(pattern: str, lines: Iterable[str]) -> str | None:
     """From the first line in which `pattern` is found: its first group."""
-    search = re.compile(pattern).search
-    return next((found[1] for line in lines if (found := search(line))), None)
+    found = next(filter(None, map(_compiled(pattern).search, lines)), None)
+    return found[1] if found else None
 
 
 def first_int(pattern: str, lines: Iterable[str]) -> int | None:
@@ -103,8 +105,8 @@ def first_float(pattern: str, lines: Iterable[str]) -> float | None:
 
 def complaint(pattern: str, lines: Iterable[str]) -> str | None:
     """The first line in which `pattern` is found, short enough to quote in a message."""
-    search = re.compile(pattern).search
-    return next((" ".join(line[:_QUOTE_LIMIT].split()) for line in lines if search(line)), None)
+    line = next(filter(_compiled(pattern).search, lines), None)
+    return None if line is None else " ".join(line[:_QUOTE_LIMIT].split())
 
 
 def pairs(lines: Iterable[str]) -> dict[str, str]:

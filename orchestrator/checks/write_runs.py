@@ -97,7 +97,7 @@ async def _gpu_options(session: Session, ports: Sequence[Port]) -> Mapping[Port,
         found = await asyncio.gather(*(gpu_readiness.perftest_options(session, port) for port in new))
         known.update(zip(new, found, strict=True))
     else:
-        await gpus.idle(session, node)
+        await gpus.unused(session, node)
     return known
 
 

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from orchestrator.probes import scenes
 from orchestrator.probes.answers import Answer
@@ -14,8 +13,8 @@ from orchestrator.transport.requests import Output, Request
 
 class Log:
     def __init__(self, keep: Callable[[Evidence], None]) -> None:
-        self._keep = keep
-        self._ids = itertools.count(1)
+        self.keep = keep
+        self.ids = itertools.count(1)
         self._began_s: float | None = None
 
     def now_s(self) -> float:
@@ -28,14 +27,9 @@ class Log:
     def exchange(self, node: str, requests: Sequence[Request]) -> "Exchange":
         return Exchange(self, node, requests)
 
-    def write(self, **fields: Any) -> int:
-        number = next(self._ids)
-        self._keep(Evidence(id=number, **fields))
-        return number
-
     def add(self, evidence: Evidence) -> int:
-        number = next(self._ids)
-        self._keep(evidence.model_copy(update={"id": number, "ended_s": self.now_s()}))
+        number = next(self.ids)
+        self.keep(evidence.model_copy(update={"id": number, "ended_s": self.now_s()}))
         return number
 
 
@@ -53,27 +47,44 @@ class Exchange:
         self._over = False
 
     def answered(self, outputs: Sequence[Output]) -> list[Answer]:
-        numbers = self._write([vars(output) | {"duration_s": round(output.duration_s, 3)} for output in outputs])
-        return [Answer(self._node, *each) for each in zip(self.distinct, outputs, numbers, strict=True)]
+        self._over = True
+        ended_s, answers = self._log.now_s(), []
+        for (request, asked), listening, output in zip(self._asked.items(), self.listening, outputs, strict=True):
+            evidence = Evidence(
+                id=next(self._log.ids),
+                node=self._node,
+                command=str(request),
+                exit_status=output.exit_status,
+                ending=output.ending,
+                duration_s=round(output.duration_s, 3),
+                stdout=output.stdout,
+                stderr=output.stderr,
+                truncated=output.truncated,
+                scene=self._scene,
+                asked=asked,
+                ended_s=ended_s,
+                listening=listening,
+            )
+            self._log.keep(evidence)
+            answers.append(Answer(self._node, request, output, evidence.id))
+        return answers
 
     def unanswered(self, unavailable: Problem | None) -> None:
         """The node was not there, or else railcheck stopped waiting."""
-        if self._over:
-            return
-        outcome = {
-            "exit_status": None,
-            "ending": "unavailable" if unavailable else "abandoned",
-            "duration_s": round(self._log.now_s() - self._sent_s, 3),
-            "stdout": "".join(line.removesuffix("\n") + "\n" for line in self.lines),
-            "stderr": "",
-            "unavailable": unavailable,
-        }
-        self._write([outcome] * len(self.distinct))
-
-    def _write(self, outcomes: Sequence[dict[str, Any]]) -> list[int]:
-        self._over = True
-        shared = {"node": self._node, "scene": self._scene, "ended_s": self._log.now_s()}
-        return [
-            self._log.write(command=str(request), asked=asked, listening=listening, **shared, **outcome)
-            for (request, asked), listening, outcome in zip(self._asked.items(), self.listening, outcomes, strict=True)
-        ]
+        over, self._over = self._over, True
+        for (request, asked), listening in () if over else zip(self._asked.items(), self.listening, strict=True):
+            evidence = Evidence(
+                id=0,
+                node=self._node,
+                command=str(request),
+                exit_status=None,
+                ending="unavailable" if unavailable else "abandoned",
+                duration_s=round(self._log.now_s() - self._sent_s, 3),
+                stdout="".join(line.removesuffix("\n") + "\n" for line in self.lines),
+                stderr="",
+                scene=self._scene,
+                asked=asked,
+                listening=listening,
+                unavailable=unavailable,
+            )
+            self._log.add(evidence)

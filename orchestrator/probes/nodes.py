@@ -14,6 +14,7 @@ from orchestrator.record.results import Evidence, Problem, Status
 from orchestrator.spec.fabric import Fabric
 from orchestrator.transport.base import NodeUnavailable, Serving, Transport
 from orchestrator.transport.requests import Command, Request, Server
+from orchestrator.transport.script import needs_root
 
 T = TypeVar("T")
 
@@ -106,7 +107,9 @@ class Nodes:
         try:
             await asyncio.sleep(_GATHER_S)
             del self._open[key]
-            answers = await self.run(key[0], [request for request, _ in batch], together=key[1])
+            # Over SSH, each change between root and the user costs a round trip.
+            requests = sorted([request for request, _ in batch], key=needs_root)
+            answers = await self.run(key[0], requests, together=key[1])
             by_request = {answer.request: answer for answer in answers}
             for request, awaited in batch:
                 if not awaited.done():
@@ -161,7 +164,7 @@ class Session:
 
     async def ask(self, node: str, request: Request, *, together: bool = False) -> Answer:
         """`together` is for requests that take a while, which then run side by side."""
-        if isinstance(request, Command) and request.argv[0] in self.fabric.tools.paths:
+        if isinstance(request, Command) and request.argv[0] in self.nodes.fabric.tools.paths:
             request = replace(request, argv=(self.program(request.argv[0]), *request.argv[1:]))
         return self.cite(await self.nodes.ask(node, request, together=together))
 

@@ -68,10 +68,7 @@ class Clock:
 
     def catch_up(self) -> float:
         """Bring the model to the running loop's present."""
-        loop = asyncio.get_running_loop()
-        if loop is not self._loop:
-            self._loop, self._offset_s = loop, self.now_s - loop.time()
-        present_s = loop.time() + self._offset_s
+        present_s = self._running_loop().time() + self._offset_s
         while self._due and self._due[0][0] <= present_s:
             self.now_s, _, action = heapq.heappop(self._due)
             action()
@@ -79,7 +76,7 @@ class Clock:
         return present_s
 
     async def sleep(self, seconds: float) -> None:
-        woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        woken: asyncio.Future[None] = self._running_loop().create_future()
         alarm = self._alarm(seconds)
         alarm.calls[woken] = lambda: woken.done() or woken.set_result(None)
         try:
@@ -91,11 +88,18 @@ class Clock:
 
     def deadline(self, seconds: float) -> "Deadline":
         """Cancel the current task after so long, unless that is dropped first."""
-        return Deadline(self._alarm(seconds))
+        return Deadline(self._alarm(seconds), asyncio.current_task(self._running_loop()))
+
+    def _running_loop(self) -> asyncio.AbstractEventLoop:
+        # Asking asyncio each time would cost a system call.
+        if self._loop is None or not self._loop.is_running():
+            loop = asyncio.get_running_loop()
+            self._loop, self._offset_s = loop, self.now_s - loop.time()
+        return self._loop
 
     def _alarm(self, delay_s: float) -> "_Alarm":
         """A round starts thousands of programs in one instant. Those that wait equally long share a timer."""
-        loop = asyncio.get_running_loop()
+        loop = self._running_loop()
         if self._alarms_set != (loop, now_s := loop.time()):
             self._alarms_set, self._alarms = (loop, now_s), {}
         alarm = self._alarms.get(delay_s)
@@ -117,8 +121,7 @@ class _Alarm:
 
 
 class Deadline:
-    def __init__(self, alarm: _Alarm) -> None:
-        task = asyncio.current_task()
+    def __init__(self, alarm: _Alarm, task: asyncio.Task[Any] | None) -> None:
         assert task
         self._alarm, self._task = alarm, task
         alarm.calls[self] = task.cancel

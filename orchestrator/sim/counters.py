@@ -1,7 +1,5 @@
 """A ConnectX port's counters, under the names that ethtool and sysfs give them."""
 
-from functools import cache
-
 from orchestrator.sim.model import Interface, RailPort
 from orchestrator.sim.world import World
 
@@ -26,6 +24,8 @@ _QUIET_QUEUES = """duplicate_request implied_nak_seq_err np_cnp_sent np_ecn_mark
     out_of_sequence packet_seq_err req_cqe_flush_error req_remote_access_errors resp_cqe_error resp_cqe_flush_error
     resp_remote_access_errors rnr_nak_retry_err roce_adp_retrans roce_adp_retrans_to roce_slow_restart
     rp_cnp_handled rp_cnp_ignored rx_icrc_encapsulated"""
+_SIGNAL = """rx_crc_errors_phy rx_symbol_err_phy link_down_events_phy rx_bits_phy rx_pcs_symbol_err_phy
+    rx_corrected_bits_phy module_unplug module_high_temp"""
 _WAYS, _UNITS = ("rx", "tx"), ("packets", "bytes")
 _NETDEV = {f"{way}_{name}": 0 for way in _WAYS for name in (*_UNITS, "errors", "dropped")}
 _PORT = dict.fromkeys(_QUIET_PORT.split(), 0)
@@ -65,22 +65,23 @@ def netdev_statistics(interface: Interface) -> dict[str, int]:
     return _counted(interface, _NETDEV)
 
 
-@cache
-def _ethtool_zeros(pfc: frozenset[int]) -> dict[str, int]:
+def ethtool_names(pfc: frozenset[int]) -> tuple[str, ...]:
     """Pauses are counted only for the priorities that have flow control on."""
     kinds = ("{}", "vport_unicast_{}", "vport_rdma_unicast_{}", "{}_phy", *(f"prio{n}_{{}}" for n in range(8)))
     names = [f"{way}_{kind.format(unit)}" for kind in kinds for way in _WAYS for unit in _UNITS]
     names += [f"{way}_prio{n}_pause{tail}" for n in sorted(pfc) for way in _WAYS for tail in ("", "_duration")]
-    return dict.fromkeys([*names, *(f"rx_prio{n}_discards" for n in range(8)), *_QUIET_PHY.split()], 0)
+    return (*names, *(f"rx_prio{n}_discards" for n in range(8)), *_QUIET_PHY.split(), *_SIGNAL.split(), *_LANE_ERRORS)
 
 
 def ethtool_statistics(world: World, port: RailPort) -> dict[str, int]:
+    """Among others, the values of those in `ethtool_names` that may not be zero."""
     for half in port.halves:
         world.traffic.settle_port(half)
-    values = _counted(port, _ethtool_zeros(port.pfc))
+    values = dict(port.counts)
+    count = values.get
     for kernel, rdma, own_kernel, own_rdma, cage, first_priority in _TRAFFIC:
-        values[own_kernel], values[own_rdma] = values[kernel], port.counts.get(rdma, 0)
-        values[first_priority] += values[kernel]
+        values[own_kernel], values[own_rdma], values[cage] = count(kernel, 0), count(rdma, 0), 0
+        values[first_priority] = count(first_priority, 0) + count(kernel, 0)
         for half in port.halves:
             values[cage] += half.counts.get(kernel, 0) + half.counts.get(rdma, 0)
     damaged = _damaged_frames(world, port)

@@ -71,9 +71,14 @@ class Snapshot:
     def _follow(self, real: str) -> tuple[str, Entry]:
         """A link's target is a real path, with no link or wildcard in it."""
         entry = self._root
-        for name in real.split("/")[1:]:
+        for name in _names(real):
             entry = entry[name] if isinstance(entry, dict) else None
         return real, entry() if callable(entry) else entry
+
+
+@lru_cache(maxsize=1024)
+def _names(real: str) -> list[str]:
+    return real.split("/")[1:]
 
 
 @lru_cache

@@ -36,7 +36,7 @@ async def forever() -> NoReturn:
 Tool = Callable[["Process", list[str]], Awaitable[None]]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Process:
     world: World
     host: Host
@@ -99,7 +99,8 @@ class Process:
     def unwrap(self, argv: Sequence[str]) -> list[str]:
         """A command without the site's prefix, which only leads to the same programs."""
         prefix = self.world.fabric.tools.prefix
-        return list(argv[len(prefix) :] if len(argv) > len(prefix) and tuple(argv[: len(prefix)]) == prefix else argv)
+        wrapped = prefix and len(argv) > len(prefix) and tuple(argv[: len(prefix)]) == prefix
+        return list(argv[len(prefix) :] if wrapped else argv)
 
     async def become(self, program: str, args: list[str]) -> None:
         self.program = program

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal
 
 DEFAULT_DEADLINE_S = 30.0
-_quote = lru_cache(maxsize=4096)(shlex.quote)
+_quote = lru_cache(maxsize=65536)(shlex.quote)
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,8 @@ class Command:
     sudo: bool = False
 
     def __str__(self) -> str:
-        settings = [f"{name}={value}" for name, value in self.env.items()]
-        words = [*(["sudo"] if self.sudo else []), *(["env", *settings] if settings else []), *self.argv]
-        return " ".join(map(_quote, words))
+        settings = ("env", *(f"{name}={value}" for name, value in self.env.items())) if self.env else ()
+        return "sudo " * self.sudo + " ".join(map(_quote, (*settings, *self.argv)))
 
 
 _SIFT = 'command -v "$2" >/dev/null || exit 127; w=$1 p=$2 o=$3; shift 3; '

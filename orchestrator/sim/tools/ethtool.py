@@ -1,5 +1,6 @@
 """ethtool: link settings, statistics and the module's EEPROM."""
 
+from collections.abc import Sequence
 from functools import cache
 
 from orchestrator.sim import counters, versions
@@ -23,20 +24,28 @@ async def ethtool(process: Process, args: list[str]) -> None:
                 process.fail("Cannot get stats strings information: No such device", status=96)
             if not isinstance(interface, RailPort):
                 process.fail("no stats available", status=94)
-            if interface.infiniband:
-                values = counters.netdev_statistics(interface)
-            else:
-                values = counters.ethtool_statistics(process.world, interface)
-            process.say(_statistics_form(tuple(values)) % tuple(values.values()))
+            process.say(_statistics(process, interface))
         case ["-m", name]:
             _module(process, interfaces.get(name) or process.fail("netlink error: No such device"))
         case _:
             process.not_modelled(args)
 
 
+def _statistics(process: Process, port: RailPort) -> str:
+    if port.infiniband:
+        values = counters.netdev_statistics(port)
+        return _form(tuple(values), tuple(values)) % values
+    values = counters.ethtool_statistics(process.world, port)
+    return _ethernet_form(port.pfc, tuple(values)) % values
+
+
+def _form(names: Sequence[str], counted: Sequence[str]) -> str:
+    return "\n".join(["NIC statistics:", *(f"     {n}: %({n})d" if n in counted else f"     {n}: 0" for n in names)])
+
+
 @cache
-def _statistics_form(counter_names: tuple[str, ...]) -> str:
-    return "\n".join(["NIC statistics:", *(f"     {name}: %d" for name in counter_names)])
+def _ethernet_form(pfc: frozenset[int], counted: tuple[str, ...]) -> str:
+    return _form(counters.ethtool_names(pfc), counted)
 
 
 def _link_detected(interface: Interface) -> str:

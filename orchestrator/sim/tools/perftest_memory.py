@@ -1,5 +1,6 @@
 """perftest's buffer: in host memory or on a GPU, and whether the NIC can register it."""
 
+from functools import cache
 from typing import NoReturn
 
 from orchestrator.sim.model import Gpu, RailPort
@@ -56,6 +57,12 @@ def register(process: Process, options: Options, port: RailPort) -> Endpoint:
     return Endpoint(port, gpu, options.data_direct)
 
 
+@cache
+def _listing(buses: tuple[int, ...]) -> str:
+    lines = (f"CUDA device {n}: PCIe address is {bus:02X}:00" for n, bus in enumerate(buses))
+    return "\n".join(("Listing all CUDA devices in system:", *lines))
+
+
 def _pick_gpu(process: Process, options: Options) -> Gpu:
     gpus, ordinal = visible_gpus(process.host, process.env), options.cuda_ordinal or 0
     no_memory = ("Failed to init memory", " Couldn't create IB resources")
@@ -74,8 +81,7 @@ def _pick_gpu(process: Process, options: Options) -> Gpu:
     if ordinal >= len(gpus):
         process.fail(f"No such device ID ({ordinal}) exists in system", "Couldn't init GPU context: 1", *no_memory)
     process.say(
-        "Listing all CUDA devices in system:",
-        *[f"CUDA device {n}: PCIe address is {gpu.function.bus:02X}:00" for n, gpu in enumerate(gpus)],
+        _listing(tuple([gpu.function.bus for gpu in gpus])),
         "",
         f"Picking device No. {ordinal}",
         f"[pid = {process.pid}, dev = {ordinal}] device name = [{gpus[ordinal].name}]",

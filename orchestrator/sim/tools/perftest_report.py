@@ -7,6 +7,7 @@ from orchestrator.sim.model import Gid
 from orchestrator.sim.tools.perftest_options import RULE, Options
 
 WAITING = ("", "*" * 36, "* Waiting for client to connect... *", "*" * 36)
+_SEQUENCES = 251
 _GID_LINE = "\n GID: " + ":".join(["%02d"] * 16)
 
 
@@ -36,14 +37,18 @@ def banner(options: Options, device: str, mtu: int, gid_index: int | None) -> st
 
 def addresses(lid: int, gid: Gid | None, queue_pairs: int, pid: int) -> str:
     """One end's queue pairs, each described as the local one."""
+    own = f" local address: LID {f'{lid:#04x}' if lid else '0000'} "
     gid_line = _GID_LINE % tuple(gid.value.packed) if gid else ""
-    return "\n".join(
-        [
-            f" local address: LID {f'{lid:#04x}' if lid else '0000'} QPN {0x129 + n:#06x} "
-            f"PSN {(pid + n) * 7919 % 0xFFFFFF:#08x} RKey 0x184300 VAddr {0x7F8CFE000000 + (n << 16):#016x}{gid_line}"
-            for n in range(queue_pairs)
-        ]
-    )
+    return own + f"{gid_line}\n{own}".join(_queues(queue_pairs, pid % _SEQUENCES)) + gid_line
+
+
+@lru_cache(maxsize=1024)
+def _queues(count: int, seed: int) -> list[str]:
+    return [
+        f"QPN {0x129 + n:#06x} PSN {(seed + n + 1) * 7919 % 0xFFFFFF:#08x} RKey 0x184300 "
+        f"VAddr {0x7F8CFE000000 + (n << 16):#016x}"
+        for n in range(count)
+    ]
 
 
 def header(options: Options) -> str:
