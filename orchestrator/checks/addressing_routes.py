@@ -76,12 +76,12 @@ def targets(fabric: Fabric, held: IPv4Interface, peers: Peers) -> list[IPv4Addre
 
 
 async def result(session: Session, port: Port, held: IPv4Interface, peers: Peers) -> Result:
-    netdevs = await rdma.netdevs(session, port.node)
+    own, netdevs = await rdma.netdev(session, port), await rdma.netdevs(session, port.node)
     for peer in targets(session.fabric, held, peers):
         used, interfaces = await asyncio.gather(
             network.route_netdev(session, port.node, str(peer), str(held.ip)), network.interfaces(session, port.node)
         )
-        if used != netdevs[port]:
+        if used != own:
             await network.address(session, port)  # An address that has just gone takes its route along.
             break
     return judge_route(session.fabric, port, peer, used, netdevs, interfaces)

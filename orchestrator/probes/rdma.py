@@ -79,18 +79,18 @@ async def require_port(session: Session, port: Port) -> None:
 
 async def netdevs(session: Session, node: str) -> Mapping[Port, str]:
     """The network interface of each of the node's ports that has one. InfiniBand has them only with IPoIB."""
+    return await session.once(node, "netdevs", lambda: _read_netdevs(session, node))
 
-    async def learn() -> dict[Port, str]:
-        fabric = session.fabric
-        found = await host.read(
-            session,
-            node,
-            *(f"{DEVICES}/*/{path}" for path in ("ports/*/gid_attrs/ndevs/0", "parent", "device/net/*/dev_port")),
-            *([f"{DEVICES}/*/device/net/*/pkey"] if fabric.infiniband else []),
-        )
-        return {port: name for port in fabric.node(node).ports if (name := _netdev(fabric, port, found))}
 
-    return await session.once(node, "netdevs", learn)
+async def _read_netdevs(session: Session, node: str) -> dict[Port, str]:
+    fabric = session.fabric
+    found = await host.read(
+        session,
+        node,
+        *(f"{DEVICES}/*/{path}" for path in ("ports/*/gid_attrs/ndevs/0", "parent", "device/net/*/dev_port")),
+        *([f"{DEVICES}/*/device/net/*/pkey"] if fabric.infiniband else []),
+    )
+    return {port: name for port in fabric.node(node).ports if (name := _netdev(fabric, port, found))}
 
 
 def _netdev(fabric: Fabric, port: Port, found: Mapping[str, str]) -> str | None:
@@ -116,8 +116,9 @@ async def netdev(session: Session, port: Port) -> str:
     if name := (await netdevs(session, port.node)).get(port):
         return name
     # It may have come since: a DGX Spark shows its NIC only once a cable is in.
-    session.nodes.memory.pop((port.node, "netdevs"), None)
-    if name := (await netdevs(session, port.node)).get(port):
+    again = await _read_netdevs(session, port.node)
+    session.nodes.memory[port.node, "netdevs"] |= again
+    if name := again.get(port):
         return name
     await require_port(session, port)
     if not session.fabric.infiniband:
@@ -199,9 +200,3 @@ async def active_mtu(session: Session, port: Port) -> int:
             if (found.name, entry.number) == (port.device, port.number) and entry.active_mtu:
                 return entry.active_mtu
     raise answer.unreadable(f"it shows no active MTU for {port.device}")
-
-
-async def gid_index(session: Session, port: Port, address: IPv4Address) -> int:
-    if (index := (await gid_indexes(session, port.node, {port: address})).get(port)) is None:
-        raise Obstacle(gid_lacking(port, address))
-    return index

@@ -36,7 +36,7 @@ DISPLAY_CARD_MIB = 16311
 class World(Stateful):
     def __init__(self, fabric: Fabric, programs: Mapping[str, str], seed: int, noise: float) -> None:
         self.fabric = fabric
-        self.hardware = hardware_of(fabric.platform)
+        self.hardware = hardware_of(fabric.platform, *fabric.bases)
         self.clock = Clock()
         self.network = Network(self.clock)
         self.traffic = Traffic(self.clock)

@@ -118,6 +118,33 @@ def devinfo(log, _):
     }
 
 
+def ibstat(log, _):
+    ports = [port for device in log.devices for port in device.ports]
+    return {
+        "devices": len(log.devices),
+        "active_ports": sum(port.state == "Active" for port in ports),
+        "down_ports": sum(port.state == "Down" for port in ports),
+        "first_rate_gbits_s": ports[0].rate_gbps,
+        "first_link_layer": ports[0].link_layer,
+    }
+
+
+def mlxlink(log, _):
+    names = ("state", "physical_state", "speed", "width", "status_opcode", "raw_physical_ber")
+    return {name: getattr(log, name) for name in names}
+
+
+def lldp(log, _):
+    last = log.neighbours[-1]
+    return {
+        "neighbours": len(log.neighbours),
+        "last_interface": last.interface,
+        "last_system_name": last.system_name,
+        "last_port_id": last.port_id,
+        "last_port_descr": last.port_description,
+    }
+
+
 def lspci(log, _):
     return {
         "devices": len(log.devices),
@@ -145,6 +172,9 @@ SUMMARIES = {
     "ethtool-module": module,
     "mlnx-qos": qos,
     "ibv-devinfo": devinfo,
+    "ibstat": ibstat,
+    "mlxlink": mlxlink,
+    "lldpctl": lldp,
     "lspci": lspci,
     "ping": ping,
 }

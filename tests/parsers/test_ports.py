@@ -1,0 +1,53 @@
+"""ibstat and mlxlink. The corpus has their sound output; these are the ways in which they fail."""
+
+import json
+
+import pytest
+
+from parsers import ibstat, mlxlink
+from tests.parsers.logs import sample
+
+IBSTAT = """CA 'mlx5_0'
+\tCA type: MT4129
+\tNumber of ports: 1
+\tPort 1:
+\t\tState: Initializing
+\t\tPhysical state: LinkUp
+\t\tRate: 2.5
+\t\tBase lid: 65535
+\t\tSM lid: 0
+\t\tLink layer: InfiniBand
+"""
+
+
+def report(fields, code=0):
+    output = {"Operational Info": {"State": "Active"}, "Others": fields}
+    return mlxlink.parse(json.dumps({"result": {"output": output}, "status": {"code": code, "message": "no access"}}))
+
+
+def test_a_port_without_a_manager():
+    log = ibstat.parse(IBSTAT)
+    (port,) = log.devices[0].ports
+    assert (port.state, port.physical_state, port.rate_gbps, port.sm_lid) == ("Initializing", "LinkUp", 2.5, 0)
+    assert log.error is None
+
+
+def test_a_port_that_is_not_listed_is_missed():
+    assert "ends before its last port" in ibstat.parse(IBSTAT.replace("ports: 1", "ports: 2")).error
+
+
+@pytest.mark.parametrize(("text", "ber"), [("5E-10", 5e-10), ("15E-255", 0), ("N/A", None), ("nan", None)])
+def test_bit_error_rates(text, ber):
+    assert report({"Raw Physical BER": text}).raw_physical_ber == ber
+
+
+@pytest.mark.parametrize(("text", "heat"), [("61 [-10..80]", (61, 80)), ("-3", (-3, None)), ("N/A", (None, None))])
+def test_module_temperature(text, heat):
+    module = report({"Temperature [C]": text}).module
+    assert (module.temperature_c, module.alarm_c) == heat
+
+
+def test_refusals():
+    assert mlxlink.parse(sample("mlxlink/lab-no-device")).error.startswith("-E- Failed to open device")
+    assert report({}, code=1).error == "no access"
+    assert mlxlink.parse('{"result": {"output": "N/A"}, "status": {"code": 0}}').error
