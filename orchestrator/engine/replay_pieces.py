@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from orchestrator.record.results import Evidence
-from orchestrator.transport.requests import Output, Read, Request, Sift
-
-_READ = str(Read(()))
+from orchestrator.transport.requests import Output, Read, Request, Resolve, Sift
 
 
 class Pieces:
@@ -28,19 +27,21 @@ class Pieces:
                 stdout += request.kept(subject, entry.stdout)
                 stderr += entry.stderr
             return Output(stdout, stderr)
-        if not isinstance(request, Read) or request.sudo:
+        if not isinstance(request, Read | Resolve):
             return None
+        opening = str(replace(request, patterns=()))
+        entries = [entry for entry in entries if entry.command.startswith(opening)]
         for pattern in request.patterns:
-            if (lines := _lines(entries, pattern, scene, now_s)) is None:
+            if (lines := _lines(entries, opening, pattern, scene, now_s)) is None:
                 return None
             stdout += "".join(f"{line}\n" for line in lines)
         return Output(stdout)
 
 
-def _lines(entries: Sequence[Evidence], pattern: str, scene: str, now_s: float) -> list[str] | None:
+def _lines(entries: Sequence[Evidence], opening: str, pattern: str, scene: str, now_s: float) -> list[str] | None:
     reads: dict[str, list[Evidence]] = defaultdict(list)
     for entry in entries:
-        for asked in entry.command.removeprefix(_READ).split() if entry.command.startswith(_READ) else ():
+        for asked in entry.command.removeprefix(opening).split():
             if _covers(asked, pattern) or _covers(pattern, asked):
                 reads[asked].append(entry)
     chosen = [entry for each in reads.values() if (entry := _nearest(each, scene, now_s))]

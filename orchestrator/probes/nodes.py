@@ -181,7 +181,8 @@ class Session:
         if key not in memory:
             async with self.nodes.learning[key]:
                 if key not in memory:
-                    memory[key] = await learn()
+                    with scenes.learning():
+                        memory[key] = await learn()
                     del self.nodes.learning[key]
         known: T = memory[key]
         return known

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _CURRENT = ContextVar("scene", default="")
+_LASTING = ContextVar("lasting", default=False)
 REPEAT = "repeat"
 """Begins the name of a scene in which a round is measured once more."""
 
@@ -21,3 +22,17 @@ def scene(name: str) -> Iterator[None]:
         yield
     finally:
         _CURRENT.reset(token)
+
+
+def lasting() -> bool:
+    """Whether what is being asked holds for the whole run, so that another scene's answer would do."""
+    return _LASTING.get()
+
+
+@contextmanager
+def learning() -> Iterator[None]:
+    token = _LASTING.set(True)
+    try:
+        yield
+    finally:
+        _LASTING.reset(token)
