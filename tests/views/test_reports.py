@@ -287,6 +287,11 @@ def test_a_cable_in_the_wrong_switch_is_drawn_to_that_switch(rig):
     assert page_of_run(fleet, record).values("class").count("wire fail crossed") == 2
 
 
+def test_limits_that_differ_from_port_to_port_share_one_row():
+    step = step_of(*(path(limit=Limit(min=300 + n, basis="its own")) for n in range(20)))
+    assert markdown_of(record_of(step)).text.count("each its own, such as at least 300 Gb/s") == 1
+
+
 def test_where_nothing_was_reachable_no_cable_is_drawn_as_good(rig):
     towers = rig("node-unreachable@station-a", "node-unreachable@station-b")
     record = towers.run()

@@ -19,7 +19,7 @@ def design(fabric: Fabric) -> str:
     if fabric.switching:
         said.append(f"Leaves: {len(fabric.leaves)}")
     if fabric.switching and fabric.spines:
-        said.append(f"Spines: {len(fabric.spines)}, oversubscribed by {fabric.switching.oversubscription:g}:1 at most")
+        said.append(f"Spines: {len(fabric.spines)}, oversubscription at most {fabric.switching.oversubscription:g}:1")
     return ". ".join(said) + "."
 
 

@@ -7,10 +7,12 @@ from orchestrator.record.results import Comparison, Limit, Result, Status, amoun
 from orchestrator.record.run import Record, StepRecord
 from orchestrator.views.reports.outcomes import compared, outcomes
 
+_MOST_LIMITS = 6
+
 
 @dataclass(frozen=True)
 class Series:
-    """One step's values of one metric that face the same limit."""
+    """One step's values of one metric that face the same limit, or each a limit of its own."""
 
     step: StepRecord
     metric: str
@@ -30,7 +32,8 @@ class Series:
 
     @property
     def bound(self) -> str:
-        return self.limit.describe(self.unit) if self.limit else "none"
+        described = self.limit.describe(self.unit) if self.limit else "none"
+        return described if all(r.limit == self.limit for r in self.results) else f"each its own, such as {described}"
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,22 @@ class Gap:
 
 
 def series(record: Record) -> list[Series]:
-    groups: dict[tuple[int, str, str | None, Limit | None], list[Result]] = defaultdict(list)
+    groups: dict[tuple[int, str, str | None], dict[Limit | None, list[Result]]] = defaultdict(dict)
     for step, result in record.results():
         if result.value is not None:
-            groups[step.number, result.metric, result.unit, result.limit].append(result)
-    return [Series(record.step(key[0]), *key[1:], results) for key, results in groups.items()]
+            groups[step.number, result.metric, result.unit].setdefault(result.limit, []).append(result)
+    return [
+        Series(record.step(number), metric, unit, limit, results)
+        for (number, metric, unit), by_limit in groups.items()
+        for limit, results in _merged_if_many(by_limit).items()
+    ]
+
+
+def _merged_if_many(by_limit: dict[Limit | None, list[Result]]) -> dict[Limit | None, list[Result]]:
+    """A limit that comes from a port's own earlier figure would give a row for every port."""
+    if len(by_limit) <= _MOST_LIMITS:
+        return by_limit
+    return {next(iter(by_limit)): [result for results in by_limit.values() for result in results]}
 
 
 def gaps(record: Record) -> list[Gap]:
