@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from ipaddress import IPv4Network
 from typing import TypeVar
 
 from orchestrator.engine.draft_subnets import Lanes, flat_subnets, routed_subnets
@@ -103,7 +104,7 @@ def _rails(usual: Rails, lanes: Lanes, seen: Sequence[SeenNode], platform: Fabri
     planes = len(usual[0])
     if planes != platform.planes:
         yield f"planes: {planes}"
-    subnets = []
+    subnets: list[IPv4Network] = []
     if _addressed(lanes) and (routed := routed_subnets(lanes)):
         kind, subnets = routed
         yield f"routed: {kind}" + ("  # describe the leaves under `switches`" if kind == "leaf" else "")

@@ -124,12 +124,13 @@ async def _port(session: Session, port: Port, listed: _Listed) -> SeenPort | Non
         speed_gbps = status.rate_gbps if status.physical == "LinkUp" else None
     elif entry and entry.carrier and not isinstance(link := await attempt(ethtool.link(session, port)), Obstacle):
         speed_gbps = link.speed_mbps / 1000 if link.speed_mbps else None
+    held = network.ipv4(entry) if entry else []
     return SeenPort(
         str(Device(port.device, port.number)),
-        entry and next((address.network for address in network.ipv4(entry) if not address.is_link_local), None),
+        next((address.network for address in held if not address.is_link_local), None),
         speed_gbps,
         listed.infiniband.get(port),
-        entry and entry.mtu,
+        entry.mtu if entry else None,
         addresses.get(port.device),
         boards.get(board),
     )

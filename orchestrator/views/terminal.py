@@ -80,10 +80,10 @@ def summary(record: Record, *, full: bool = False) -> Lines:
     yield from heading(record)
     yield Text()
     yield grid(map(step_row, record.steps))
-    yield from _changes(f"Changed (`railcheck revert {record.run_id}` undoes this):", record.changes)
+    yield from _changes(f"Changed (`railcheck revert {record.run_id}` undoes this):", record.changes, full=full)
     if full:
         yield from _changes(
-            "--apply refused this:" if record.apply else "--apply would do this:", record.pending_changes
+            "--apply refused this:" if record.apply else "--apply would do this:", record.pending_changes, full=True
         )
     yield from _findings(record, full=full)
     if record.drain:
@@ -112,13 +112,14 @@ def summary(record: Record, *, full: bool = False) -> Lines:
     yield Text.assemble("Verdict: ", status(record.verdict), f" in {took}" if record.finished else "")
 
 
-def _changes(title: str, changes: Sequence[Change]) -> Lines:
+def _changes(title: str, changes: Sequence[Change], *, full: bool) -> Lines:
     if not changes:
         return
     yield Text()
     yield text(title, "bold")
-    if len(changes) <= _LINES_SHOWN:
-        yield from (text(f"  {change}") for change in sorted(changes, key=lambda change: by_number(change.port.name)))
+    if full or len(changes) <= _LINES_SHOWN:
+        ordered = sorted(changes, key=lambda change: by_number(change.port.name))
+        yield Text("\n".join(words.printable(f"  {change}") for change in ordered))
         return
     alike: dict[tuple[str, bool], list[Change]] = defaultdict(list)
     for change in changes:
@@ -126,7 +127,7 @@ def _changes(title: str, changes: Sequence[Change]) -> Lines:
     for (setting, refused), some in alike.items():
         ports = ranges.brief(dict.fromkeys(change.port.name for change in some))
         yield text(f"  {setting}{' refused' if refused else ''} on {ports}, such as {some[0]}")
-    yield text(f"  `--json` lists all {len(changes)}.")
+    yield text(f"  `railcheck show` lists all {len(changes)}.")
 
 
 def _findings(record: Record, *, full: bool) -> Lines:
@@ -180,7 +181,7 @@ def step_detail(record: Record, step: StepRecord) -> Lines:
         yield grid(_tallies(results))
         yield Text()
         results = _most_telling(results)
-        yield text(f"The worst {len(results)} of {len(step.results)} results; `--json` has them all:", "bold")
+        yield text(f"Problems, then the results nearest their limits. `--json` has all {len(step.results)}.", "bold")
     yield grid((r.id, status(r.status), r.subject, r.metric, words.figure(r)) for r in results)
 
 
@@ -206,9 +207,9 @@ def _most_telling(results: Sequence[Result]) -> list[Result]:
             return (value - bound) / bound * (1 if limit.min else -1)
         return math.inf
 
-    ranked = sorted(results, key=lambda result: (not result.problem, severity(result.status), margin(result)))
-    problems = sum(bool(result.problem) for result in results)
-    return ranked[: min(problems + _PARTS_SHOWN, _RESULTS_SHOWN)]
+    problems = sorted((r for r in results if r.problem), key=lambda result: (severity(result.status), margin(result)))
+    nearest = sorted((result for result in results if not result.problem), key=margin)
+    return [*problems, *nearest[:_PARTS_SHOWN]][:_RESULTS_SHOWN]
 
 
 def result_detail(record: Record, result: Result, evidence: Sequence[Evidence]) -> Lines:
