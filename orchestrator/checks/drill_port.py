@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from orchestrator.changes import holding, outage
 from orchestrator.checks import drill_watch, full_load, limits, link, schedule
-from orchestrator.checks.base import Context, Path, about
+from orchestrator.checks.base import Context, Path, about, guarded
 from orchestrator.probes import network, ping, scenes
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
@@ -186,10 +186,12 @@ class PortDrill:
 
     async def _full_speed(self, cut: Sequence[Path]) -> None:
         fabric, session = self.context.fabric, self.context.nodes.session()
+
+        async def trained() -> Result:
+            return link.judge(fabric, await link.read(session, self.port), None)
+
         with scenes.scene(f"{scenes.current()}/speed"):
-            state = await attempt(link.read(session, self.port))
-        speed = Result.of("speed", state.problem) if isinstance(state, Obstacle) else link.judge(fabric, state, None)
-        self._report(session, speed)
+            self._report(session, await guarded("speed", trained()))
         expected = schedule.expected_gbps(fabric, cut)
         for path, figure in zip(
             cut, await full_load.measure(self.context.nodes, cut, self.seconds, "after"), strict=True

@@ -133,9 +133,8 @@ class Storage(Check):
         gone = await asyncio.gather(*(attempt(storage_place.await_removal(f.session, f.files)) for f in owners))
         for figures, outcome in zip(owners, gone, strict=True):
             figures.problem = outcome.problem if outcome else figures.problem
-        kept = Limit(
-            min=100 * (1 - self.max_loss), basis=amount(100 * (1 - self.max_loss), "%"), source="the storage settings"
-        )
+        least = round(100 * (1 - self.max_loss), 6)
+        kept = Limit(min=least, basis=amount(least, "%"), source="the storage settings")
         required = {direction: self._required(direction) for direction in DIRECTIONS}
         return storage_figures.judge(everyone, fabric, len(context.fabric.nodes), kept, required)
 
