@@ -21,6 +21,7 @@ _MILESTONES = {
 }
 _ORDER = list(_MILESTONES)
 _MILESTONE_LINES = {name: re.compile(rf"#?\s*+{pattern}") for name, pattern in _MILESTONES.items()}
+_ANY_MILESTONE = re.compile(rf"#?\s*+(?:{'|'.join(_MILESTONES.values())})")
 _RANK = re.compile(
     rf"#?\s*+Rank\s++({INTEGER})\s++(?:Group\s++\d++\s++)?Pid\s++({INTEGER})\s++on\s++(\S++)\s++"
     rf"device\s++({INTEGER})\s++\[([^\]]{{1,40}})\]\s*+(.*)"
@@ -96,7 +97,7 @@ class _Reader:
         self._processes: dict[tuple[str, int], _Draft] = {}
 
     def read(self, line: str) -> None:
-        for name, pattern in _MILESTONE_LINES.items():
+        for name, pattern in _MILESTONE_LINES.items() if _ANY_MILESTONE.match(line) else ():
             if found := pattern.match(line):
                 self._reach(name, found)
                 break
@@ -142,6 +143,8 @@ class _Reader:
     def _note(draft: _Draft, line: str) -> None:
         if not draft.table and _ELLIPSIS.match(line) and draft.devices and not draft.nccl_version:
             draft.devices_elided = True
+        if line[:1].isdigit() and ":" not in line:  # a row
+            return
         draft.failure = draft.failure or complaint(_FAILURE.pattern, [line])
         draft.crash = draft.crash or complaint(_CRASH, [line])
 
@@ -152,7 +155,7 @@ def parse(text: str) -> Log:
     reader = _Reader()
     for line, original in zip(whole, lines.whole, strict=True):
         reader.read(line)
-        if reader.drafts and not reader.drafts[-1].nccl_version:
+        if reader.drafts and not reader.drafts[-1].nccl_version and "NCCL version" in original:
             reader.drafts[-1].nccl_version = nccl_debug.nccl_version([original])
     spaced_average = text.endswith(" ") and _MILESTONE_LINES["average"].match(tail)
     if spaced_average or _WHOLE_TAIL.fullmatch(tail) or _FAILURE.search(tail):

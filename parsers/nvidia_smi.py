@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from parsers.errors import NotThisTool
-from parsers.lines import INTEGER, complaint, first_int, split
+from parsers.lines import INTEGER, complaint, split
 
 GPU_FIELDS = (
     "index",
@@ -26,6 +26,7 @@ REFUSAL = (
     r"|Unable to determine the device handle|Field \".{0,100}\" is not a valid field|Failed to run topology matrix)"
 )
 _BUS_ID = re.compile(r"([0-9A-Fa-f]{4,8}):([0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])")
+_COUNT = re.compile(rf"({INTEGER})(?: MiB| %)?")
 _CUT = "the last line has no end, and is left out"
 _TOPOLOGY_HEADER = re.compile(r"GPU0(?:\s++(?!X\b)\S|$)")
 _PATH = re.compile(r"X|NV\d+|PIX|PXB|PHB|NODE|SYS|SOC|C2C|N/A")
@@ -123,7 +124,8 @@ def records(text: str, fields: Sequence[str], free_text: str) -> tuple[list[dict
 
 
 def _count(record: dict[str, str], field: str) -> int | None:
-    return first_int(rf"^({INTEGER})(?: MiB| %)?$", [record.get(field, "")])
+    found = _COUNT.fullmatch(record.get(field, ""))
+    return int(found[1]) if found else None
 
 
 def _gpu(record: dict[str, str]) -> Gpu | None:

@@ -27,7 +27,9 @@ class GpuLinks:
 @dataclass(frozen=True)
 class Links:
     gpus: tuple[GpuLinks, ...]
+    whole: bool
     error: str | None
+    """Why it is not whole or else, as nvidia-smi itself calls that a failure, that a GPU has no active link."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def parse_links(text: str) -> Links:
     if not (gpus or refusal):
         raise NotThisTool("nvidia-smi nvlink -s")
     cut = lines.tail and not (_LINK.fullmatch(lines.tail) or lines.tail.lower().endswith("inactive"))
-    return Links(tuple(gpus), refusal or ("the last line has no end" if cut else None))
+    damage = refusal or ("the last line has no end" if cut else None)
+    return Links(tuple(gpus), not damage, damage or complaint("^NVML: Unable to retrieve NVLink", lines.all))
 
 
 def parse_fabric(text: str) -> FabricList:

@@ -168,7 +168,7 @@ async def _node(context: Context, node: Node) -> list[Result]:
     listed = await attempt(gpus.compute(session, node.name))
     found = [] if isinstance(listed, Obstacle) else listed
     results = [about(node, Result.of("gpus", listed.problem), session)] if isinstance(listed, Obstacle) else []
-    survey = await attempt(pci.survey(session, node.name, [gpu.address for gpu in found], node.ports))
+    survey = await attempt(gpus.surveyed(session, node.name, found))
     if isinstance(survey, Obstacle):
         return results or [about(node, Result.of("pcie", survey.problem), session)]
 

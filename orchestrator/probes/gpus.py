@@ -13,6 +13,7 @@ from orchestrator.spec.fabric import Fabric, Port
 from parsers import nvidia_smi
 
 CSV = "--format=csv,noheader,nounits"
+_LOCATED = "pci"
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,9 @@ async def compute(session: Session, node: str) -> list[Gpu]:
 
 
 async def idle(session: Session, node: str) -> list[Gpu]:
-    """The compute GPUs as they are now, provided that nobody is using any of them."""
-    gpus, _ = await asyncio.gather(compute(session, node), unused(session, node))
-    return gpus
+    """The compute GPUs, provided that nobody is using any of them. While that is so, their free memory stays."""
+    await unused(session, node)
+    return await session.once(node, "idle gpus", lambda: compute(session, node))
 
 
 async def _known(session: Session, node: str) -> list[Gpu]:
@@ -119,14 +120,21 @@ def by_port(fabric: Fabric, survey: pci.Survey, gpus: Sequence[Gpu]) -> dict[Por
     return {port: gpus[index] for first, index in zip(firsts, nearest, strict=True) for port in fabric.siblings(first)}
 
 
+async def surveyed(session: Session, node: str, gpus: Sequence[Gpu]) -> pci.Survey:
+    """Where these GPUs and the node's NICs sit, and how their links have trained."""
+    survey = await pci.survey(session, node, [gpu.address for gpu in gpus], session.fabric.node(node).ports)
+    if gpus:
+        session.nodes.memory[node, _LOCATED] = survey
+    return survey
+
+
 async def located(session: Session, node: str) -> pci.Survey:
     """Where the node's GPUs and NICs sit, and what their links are built for. How they trained may be out of date."""
 
     async def learn() -> pci.Survey:
-        addresses = [gpu.address for gpu in await _known(session, node)]
-        return await pci.survey(session, node, addresses, session.fabric.node(node).ports)
+        return await surveyed(session, node, await _known(session, node))
 
-    return await session.once(node, "pci", learn)
+    return await session.once(node, _LOCATED, learn)
 
 
 async def of_port(session: Session, port: Port) -> Gpu:

@@ -203,9 +203,11 @@ def _needs_gid_index(done: Run) -> bool:
 
 
 def _read(launch: Launch, answer: Answer, rdma_bytes: dict[Port, int]) -> Run:
-    log = None
+    log, errors = None, (line for line in answer.output.stderr.splitlines(keepends=True) if " NCCL INFO " not in line)
     with suppress(NotThisTool):
-        log = nccl_tests.parse(answer.everything)
+        log = nccl_tests.parse(
+            f"{answer.output.stdout}\n{complaints}" if (complaints := "".join(errors)) else answer.output.stdout
+        )
     own_lines = "".join(line for line in answer.everything.splitlines(keepends=True) if "NCCL " in line)
     return Run(launch, answer, log, _said(launch.members, own_lines, log), rdma_bytes)
 

@@ -13,8 +13,8 @@ IMEX_TOOL = "nvidia-imex-ctl"
 async def links(session: Session, node: str, gpus: Sequence[Gpu]) -> list[nvlink.GpuLinks]:
     """In the order of `gpus`. nvidia-smi prints nothing for a GPU that has no NVLink."""
     answer = await session.run(node, "nvidia-smi", "nvlink", "-s")
-    found = answer.parsed(nvlink.parse_links) if answer.text().strip() else nvlink.Links((), None)
-    if found.error:
+    found = answer.parsed(nvlink.parse_links) if answer.text().strip() else nvlink.Links((), whole=True, error=None)
+    if found.error and not found.whole:
         raise answer.unreadable(found.error)
     by_uuid = {own.uuid: own for own in found.gpus}
     return [by_uuid.get(gpu.uuid) or nvlink.GpuLinks(gpu.number, gpu.uuid, {}, ()) for gpu in gpus]

@@ -8,9 +8,10 @@ from orchestrator.checks import gpu_readiness, nvbandwidth, topology
 from orchestrator.probes import gpus
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.pci import Hop, Link, Place
+from orchestrator.spec.fabric import Gpus
 from parsers import nvbandwidth as parsed
 from parsers.rdma_topo import Check
-from tests.checks.designs import PAIR, STATIONS, port, said
+from tests.checks.designs import PAIR, STATIONS, design, port, said
 
 GEN5, GEN6, HALF, QUARTER = Link(32, 16), Link(64, 16), Link(32, 8), Link(32, 4)
 
@@ -132,17 +133,46 @@ BRIDGED = [[None if r == c else 260 if r // 2 == c // 2 else 50 for c in range(4
         ("host_to_device", "h r{}", [[55, 55, 55]], {"error test-waived": 4}),
         ("host_to_device", "h r{}", [[370, 370, 150, 370]], {"fail below-limit": 1}),
         ("device_to_device", "h r up d{}", peers(50), {}),
-        ("device_to_device", "h r up d{}", peers(30), {"fail below-limit": 12}),
+        ("device_to_device", "h r up d{}", peers(30), {"fail below-limit": 4}),
         ("device_to_device", "h r{}", peers(30), {}),
-        ("device_to_device", "h r{}", peers(30, 2, 12), {"fail below-limit": 6}),
+        ("device_to_device", "h r{}", peers(30, 2, 12), {"fail below-limit": 1}),
         ("device_to_device", "h r{}", peers(390), {}),
-        ("device_to_device", "h r{}", peers(390, 2, 50), {"fail below-limit": 6}),
+        ("device_to_device", "h r{}", peers(390, 2, 50), {"fail below-limit": 1}),
         ("device_to_device", "h r{}", BRIDGED, {}),
-        ("device_to_device", "h r{}", [], {"error test-waived": 12}),
+        ("device_to_device", "h r{}", [], {"error test-waived": 4}),
     ],
 )
 def test_copies(metric, route, matrix, expected):
     assert copies(metric, route, matrix, 4) == expected
+
+
+NVLINKED = design("ab", gpus=Gpus(count=4, nvlinks=18, nvlink_gbytes_s=25))
+
+
+def with_cell(matrix, row, column, rate):
+    return [
+        [rate if (r, c) == (row, column) else cell for c, cell in enumerate(cells)] for r, cells in enumerate(matrix)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("matrix", "expected"),
+    [
+        (peers(390), set()),
+        (peers(390, 2, 343), {"fail below-limit a:gpu2"}),
+        (peers(390, 2, 50), {"fail below-limit a:gpu2"}),
+        (with_cell(peers(390), 1, 3, 350), set()),
+        (with_cell(peers(390), 1, 3, 200), {"fail below-limit a:gpu1 a:gpu3"}),
+        (
+            [[None if r == c else 390 if r + c == 1 else 343 for c in range(4)] for r in range(4)],
+            {"fail below-limit a:gpu2", "fail below-limit a:gpu3"},
+        ),
+        (peers(50), {"fail below-limit a"}),
+    ],
+    ids=["healthy", "12%-slow", "fell-back", "one-low-cell", "one-bad-pair", "two-slow", "all-fell-back"],
+)
+def test_a_matrix_names_the_gpu_and_not_its_partners(matrix, expected):
+    assert {said(result) for result in judged(NVLINKED, "device_to_device", "h r{}", matrix, 4)} - {"pass"} == expected
 
 
 def test_a_lone_gpu_that_is_faster_than_its_pcie_link_needs_a_limit_of_its_own():
@@ -150,8 +180,12 @@ def test_a_lone_gpu_that_is_faster_than_its_pcie_link_needs_a_limit_of_its_own()
 
 
 def copies(metric, route, matrix, count):
+    results = judged(PAIR, metric, route, matrix, count)
+    return Counter(f"{result.status} {result.problem.cause}" for result in results if result.problem)
+
+
+def judged(fabric, metric, route, matrix, count):
     test = parsed.Testcase(nvbandwidth.TESTS[metric], "passed" if matrix else "waived", tuple(map(tuple, matrix)))
     places = {gpu(n): place((GEN5, GEN5), route=route.format(n)) for n in range(count)}
     log = parsed.Log(tests=(test,), version=None, gpus=(), error=None)
-    results = nvbandwidth.judge(PAIR, metric, log, places)
-    return Counter(f"{result.status} {result.problem.cause}" for result in results if result.problem)
+    return nvbandwidth.judge(fabric, metric, log, places)

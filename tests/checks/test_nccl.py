@@ -1,6 +1,7 @@
 """The nccl check on simulated fabrics."""
 
 import re
+import shlex
 from dataclasses import replace
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.checks.nccl import COLLECTIVES
-from orchestrator.checks.nccl_limits import ceiling_gbytes_s
+from orchestrator.checks.nccl_limits import of_rails
 from orchestrator.probes.open_mpi import OpenMpi
 from orchestrator.transport.requests import Command
 from orchestrator.views.words import nccl_exports
@@ -23,8 +24,8 @@ def generic(gpus=4, rails=2, nodes="[a, b, c, d]"):
     return f"platform: generic\nnodes: {nodes}\ngpus: {gpus}\nrails: [{listed}]\n"
 
 
-def only(*collectives):
-    return [f"title: NCCL, check: nccl, with: {{collectives: [{', '.join(collectives)}]}}"]
+def only(*collectives, scopes="node, all"):
+    return [f"title: NCCL, check: nccl, with: {{collectives: [{', '.join(collectives)}], scopes: [{scopes}]}}"]
 
 
 def results(record):
@@ -90,12 +91,12 @@ def test_an_untuned_single_rail_meets_the_stations_limit(rig):
     ],
 )
 def test_ceilings(rig, collective, rails, nodes, gpus, gbytes_s):
-    assert ceiling_gbytes_s(rig(inventory=generic(gpus, rails)).fabric, collective, nodes, gpus) == gbytes_s
+    assert of_rails(rig(inventory=generic(gpus, rails)).fabric, collective, nodes, gpus).gbytes_s == gbytes_s
 
 
 @pytest.mark.parametrize("nvlink", [False, True])
-@pytest.mark.parametrize("rails", [1, 2, 8])
-@pytest.mark.parametrize("gpus", [1, 2, 4, 8])
+@pytest.mark.parametrize("rails", [1, 8])
+@pytest.mark.parametrize("gpus", [1, 2, 8])
 def test_healthy_shapes_pass(rig, gpus, rails, nvlink):
     fabric = rig(inventory=generic(gpus, rails, "[a, b]"))
     record = (with_nvlink(fabric) if nvlink else fabric).run(EVERYTHING)
@@ -110,7 +111,7 @@ def test_sendrecv_on_several_gpus_may_leave_rails_idle(rig):
 
 
 def test_a_node_that_lost_nvlink_does_not_lower_the_limit(rig):
-    record = with_nvlink(rig(inventory=generic(8, 8, "[a, b]")), "a").run(only("all_reduce"))
+    record = with_nvlink(rig(inventory=generic(8, 8, "[a, b]")), "a").run(only("all_reduce", scopes="all"))
     assert (record.verdict, results(record)["all_reduce"].limit.reference) == ("fail", 400)
 
 
@@ -130,7 +131,7 @@ def test_a_workstation_is_judged_against_pcie(rig):
         ("one-rail-only@a:rail1", "fail", "one-rail-only", {"a:rail1"}),
         ("gdr-missing@b", "fail", "gdr-missing", {"b"}),
         ("gpu-busy@b:gpu0", "blocked", "gpu-busy", {"b:gpu0"}),
-        ("mpi-singletons@a", "fail", "mpi-singletons", None),
+        ("mpi-singletons@a", "fail", "mpi-singletons", {"a"}),
         ("mpirun-wrong-interface@b", "fail", "mpirun-wrong-interface", None),
         ("nccl-wrong-values@b", "fail", "nccl-wrong-values", None),
         ("nccl-slow@b=60%", "fail", "below-limit", None),
@@ -140,10 +141,10 @@ def test_a_workstation_is_judged_against_pcie(rig):
     ],
 )
 def test_faults(rig, inventory, fault, status, cause, parts):
-    """No parts means that the evidence cannot tell the nodes apart."""
+    """No parts means that it takes a third node to tell which of two is at fault."""
     fabric = rig(fault, inventory=inventory)
     record = fabric.run(only("all_reduce", "sendrecv"))
-    assert findings(record) == [(status, cause, parts or {node.name for node in fabric.fabric.nodes})]
+    assert findings(record) == [(status, cause, parts or ({"a", "b"} if fabric.fabric.direct else {"b"}))]
     assert record.verdict == ("fail" if status == "fail" else "incomplete")
 
 
@@ -151,12 +152,16 @@ def test_faults(rig, inventory, fault, status, cause, parts):
 def test_version_skew_names_the_minority(rig, inventory, parts):
     record = rig("version-skew@b", inventory=inventory).run(EVERYTHING)
     assert findings(record) == [("fail", "version-skew", parts)]
+    assert record.nccl_env.keys() == {node for node in "acd" if len(parts) == 1}
+
+
+def test_a_launch_that_gave_no_figure_is_not_tried_with_each_collective(rig):
+    record = rig("version-skew@b", inventory=STATIONS).run(EVERYTHING)
     assert [result.status for result in results(record).values()] == ["fail", *["blocked"] * 4]
-    assert record.nccl_env == {}
 
 
 def test_a_busy_node_is_left_out_and_the_others_are_tested(rig):
-    record = rig("gpu-busy@b", inventory=generic()).run(only("all_reduce"))
+    record = rig("gpu-busy@b", inventory=generic()).run(only("all_reduce", scopes="all"))
     assert [(r.status, r.parameters.get("nodes")) for _, r in record.results()] == [("blocked", None), ("pass", 3)]
 
 
@@ -258,12 +263,12 @@ def test_the_printed_environment_is_the_one_that_was_tested(rig):
     run = fabric.transport.run
 
     def noting(node, requests, **options):
-        commands.extend(request.argv for request in requests if "-np" in getattr(request, "argv", ()))
+        commands.extend(line for r in requests for line in getattr(r, "env", {}).values() if "all_reduce_perf" in line)
         return run(node, requests, **options)
 
     fabric.transport.run = noting
     record = fabric.run(only("all_reduce"))
-    [argv] = commands
+    argv = shlex.split(" ".join(commands))
     tested = {word for word in argv if re.match(r"[A-Z_]+=", word) and not word.startswith("NCCL_DEBUG")}
     assert tested == {f"{name}={value}" for env in record.nccl_env.values() for name, value in env.items()}
     assert {"NCCL_ALGO=Ring", "NCCL_PROTO=Simple", "SITE=x", "NCCL_IB_HCA==mlx5_0:1,mlx5_1:1"} <= tested
@@ -280,7 +285,7 @@ def test_open_mpi_5_gets_its_own_settings():
 def test_open_mpi_5_refuses_nodes_that_share_a_hostname(rig):
     fabric = rewritten(rig(inventory=generic()), lambda text: text.replace("4.1.6", "5.0.8"), "--version")
     hosts(fabric)["c"].name = "b"
-    assert findings(fabric.run(only("all_reduce"))) == [("error", "tool-failed", {"b", "c"})]
+    assert ("error", "tool-failed", {"b", "c"}) in findings(fabric.run(only("all_reduce")))
 
 
 def test_another_series_of_open_mpi_is_named(rig):

@@ -6,7 +6,7 @@ from orchestrator.spec.fabric import Gpus
 from orchestrator.transport.requests import Resolve
 
 DIRECT = "-D 4 --use_cuda=1 --use_cuda_dmabuf --use_data_direct"
-SERVER = {"gpus": Gpus(count=2)}
+SERVER = {"gpus": Gpus(count=2, gpudirect=("dmabuf", "peermem"))}
 NIC = "/sys/class/infiniband/mlx5_{}/device/{}"
 
 

@@ -99,7 +99,7 @@ def test_launch_traps(bench, settings, ending, sign):
         ("acs-redirect@a", 0, "GDRDMA", 40),
         ("slow-path@a:rail0=50", 0, "GDRDMA", 47),
         ("nccl-slow@b=40%", 0, "GDRDMA", 56),
-        ("mpi-singletons@a", 0, "nRanks 1 nNodes 1", 0),
+        ("mpi-singletons@a", 1, "nRanks 1 nNodes 1", 0),
         ("nccl-wrong-values@a", 1, "2 FAILED", 93),
         ("version-skew@b", 3, "NCCL version 2.27.7", None),
         ("memlock-low@a", 3, "Cannot allocate memory", None),

@@ -73,7 +73,7 @@ KINDS = (
         "nvlink-domain-broken",
         NODE,
         "The node has not joined the NVLink fabric, is in another clique, or lacks its IMEX service or channel.",
-        "nvlink-domain-broken@tray05=imex",
+        "nvlink-domain-broken@rack1-tray05=imex",
         _break,
         "fabric, clique, imex or channel (default: fabric)",
         _needs_domain,

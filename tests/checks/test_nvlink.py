@@ -1,0 +1,84 @@
+"""What the nvlink check concludes from links, partitions and IMEX."""
+
+import pytest
+
+from orchestrator.checks import nvlink, nvlink_domain
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.gpus import Gpu
+from orchestrator.spec.fabric import Gpus
+from parsers.nvlink import GpuFabric, GpuLinks, ImexDomain
+from tests.checks.designs import said
+
+RACK = "platform: gb200-nvl72\nnodes: [a, b, c, d]\n"
+STEP = ["title: NVLink, check: nvlink"]
+
+
+@pytest.mark.parametrize(
+    ("speeds", "cause"),
+    [([26.562] * 4, None), ([26.562] * 3, "nvlink-down"), ([], "nvlink-down"), ([26.562] * 3 + [20], "nvlink-slow")],
+)
+def test_links(speeds, cause):
+    gpu, links = (
+        Gpu("a", 0, "GPU-0", "H100", "0000:01:00.0", None, 1),
+        GpuLinks(0, "GPU-0", dict(enumerate(speeds)), ()),
+    )
+    problem = nvlink.judge_links(Gpus(count=1, nvlinks=4, nvlink_gbytes_s=26.6), gpu, links)
+    assert (problem and problem.cause) == cause
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        ("In Progress", None, "ab-01", "7"),
+        ("Completed", "Insufficient Resources", "ab-01", "7"),
+        ("Completed", "Success", "00000000-0000-0000-0000-000000000000", "0"),
+        ("Completed", "Success", "ab-01", "8"),
+        (None, None, None, None),
+    ],
+)
+def test_one_gpu_takes_its_node_out_of_the_domain(odd):
+    joined = GpuFabric("GPU-0", "Completed", "Success", "ab-01", "7")
+    assert nvlink_domain.partition("a", [joined, joined]) == ("ab-01", "7")
+    with pytest.raises(Obstacle, match="NVLink"):
+        nvlink_domain.partition("a", [joined, GpuFabric("GPU-1", *odd)])
+
+
+@pytest.mark.parametrize(
+    ("clusters", "expected"),
+    [("xxx", set()), ("xyx", {"fail nvlink-domain-broken b"}), ("xxyy", {"fail nvlink-domain-broken a b c d"})],
+)
+def test_the_default_clique_of_another_rack_is_another_domain(clusters, expected):
+    joined = {node: (cluster, "32766") for node, cluster in zip("abcd", clusters, strict=False)}
+    assert set(map(said, nvlink_domain.judge_partitions(joined).values())) - {"pass"} == expected
+
+
+def view(*rows, own=None):
+    return ImexDomain((("address", "READY"),) * len(rows), own, tuple(tuple(row.split()) for row in rows), None)
+
+
+@pytest.mark.parametrize(
+    ("views", "failed"),
+    [
+        ([view("C C C", "C C C", "C C C")] * 3, ""),
+        ([view("C C !V!", "C C !V!", "!V! !V! C", own=own) for own in range(3)], "c"),
+        ([*[view("C C N", "C C N", "I I I")] * 2, view("I I I", "I I I", "N N C")], "c"),
+        ([view("C N N", "I I I", "I I I")] * 3, "abc"),
+        ([view("C")] * 3, "abc"),
+    ],
+    ids=["healthy", "other-driver", "cut-off", "all-cut-off", "lists-only-itself"],
+)
+def test_imex(views, failed):
+    results = nvlink_domain.judge_imex(dict(zip("abc", views, strict=True)), 3)
+    assert "".join(node for node, result in results.items() if result.problem) == failed
+
+
+def test_imex_that_answers_nowhere_is_unmeasured(rig):
+    record = rig(*(f"nvlink-domain-broken@{node}=imex" for node in "abcd"), inventory=RACK).run(STEP)
+    assert (record.verdict, [finding.cause for finding in record.findings]) == ("incomplete", ["tool-failed"])
+
+
+@pytest.mark.parametrize("fault", ["tool-hangs@c=nvbandwidth", "nvlink-domain-broken@c=channel", "gpu-busy@c"])
+def test_the_other_nodes_are_measured_when_one_stops_the_job(rig, fault):
+    record = rig(fault, inventory=RACK).run(STEP)
+    assert [{part[0] for part in finding.parts} for finding in record.findings] == [{"c"}]
+    assert sum(result.value is not None and result.status == "pass" for _, result in record.results()) == 12

@@ -1,0 +1,53 @@
+"""nvidia-smi's NVLink status and fabric query, and nvidia-imex-ctl."""
+
+import pytest
+
+from parsers import nvlink
+from parsers.errors import NotThisTool
+
+LINKS = """\
+GPU 0: NVIDIA H100 80GB HBM3 (UUID: GPU-aa)
+\t Link 0: 26.562 GB/s
+\t Link 1: <inactive>
+GPU 1: NVIDIA H100 80GB HBM3 (UUID: GPU-bb)
+NVML: Unable to retrieve NVLink information as all links are inActive
+"""
+IMEX = """\
+!V! - Version mismatch, communication disabled.
+
+3/18/2026 19:17:50.187
+Nodes:
+Node #0   - 192.0.2.1      - READY                - Version: 580.1
+Node #1   * 192.0.2.2 *    - READY                - Version: 570.1
+
+ Nodes From\\To  0   1
+       0        C  !V!
+       1       !V!  C
+Domain State: UP
+"""
+
+
+def test_links():
+    first, second = nvlink.parse_links(LINKS).gpus
+    assert (first.uuid, first.active_gbytes_s, first.inactive) == ("GPU-aa", {0: 26.562}, (1,))
+    assert (second.index, second.active_gbytes_s) == (1, {})
+    assert nvlink.parse_links(LINKS).whole
+    assert not nvlink.parse_links(LINKS[: LINKS.index(".562")]).whole
+
+
+def test_fabric():
+    found = nvlink.parse_fabric("GPU-aa, Completed, Success, ab-01, 32766\nGPU-bb, [N/A], [N/A], [N/A], [N/A]\n")
+    assert [(gpu.state, gpu.clique) for gpu in found.gpus] == [("Completed", "32766"), (None, None)]
+
+
+def test_imex():
+    domain = nvlink.parse_imex(IMEX)
+    assert (domain.nodes[1], domain.own, domain.error) == (("192.0.2.2", "READY"), 1, None)
+    assert domain.connections == (("C", "!V!"), ("!V!", "C"))
+    assert nvlink.parse_imex(IMEX[: IMEX.rindex("!V!")]).error
+
+
+@pytest.mark.parametrize("parse", [nvlink.parse_links, nvlink.parse_fabric, nvlink.parse_imex])
+def test_other_text_is_refused(parse):
+    with pytest.raises(NotThisTool):
+        parse("bash: command not found\n")
