@@ -11,6 +11,9 @@ from parsers.lines import complaint, split
 
 _REFUSAL = r"unable to connect to socket|lldpctl: Permission denied"
 _OPENING = re.compile(r"lldp\.(.{1,64})\.via=")
+_JSON = re.compile(r'\{\s{0,20}"lldp":')
+# A last line with no newline may have been cut, which matters where its value is one that is kept.
+_CUT = re.compile(r"lldp[^=]*$|lldp\.[^=]{1,64}\.(?:via|descr|vlan-id|pvid)=")
 _ID_TYPES = ("mac", "ifname", "ifalias", "local", "ip", "unhandled")
 
 
@@ -34,10 +37,10 @@ class Neighbours:
 
 
 def parse(text: str) -> Neighbours:
-    if text.lstrip("\ufeff \t\r\n").startswith("{"):
-        return _from_json(text)
     # Most of the cost of `split` is in undoing what pasting does to a log.
     *whole, tail = text.split("\n") if text.startswith("lldp.") and "\r" not in text else split(text).all
+    if not text.startswith("lldp.") and (opened := _JSON.search(plain := "\n".join([*whole, tail]))):
+        return _from_json(plain[opened.start() :])
     entries: list[tuple[str, list[tuple[str, str]]]] = []
     for line in whole:
         if opening := _OPENING.match(line):
@@ -49,7 +52,7 @@ def parse(text: str) -> Neighbours:
     if not (entries or refusal):
         raise NotThisTool("lldpctl")
     found = [_neighbour(interface, pairs) for interface, pairs in entries]
-    cut = tail.startswith("lldp") or not all(each and each.port_id_type for each in found)
+    cut = _CUT.match(tail) or not all(each and each.port_id_type for each in found)
     return Neighbours(tuple(filter(None, found)), refusal or ("the output ends within a neighbour" if cut else None))
 
 
@@ -69,13 +72,9 @@ def _neighbour(interface: str, pairs: list[tuple[str, str]]) -> Neighbour | None
 
 def _from_json(text: str) -> Neighbours:
     try:
-        document = json.loads(text.lstrip("\ufeff"))
+        document = json.JSONDecoder().raw_decode(text)[0]
     except (ValueError, RecursionError):
-        if '"lldp"' not in text[:100]:
-            raise NotThisTool("lldpctl") from None
         return Neighbours((), "the output ends within its JSON")
-    if "lldp" not in document:
-        raise NotThisTool("lldpctl")
     listed = (each for root in _items(document["lldp"]) for each in _named(root.get("interface"), "via"))
     found = (_neighbour(_text(entry.get("name")), list(_pairs(entry))) for entry in listed)
     return Neighbours(tuple(filter(None, found)), None)

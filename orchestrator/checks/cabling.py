@@ -81,9 +81,12 @@ class Cabling(Check):
 
     async def _direct(self, context: Context) -> None:
         fabric = context.fabric
-        known = {} if fabric.infiniband else await cabling_neighbours.owners(context.nodes.session())
+        known = {} if fabric.infiniband else await cabling_neighbours.owners(context.nodes.session(), fabric.ports)
 
         async def test(session: Session, port: Port) -> list[Result]:
+            # Where the other node has a problem as a whole, even the names of its devices may be wrong.
+            if reason := context.blocker(fabric.node(partner(fabric, port).node)):
+                return [Result(metric=_METRIC, status="blocked", reason=reason)]
             heard = await _heard(context, session, port, known)
             if isinstance(heard, Unseen):
                 reason = await _far_end_trouble(context, session, partner(fabric, port))
@@ -103,7 +106,7 @@ class Cabling(Check):
         sessions = {plug(fabric, port): context.nodes.session() for port in free}
         numbers = await asyncio.gather(*(self._serial(sessions[port], port) for port in sessions if self._installed))
         serials = dict(zip(sessions, numbers, strict=False))
-        traced = await cabling_switched.trace(fabric, self._installed, sessions, serials)
+        traced = await cabling_switched.trace(fabric, self._installed, sessions, serials, new_links=context.apply)
         for port in free:
             end = plug(fabric, port)
             context.note(port.name, traced[end].facts)

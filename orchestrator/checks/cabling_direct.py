@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from orchestrator.checks.cabling_schedule import partner, plug, plugs
+from orchestrator.checks.cabling_schedule import on_plug, partner, plug, plugs
 from orchestrator.checks.cabling_segments import SHARED, is_shared
 from orchestrator.probes import discovery, ethtool, mlxlink
 from orchestrator.probes.answers import Obstacle, attempt
@@ -46,7 +46,8 @@ async def by_discovery(session: Session, port: Port) -> list[Port] | Unseen:
 
     async def is_there(other: Port) -> bool:
         if far.port_guid:
-            return await discovery.own_guid(session, other) == far.port_guid
+            halves = on_plug(session.fabric, other)
+            return far.port_guid in await asyncio.gather(*(discovery.own_guid(session, half) for half in halves))
         theirs = await discovery.neighbour(session, other)
         return isinstance(theirs, Neighbour) and theirs.chassis == far.chassis
 

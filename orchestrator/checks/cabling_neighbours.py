@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from orchestrator.checks import cabling_segments as segments
 from orchestrator.checks.cabling_schedule import plug
@@ -18,7 +18,7 @@ _CALLERS_PER_LANE = 3
 _WAVES = 3
 
 
-async def owners(session: Session) -> Mapping[str, Port]:
+async def owners(session: Session, ports: Sequence[Port]) -> Mapping[str, Port]:
     """The plug behind each MAC and link-local address, once those addresses are ready for use."""
     fabric = session.fabric
 
@@ -30,12 +30,9 @@ async def owners(session: Session) -> Mapping[str, Port]:
             await asyncio.sleep(0.5)
         return [entry.mac or "", *(address.cidr.partition("/")[0] for address in network.link_locals(entry))]
 
-    found = await asyncio.gather(*(attempt(names(port)) for port in fabric.ports))
+    found = await asyncio.gather(*(attempt(names(port)) for port in ports))
     claims = [
-        (name, port)
-        for port, own in zip(fabric.ports, found, strict=True)
-        if not isinstance(own, Obstacle)
-        for name in own
+        (name, port) for port, own in zip(ports, found, strict=True) if not isinstance(own, Obstacle) for name in own
     ]
     claimed = Counter(name for name, _ in claims)
     return {name: plug(fabric, port) for name, port in claims if claimed[name] == 1}
@@ -53,10 +50,16 @@ async def call(session: Session, port: Port, known: Mapping[str, Port]) -> list[
     return Unseen(why, "The check needs IPv6 link-local addresses at both ends; --apply can add them.")
 
 
-async def placings(sessions: Mapping[Port, Session]) -> dict[Port, segments.Placing | Obstacle]:
-    """Where these plugs stand among their neighbours. Each one's session comes to cite the ping that heard it."""
+async def placings(
+    sessions: Mapping[Port, Session], witnesses: Iterable[Port]
+) -> dict[Port, segments.Placing | Obstacle]:
+    """Where these plugs stand among their neighbours. Each one's session comes to cite the ping that heard it.
+
+    Only the nodes of `witnesses` are recognised: one that is blocked as a whole may have its devices misnamed.
+    """
     nodes = next(iter(sessions.values())).nodes
-    known = await owners(nodes.session())
+    asked = {port.node for port in witnesses}
+    known = await owners(nodes.session(), [port for port in nodes.fabric.ports if port.node in asked])
     placed: dict[Port, segments.Placing | Obstacle] = {}
     silent: dict[Port, Unseen | Obstacle] = {}
     for _ in range(_WAVES):

@@ -16,6 +16,10 @@ from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem
 from orchestrator.spec.fabric import Fabric, Port
 
+# Switches send LLDP every 30 s.
+_ANNOUNCED_WITHIN_S = 35
+_LOOK_EVERY_S = 5
+
 
 @dataclass
 class Traced:
@@ -31,14 +35,22 @@ def pings(fabric: Fabric) -> bool:
 
 
 async def trace(
-    fabric: Fabric, installed: Schedule | None, sessions: Mapping[Port, Session], serials: Mapping[Port, str | None]
+    fabric: Fabric,
+    installed: Schedule | None,
+    sessions: Mapping[Port, Session],
+    serials: Mapping[Port, str | None],
+    *,
+    new_links: bool,
 ) -> dict[Port, Traced]:
     """`installed` is the installer's schedule, and `sessions` has one for each plug to be traced."""
-    looks = await asyncio.gather(*(attempt(_look(session, port)) for port, session in sessions.items()))
+    schedule = installed or (designed(fabric) if fabric.switching else None)
+    by_rail_alone = not installed and (not schedule or _one_leaf_each(fabric, schedule))
+    wait_s = _ANNOUNCED_WITHIN_S if new_links and not (by_rail_alone and pings(fabric)) else 0
+    looks = await asyncio.gather(*(attempt(_look(session, port, wait_s)) for port, session in sessions.items()))
     sights = dict(zip(sessions, looks, strict=True))
     seen = {port: sight for port, sight in sights.items() if isinstance(sight, Neighbour)}
-    schedule = installed or (designed(fabric) if fabric.switching else None)
-    survey = Survey(fabric, schedule, seen) if schedule else None
+    blind = [port for port, sight in sights.items() if isinstance(sight, Unseen)]
+    survey = Survey(fabric, schedule, seen, blind) if schedule else None
     placed: dict[Port, Placing | Obstacle] = {p: s for p, s in sights.items() if not isinstance(s, Neighbour)}
     placed |= survey.placings() if survey else by_switch(fabric, seen)
 
@@ -48,8 +60,8 @@ async def trace(
     if installed:
         placed |= cabling_serials.strays(installed, {port: serials.get(port) for port in open_cases()})
     if pings(fabric) and (asking := open_cases()):
-        by_rail_alone = not installed and (not schedule or _one_leaf_each(fabric, schedule))
-        for port, heard in (await cabling_neighbours.placings({port: sessions[port] for port in asking})).items():
+        pinged = await cabling_neighbours.placings({port: sessions[port] for port in asking}, sessions)
+        for port, heard in pinged.items():
             placed[port] = _with_ping(placed[port], heard, enough=by_rail_alone)
 
     problems = cabling_strays.problems(fabric, [where for port in sessions if isinstance(where := placed[port], Stray)])
@@ -68,10 +80,14 @@ async def trace(
     return traced
 
 
-async def _look(session: Session, plug: Port) -> Neighbour | Unseen:
-    """A NIC may hand LLDP frames to only one of a port's halves."""
+async def _look(session: Session, plug: Port, wait_s: float) -> Neighbour | Unseen:
+    # A NIC may hand LLDP frames to only one of a port's halves.
     sights = await asyncio.gather(*(discovery.neighbour(session, half) for half in on_plug(session.fabric, plug)))
-    return next((sight for sight in sights if isinstance(sight, Neighbour)), sights[0])
+    sight = next((sight for sight in sights if isinstance(sight, Neighbour)), sights[0])
+    if sight is not discovery.NOT_ANNOUNCED or wait_s <= 0:
+        return sight
+    await asyncio.sleep(_LOOK_EVERY_S)
+    return await _look(session, plug, wait_s - _LOOK_EVERY_S)
 
 
 def _one_leaf_each(fabric: Fabric, schedule: Schedule) -> bool:

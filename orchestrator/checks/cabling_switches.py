@@ -1,7 +1,7 @@
 """Holds what each port sees of its switch against a schedule."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from orchestrator.checks import cabling_labels as labels
@@ -20,7 +20,10 @@ def _said(wanted: Wanted) -> str:
 class Survey:
     """Works out which real switch each of the schedule's is, and then where each port stands."""
 
-    def __init__(self, fabric: Fabric, schedule: Schedule, seen: Mapping[Port, Neighbour]) -> None:
+    def __init__(
+        self, fabric: Fabric, schedule: Schedule, seen: Mapping[Port, Neighbour], blind: Iterable[Port] = ()
+    ) -> None:
+        """`blind` are the ports that were asked and saw nothing. Any other that is not seen has its own problem."""
         self._fabric, self._schedule, self._seen = fabric, schedule, seen
         self._named = is_named(fabric, schedule)
         self._meant: dict[str, list[Port]] = defaultdict(list)
@@ -30,7 +33,8 @@ class Survey:
         self._votes: dict[tuple[str, str], list[Port]] = defaultdict(list)
         for port, each in seen.items():
             self._votes[schedule[port].switch, each.chassis].append(port)
-        self._witnesses = Counter(schedule[port].switch for port in seen)
+        witnesses = Counter(schedule[port].switch for port in seen)
+        self._lone = {schedule[port].switch for port in blind if witnesses[schedule[port].switch] == 1}
         self._by_name = self._identified_by_name() if self._named else {}
         self._switches = self._identified_by_company()
         self._chassis = {switch: chassis for chassis, switch in self._switches.items()}
@@ -87,7 +91,7 @@ class Survey:
         wanted, seen = self._schedule[port], self._seen[port]
         if self._switches.get(seen.chassis) != wanted.switch:
             return self._stray(port)
-        if seen.chassis not in self._by_name and self._witnesses[wanted.switch] == 1 < len(self._meant[wanted.switch]):
+        if seen.chassis not in self._by_name and wanted.switch in self._lone:
             why = f"it is on {seen.switch}, and no other port of {wanted.switch} was seen"
             return Unseen(why, "Give the switches' own names in the inventory or the schedule.")
         same = self._spelling.same(wanted.port, seen.port or "") if wanted.port else True

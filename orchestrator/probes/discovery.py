@@ -44,6 +44,12 @@ class Unseen:
     remedy: str
 
 
+NOT_ANNOUNCED = Unseen(
+    "no switch announces itself there by LLDP",
+    "Turn LLDP on at the switch and off in the NIC's firmware, and give a new link 30 s to be announced.",
+)
+
+
 async def neighbour(session: Session, port: Port) -> Neighbour | Unseen:
     if session.fabric.infiniband:
         return await _queried(session, port)
@@ -56,10 +62,7 @@ async def neighbour(session: Session, port: Port) -> Neighbour | Unseen:
     if len({each.chassis for each in found}) > 1:
         names = ", ".join(each.switch for each in found[:3])
         return Unseen(f"it hears LLDP from several devices ({names})", "If a cable was just moved, wait two minutes.")
-    if not found:
-        remedy = "Turn LLDP on at the switch and off in the NIC's firmware, and give a new link 30 s to be announced."
-        return Unseen("no switch announces itself there by LLDP", remedy)
-    return found[0]
+    return found[0] if found else NOT_ANNOUNCED
 
 
 async def _host_names(fabric: Fabric) -> frozenset[str]:

@@ -65,7 +65,7 @@ def as_built(fabric, name=lambda leaf: f"sw-{leaf}", label=lambda number: f"swp{
 
 
 def judged(fabric, seen, schedule=None):
-    placed = Survey(fabric, schedule or designed(fabric), seen).placings()
+    placed = Survey(fabric, schedule or designed(fabric), seen, set(fabric.ports) - seen.keys()).placings()
     problems = cabling_strays.problems(fabric, [where for where in placed.values() if isinstance(where, Stray)])
     return {said(problems.get(end, where)) for end, where in placed.items()} - {"right"}
 
@@ -177,6 +177,17 @@ def test_without_lldp_pings_still_find_crossed_rails_and_only_a_few_are_sent(rig
     record = fleet.run(CABLING)
     assert found(record) == [("rails-crossed", "n7:rail0 n7:rail1")]
     assert sum("ff02::1" in entry.command for entry in fleet.runs.find("latest").evidence()) == 6
+
+
+def test_a_port_whose_only_leaf_mate_is_down_adds_no_finding(rig):
+    pairs = ETHERNET.replace("nodes_per_leaf: 3", "nodes_per_leaf: 2")
+    record = rig("link-down@n2:rail0", inventory=pairs).run(["check: link", "check: cabling, needs: [1]"])
+    assert found(record) == [("link-down", "n2:rail0")]
+
+
+def test_a_link_that_was_just_brought_up_is_given_time_to_be_announced(rig):
+    record = rig("unconfigured@n2", inventory=ETHERNET).run(["check: link", "check: cabling, needs: [1]"], apply=True)
+    assert (found(record), record.step(2).duration_s > 10) == ([], True)
 
 
 def test_wiring_that_is_not_seen_can_be_accepted(rig):

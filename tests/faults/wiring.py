@@ -1,5 +1,7 @@
 """Cables in the wrong place, on each kind of fabric."""
 
+from tests.faults.small import STATIONS
+
 _LEAVES = "nodes: n[1-6]\nswitches: {nodes_per_leaf: 3, uplinks: 3, spines: 1}\n"
 _TWO_RAILS = "platform: generic\nspeed: 400 Gb/s\nrails: [mlx5_0, mlx5_1]\n"
 ETHERNET = f"{_TWO_RAILS}subnet: 10.96.0.0/13\n{_LEAVES}"
@@ -15,11 +17,13 @@ _CROSSED = ("rails-crossed@n2", "n2:rail0 n2:rail1")
 _ALONE = ["check: link", "check: cabling, needs: [1]"]
 
 TABLES = {
+    "wiring-direct-halves": ("platform: dgx-spark\nlink_layer: infiniband\nnodes: [a, b]\n", [], _ALONE),
     "wiring-ethernet": (
         ETHERNET,
         [_SWAPPED, ("lldp-silent@n3", "n3:rail0 n3:rail1", "wiring-unseen")],
     ),
     "wiring-infiniband": (INFINIBAND, [_SWAPPED, _CROSSED], _ALONE),
+    "wiring-stations": (STATIONS, [("hca-set-differs@b", "b")], _ALONE),
     "wiring-routed": (ROUTED, [_SWAPPED, _CROSSED], _ALONE),
     "wiring-planes": (
         PLANES,

@@ -6,6 +6,7 @@ from orchestrator.sim.programs import SBIN, installed
 from orchestrator.sim.switches import Switch
 from orchestrator.sim.wiring import Identity, Lldpd
 
+_INTERVAL_S = 30
 _FIRST_VLAN = 100
 _DIRECTED = "DR path slid 65535; dlid 65535;"
 
@@ -26,7 +27,9 @@ async def lldpctl(process: Process, args: list[str]) -> None:
     if not process.host.state(Lldpd).running:
         why = "unable to connect to socket /run/lldpd.socket: No such file or directory"
         process.fail(f"2026-01-01T00:00:00 [WARN/control] {why}")
-    heard = (port for port in process.host.ports if port.carrier and (not names or port.name in names))
+    last_sent_s = process.world.clock.now_s // _INTERVAL_S * _INTERVAL_S
+    linked = (port for port in process.host.ports if port.carrier and port.linked_since_s <= last_sent_s)
+    heard = (port for port in linked if not names or port.name in names)
     lines = [
         f"lldp.{port.name}.{line}"
         for number, port in enumerate(heard, 1)

@@ -1,12 +1,12 @@
 """Results laid out by port: the cables as found, and the heat maps."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.checks.cabling_schedule import plug as cable_end
 from orchestrator.checks.cabling_segments import switch_of
-from orchestrator.record.results import Finding, Result, Status, node_of, worst
+from orchestrator.record.results import Finding, Result, Status, node_of, within, worst
 from orchestrator.record.run import Record, StepRecord
 from orchestrator.spec.fabric import Fabric, Port
 from orchestrator.views.reports.outcomes import worst_first
@@ -87,7 +87,18 @@ def heat_maps(record: Record, fabric: Fabric) -> list[HeatMap]:
         """About one port or one path. A collective's status says nothing of any one port in it."""
         return bool(result.parts) and result.subject == "->".join(result.parts) and names.issuperset(result.parts)
 
-    pairs = ((part, result) for _, result in record.results() if own(result) for part in result.parts)
+    blamed = {
+        result: parts for finding in record.findings if (parts := set(finding.parts)) for result in finding.results
+    }
+    switches = {port.name: (leaf.name, leaf.uplinks_name) for leaf in fabric.leaves for port in leaf.ports}
+
+    def ends(result: Result) -> Sequence[str]:
+        """A bad path counts only at the end that its finding names, or whose leaf that names."""
+        parts = blamed.get(result.id, set())
+        at_fault = [end for end in result.parts if not parts.isdisjoint((*within(end), *switches.get(end, ())))]
+        return at_fault or result.parts
+
+    pairs = ((part, result) for _, result in record.results() if own(result) for part in ends(result))
     maps = [HeatMap(None, None, {name: Cell(results[0]) for name, results in _by_port(pairs).items()})]
     for step in record.steps:
         sent = list(filter(own, step.results))
