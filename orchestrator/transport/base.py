@@ -6,11 +6,21 @@ from typing import Literal, Protocol
 
 from orchestrator.transport.requests import Output, Request, Server
 
-AccessCause = Literal["node-unreachable", "host-key-unknown", "host-key-changed", "login-refused", "not-recorded"]
+AccessCause = Literal[
+    "node-unreachable",
+    "host-key-unknown",
+    "host-key-changed",
+    "login-refused",
+    "not-recorded",
+    "node-busy",
+    "node-out-of-service",
+    "allocation-refused",
+    "allocation-lost",
+]
 
 
 class NodeUnavailable(Exception):
-    """A node could not be reached or logged in to, or its connection was lost."""
+    """A node could not be reached or logged in to, its connection was lost, or it is not ours to use."""
 
     def __init__(self, node: str, cause: AccessCause, summary: str, remedy: str) -> None:
         super().__init__(summary)

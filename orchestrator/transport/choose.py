@@ -1,7 +1,14 @@
 """The SSH transport that an inventory asks for."""
 
+import sys
+
 from orchestrator.spec.fabric import Fabric
-from orchestrator.transport.base import Prompter, Transport
+from orchestrator.transport.apart import Apart
+from orchestrator.transport.base import BadSettings, Prompter, Transport
+
+_OWN_FILES = 64
+_FILES_PER_NODE = 6
+"""Two connections, where sshd allows few sessions, each through the three pipes of a ProxyCommand."""
 
 
 class TransportMissing(Exception):
@@ -12,10 +19,15 @@ def connect(
     fabric: Fabric, *, accept_new_host_keys: bool, prompter: Prompter | None, fabric_config: object = None
 ) -> Transport:
     """`fabric_config` is a `fabric.Config`, and implies that transport. Raises `TransportMissing` or `BadSettings`."""
+    if fabric.slurm and fabric.slurm.stand_ins:
+        raise BadSettings("Only `railcheck run` takes nodes from a Slurm partition. List them under `nodes` as well.")
+    allow_open_files(len(fabric.nodes))
     if fabric.ssh.transport == "asyncssh" and fabric_config is None:
         from orchestrator.transport.ssh import SshTransport
 
-        return SshTransport(fabric, accept_new_host_keys=accept_new_host_keys, prompter=prompter)
+        return Apart(
+            lambda asks: SshTransport(fabric, accept_new_host_keys=accept_new_host_keys, prompter=asks), prompter
+        )
     try:
         # By a name that only the library has: a project's own fabric.py may stand in its way.
         import fabric.connection as _  # noqa: F401
@@ -26,6 +38,28 @@ def connect(
         ) from None
     from orchestrator.transport.via_fabric.transport import FabricTransport
 
-    return FabricTransport(
-        fabric, accept_new_host_keys=accept_new_host_keys, prompter=prompter, fabric_config=fabric_config
+    return Apart(
+        lambda asks: FabricTransport(
+            fabric, accept_new_host_keys=accept_new_host_keys, prompter=asks, fabric_config=fabric_config
+        ),
+        prompter,
     )
+
+
+def allow_open_files(nodes: int) -> None:
+    """The usual limit of 1,024 is only a soft one, and macOS has 256."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = (
+        limit if limit != resource.RLIM_INFINITY else sys.maxsize
+        for limit in resource.getrlimit(resource.RLIMIT_NOFILE)
+    )
+    if hard < nodes + _OWN_FILES:
+        raise BadSettings(
+            f"{nodes} nodes need {nodes + _OWN_FILES} open files, and this login may have {hard}. "
+            "Raise `nofile` in /etc/security/limits.conf, or LimitNOFILE in the service that runs railcheck."
+        )
+    if soft < (wanted := min(hard, _FILES_PER_NODE * nodes + _OWN_FILES)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))

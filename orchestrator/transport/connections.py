@@ -8,6 +8,8 @@ from typing import Generic
 import asyncssh
 
 from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.slurm import THIS_MACHINE
+from orchestrator.transport import local
 from orchestrator.transport.base import NodeUnavailable
 from orchestrator.transport.login import C, Library, LoginFailed, Logins, why
 from orchestrator.transport.passwords import Questions
@@ -22,17 +24,24 @@ class Connections(Generic[C]):
     def __init__(
         self, library: Library[C], routes: Routes, fabric: Fabric, questions: Questions, accept_new_host_keys: bool
     ) -> None:
-        self._fabric = fabric
+        login = fabric.slurm and fabric.slurm.login
+        self._hosts = {node.name: node for node in (*([login] if login else []), *fabric.nodes)}
+        self._here = login.name if login and self._hosts[login.name] is login and login.host == THIS_MACHINE else None
         self._library = library
         self._routes = routes
         self._logins = Logins(library, routes, fabric.ssh, questions, accept_new_host_keys=accept_new_host_keys)
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._nodes: dict[str, list[asyncio.Task[C]]] = defaultdict(list)
+        self._lost: dict[str, NodeUnavailable] = {}
         self._jumps: dict[Hop, asyncio.Task[C]] = {}
 
     async def open(self, node: str, command: str, receiver: Receiver) -> Channel:
         """sshd allows a connection only so many sessions, so one more is made when all are full."""
+        if node == self._here:
+            return await local.start(command, receiver)
         async with self._turns[node]:
+            if node in self._lost:  # Whoever waited for this turn must not wait for a timeout too.
+                raise self._lost[node]
             for login in self._nodes[node]:
                 with suppress(asyncssh.ChannelOpenError):
                     return await self._start(node, await asyncio.shield(login), command, receiver)
@@ -68,11 +77,12 @@ class Connections(Generic[C]):
         except (asyncssh.Error, OSError) as error:
             if isinstance(error, asyncssh.ChannelOpenError) and not connection.is_closed():
                 raise
-            raise lost(node, error) from None
+            self._lost[node] = lost(node, error)
+            raise self._lost[node] from None
 
     async def _log_in(self, node: str) -> C:
         try:
-            return await self._connect(self._routes.to(self._fabric.node(node)))
+            return await self._connect(self._routes.to(self._hosts[node]))
         except LoginFailed as failure:
             raise NodeUnavailable(node, failure.cause, failure.summary, failure.remedy) from None
         except (ValueError, OSError) as error:

@@ -59,7 +59,7 @@ class HostKeys:
         host = (alias or hop.host).lower()
         name = host if alias or hop.port == 22 else f"[{host}]:{hop.port}"
         exact = {file: self._read(file).match(name, "", None) for file in files}
-        portless = [self._read(file).match(host, "", None) for file in files]
+        portless = [self._read(file).match(host, "", None) for file in files if name != host]
         matches = [*exact.values(), *portless]
         return Trust(
             name=name,

@@ -4,6 +4,8 @@ import asyncio
 import os
 import random
 from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from typing import Generic, Protocol, TypeVar
 
 import asyncssh
@@ -24,6 +26,8 @@ _ATTEMPTS = 5
 _PENDING_PER_SERVER = 8
 """By default, sshd starts to drop logins once ten are pending."""
 _PENDING_IN_ALL = 64
+_TURN_S = 1.0
+"""A login that takes longer makes room for the next, so that many dead nodes cost one timeout between them."""
 
 
 class LoginFailed(Exception):
@@ -76,7 +80,7 @@ class Logins(Generic[C]):
         attempt = 0
         while True:
             attempt += 1
-            async with self._pending_at[server], self._pending:
+            async with self._pending_at[server], self._turn():
                 trust = self._host_keys.trust(hop)
                 password = self._password(hop)
                 client = Handshake(hop, trust, self._identities, password, self._questions, self._accept_new)
@@ -93,6 +97,15 @@ class Logins(Generic[C]):
 
     async def close(self) -> None:
         await self._identities.close()
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        await self._pending.acquire()
+        with ExitStack() as turn:
+            turn.callback(self._pending.release)
+            overdue = asyncio.get_running_loop().call_later(_TURN_S, turn.close)
+            turn.callback(overdue.cancel)
+            yield
 
     async def _attempt(self, client: Handshake, password: Password, tunnel: C | None) -> C:
         hop = client.hop

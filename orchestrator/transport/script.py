@@ -33,6 +33,13 @@ def deadline_s(request: Request) -> float:
     return max(request.deadline_s, 0.01) if isinstance(request, Command) else DEFAULT_DEADLINE_S
 
 
+def is_look(request: Request) -> bool:
+    """Whether it should be over at once. `timeout` would double its cost, so the control host times it."""
+    if isinstance(request, Command):
+        return request.deadline_s == DEFAULT_DEADLINE_S and not request.env
+    return not isinstance(request, Write)
+
+
 def opening(session_id: str, search: Sequence[str], *, root: bool, with_password: bool = False) -> str:
     """Turn the login's `sh` into a fresh one in its own process session, through sudo if need be.
 
@@ -70,12 +77,17 @@ def supervisor(session_id: str, mark: str) -> str:
     return f"{{\n{settings}\n{_SUPERVISOR}}}\n"
 
 
-def batch(requests: Sequence[Request], *, together: bool, live: bool = False, ports: Sequence[int] = ()) -> str:
+def batch(
+    requests: Sequence[Request], *, together: bool, live: bool = False, ports: Sequence[int] = (), watched: bool = False
+) -> str:
     """Run requests in the background, so that the shell goes on hearing heartbeats.
 
     The braces keep a batch that arrives only in part from running at all. `ports` are surveyed before it starts.
+    `watched` says that the caller ends a look which overruns.
     """
-    calls = [f"{index} {_call(request)}" for index, request in enumerate(requests)]
+    calls = [
+        f"{index} {_call(request, timed=not (watched and is_look(request)))}" for index, request in enumerate(requests)
+    ]
     if together:
         lines = [
             # Without this option, mawk waits for a full buffer. Other awks ignore it.
@@ -99,12 +111,14 @@ def _listeners(ports: Sequence[int]) -> str:
     return f"rc_listeners '{'|'.join(f'{port:04X}' for port in ports)}'"
 
 
-def _call(request: Request) -> str:
-    seconds = f"{deadline_s(request):.2f}"
+def _call(request: Request, *, timed: bool) -> str:
+    seconds = f"{deadline_s(request):.2f}" if timed else "''"
     match request:
         case Command(argv=argv, env=env):
             if not argv or any(not name or "=" in name for name in env):
                 raise ValueError(f"not a command that can be run: {request}")
+            if not timed:
+                return f"rc_look {_words(argv)}"
             path = _word(env["PATH"]) if "PATH" in env else '"$PATH"'
             settings = f"env -- {_words([f'{name}={value}' for name, value in env.items()])}" if env else ""
             return f'rc_command {_word(argv[0])} {path} {settings} "$rc_timeout" -k {GRACE_S} {seconds} {_words(argv)}'

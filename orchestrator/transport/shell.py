@@ -107,7 +107,10 @@ class _Part:
         self._requests = [batch[place] for place in places]
         self._root = _needs_sudo(pool, self._requests[0])
         self._together = not in_turn and len(places) > 1
-        self._script = script.batch(self._requests, together=self._together, live=bool(on_line), ports=ports)
+        self._in_turn = in_turn
+        self._script = script.batch(
+            self._requests, together=self._together, live=bool(on_line), ports=ports, watched=in_turn
+        )
         self._session: Session | None = None
         self._refusal: str | None = None
         self._overran = False
@@ -134,7 +137,8 @@ class _Part:
     async def _await_progress(self, session: Session) -> None:
         answer, begun, since = self.answer, self.answer.begun, time.monotonic()
         running = self._requests if self._together else [self._requests[max(begun - 1, 0)]]
-        patience_s = max(map(script.deadline_s, running)) + BACKSTOP_S
+        patience_s = max(map(script.deadline_s, running))
+        patience_s += 0 if self._in_turn and script.is_look(running[0]) else BACKSTOP_S
         progress = await session.wait(lambda: answer.complete or answer.begun > begun, patience_s)
         self._overran = not (progress or session.ended)
         self._waited_s = time.monotonic() - since

@@ -17,6 +17,9 @@ from orchestrator.transport.route import Routes
 from orchestrator.transport.session import Channel, Receiver
 from orchestrator.transport.shell import ShellTransport
 
+# Ahead of the usual ones. With asyncssh, ChaCha20 costs several times as much for each small packet.
+_CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
+
 
 class SshTransport(ShellTransport):
     """Without a prompter it never asks: an unknown host key or a missing password is then a failure."""
@@ -76,6 +79,7 @@ class _Asyncssh:
             client_factory=lambda: client,
             known_hosts=(trust.keys, trust.authorities, trust.revoked),
             server_host_key_algs=() if self._routes.text(hop, "HostKeyAlgorithms") else trust.algorithms,
+            encryption_algs=() if self._routes.text(hop, "Ciphers") else _CIPHERS,
             client_keys=None,
             agent_forwarding=False,
             connect_timeout=None,

@@ -1,7 +1,8 @@
 # The shell that runs batches on a node. It leads a process session of its own and reads its orders from standard
 # input, so it leaves no file, and no tool can learn rc_mark, which frames the answer.
 #
-# The shell, its watchdog and their helpers share process group $$. Each tool gets another group from `timeout`.
+# The shell, its watchdog and their helpers share process group $$. A tool gets another group from `timeout`, but
+# for a quick look, which is known by its environment.
 # Descriptors: 3 carries records to the control host, 4 is a tool's standard error, and 9 stays open until the end.
 # Set before this text: rc_mark, rc_id, rc_grace_s, rc_silence_s.
 
@@ -66,10 +67,10 @@ rc_stop_tools() {
 rc_tools_since() {
     rc_newest_pid
     [ $rc_pid -ge "$1" ] && [ $((rc_pid - $1)) -le 1000 ] || return 0
-    rc_oldest=$1 rc_files=
-    while [ $rc_pid -gt $rc_oldest ]; do
-        [ ! -e /proc/$rc_pid ] || rc_files=/proc/$rc_pid/stat$rc_newline$rc_files/proc/$rc_pid/environ$rc_newline
-        rc_pid=$((rc_pid - 1))
+    rc_each=$rc_pid rc_files=
+    while [ $rc_each -gt "$1" ]; do
+        [ ! -e /proc/$rc_each ] || rc_files=/proc/$rc_each/stat$rc_newline$rc_files/proc/$rc_each/environ$rc_newline
+        rc_each=$((rc_each - 1))
     done
     [ -n "$rc_files" ] && rc_find_tools $rc_files
 }
@@ -78,6 +79,22 @@ rc_tools_since() {
 # Once the connection is gone, SIGPIPE would kill a tool at its first word, before it could tidy up.
 rc_start() {
     (trap '' PIPE; export RAILCHECK_SESSION="$rc_id"; exec "$@" 2>&4 3>&- 4>&- 5>&- 8>&- 9>&-)
+}
+
+# SECONDS WORD... With no SECONDS it is a quick look, which the control host times. Without `timeout` and a subshell
+# it costs a third. It ignores INT and QUIT, and the shell adds a word to its standard error if a signal ends it.
+rc_timed() {
+    [ -z "$1" ] || { rc_start "$rc_timeout" -k "$rc_grace_s" "$@"; return; }
+    shift
+    trap '' PIPE
+    RAILCHECK_SESSION=$rc_id "$@" 2>&4 3>&- 4>&- 9>&-
+}
+
+# NAME WORD... By its path, which no builtin can stand in for.
+rc_look() {
+    rc_which "$1" "$PATH" || { rc_ending=missing; return; }
+    shift
+    rc_timed '' "$rc_file" "$@"
 }
 
 # NAME PATH WORD...
@@ -91,7 +108,7 @@ rc_command() {
 rc_read() {
     rc_seconds=$1
     shift
-    rc_start "$rc_timeout" -k "$rc_grace_s" "$rc_seconds" grep -asHZ -d skip -D skip -e '' -- "$@"
+    rc_timed "$rc_seconds" grep -asHZ -d skip -D skip -e '' -- "$@"
     rc_status=$?
     [ $rc_status -le 2 ] || return $rc_status
 }
@@ -106,7 +123,7 @@ rc_resolve() {
     done
     [ $# -gt 0 ] || return 0
     printf '%s\0' "$@" ''
-    rc_start "$rc_timeout" -k "$rc_grace_s" "$rc_seconds" realpath -mz -- "$@"
+    rc_timed "$rc_seconds" realpath -mz -- "$@"
 }
 
 rc_locate() {
@@ -117,19 +134,17 @@ rc_locate() {
 
 # SECONDS PATH TEXT. mktemp makes the file readable by its owner alone.
 rc_write() {
-    printf %s "$3" | rc_start "$rc_timeout" -k "$rc_grace_s" "$1" /bin/sh -c '
+    printf %s "$3" | rc_timed "$1" /bin/sh -c '
         trap "exit 1" HUP PIPE TERM
         draft=$(mktemp -- "$1.XXXXXX") || exit
         trap "rm -f -- \"\$draft\"" EXIT
         cat >"$draft" && mv -fT -- "$draft" "$1"' sh "$2"
 }
 
-# INDEX WORD...
+# INDEX WORD... rc_clock has just been read.
 rc_request() {
     rc_index=$1 rc_ending=exited
     shift
-    rc_wanted || return
-    rc_clock
     rc_began=$rc_now
     "$@"
     rc_status=$?
@@ -139,13 +154,13 @@ rc_request() {
 }
 
 # INDEX WORD... The tool writes straight to the channel, so whatever it left behind must go before the next begins.
+# Where nothing was in between, one request starts from the time and the process number at which the last one ended.
 rc_in_turn() {
-    rc_wanted || return
+    if [ $1 = 0 ] || [ -z "$rc_before" ]; then rc_wanted || return; rc_clock; rc_newest_pid; fi
     rc_say_on_both "begin $1"
-    rc_newest_pid
     rc_before=$rc_pid
     rc_request "$@"
-    if rc_wanted && rc_tools_since $rc_before; then rc_stop_tools; fi
+    if [ $rc_ending = stopped ]; then rc_before=; elif rc_tools_since $rc_before; then rc_stop_tools; rc_before=; fi
 }
 
 # TAG. Sends lines in pieces that a pipe keeps whole: `+` if the line goes on, `.` if it ends, `!` after the last.
@@ -163,7 +178,7 @@ rc_tag() {
 
 # INDEX WORD... The added newline keeps apart output that ends its last line from output that does not.
 rc_alongside() {
-    { { rc_request "$@"; echo; echo >&4; echo >&8; } 4>&1 >&5 | rc_tag "2 $1 "; } 5>&1 | rc_tag "1 $1 "
+    { { rc_wanted && rc_clock && rc_request "$@"; echo; echo >&4; echo >&8; } 4>&1 >&5 | rc_tag "2 $1 "; } 5>&1 | rc_tag "1 $1 "
 }
 
 # COUNT. What the tools left behind would hold their pipes open.

@@ -22,7 +22,7 @@ INVENTORY = "nodes: [{name: a, host: 127.0.0.1}]\ngpus: 1\nssh: {port: 1, transp
 )
 def test_the_inventory_or_a_fabfile_chooses(asked, config, chosen):
     fabric = Fabric(name="lab", platform="generic", playbook="none", nodes=(), ssh=Ssh(transport=asked))
-    assert type(connect(fabric, accept_new_host_keys=False, prompter=None, fabric_config=config)) is chosen
+    assert type(connect(fabric, accept_new_host_keys=False, prompter=None, fabric_config=config).inner) is chosen
 
 
 @pytest.mark.parametrize(("asked", "status", "said"), [("fabric", 2, "pip install fabric"), ("asyncssh", 3, "refused")])
@@ -41,3 +41,13 @@ def test_bad_settings_are_bad_input(railcheck, tmp_path, asked, said):
     outcome = railcheck("run", "--json")
     assert (outcome.exit_status, outcome.json["error"]["code"]) == (2, "bad-input")
     assert said in outcome.json["error"]["message"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it has no such limit, or another")
+@pytest.mark.parametrize(("hard", "said"), [(2048, "(2048, 2048)"), (1024, "1280 nodes need 1344 open files")])
+def test_the_limit_on_open_files_is_raised_or_named(hard, said):
+    code = "import resource\nfrom orchestrator.transport import choose\nfiles = resource.RLIMIT_NOFILE\n"
+    code += f"resource.setrlimit(files, (1024, {hard})); choose.allow_open_files(1280)\n"
+    code += "print(resource.getrlimit(files))"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert said in result.stdout + result.stderr

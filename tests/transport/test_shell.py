@@ -51,6 +51,15 @@ async def test_a_deadline_stops_gently_and_the_batch_goes_on(local, together):
 
 
 @synchronous
+async def test_a_look_that_hangs_is_stopped_gently_and_the_batch_goes_on(local, monkeypatch):
+    monkeypatch.setattr(shell.script, "DEFAULT_DEADLINE_S", 0.5)
+    async with local() as transport:
+        late, after = await transport.run("n", [sh(POLITE, deadline_s=0.5), sh("echo next")])
+        pid, word = late.stdout.split()
+        assert (late.ending, word, alive(pid), after.stdout) == ("deadline", "tidied", False, "next\n")
+
+
+@synchronous
 async def test_a_deadline_of_zero_is_not_endless(local):
     async with local() as transport:
         [output] = await transport.run("n", [Command(("sleep", "60"), deadline_s=0)])
