@@ -7,11 +7,15 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.metadata import version
 
+from orchestrator.diagnosis.drain import drain_list
 from orchestrator.diagnosis.verdict import Stop, conclude
 from orchestrator.engine import applying
+from orchestrator.engine.allocation import Allocation, RecordedAllocation
 from orchestrator.engine.blocking import Blocks
+from orchestrator.engine.collecting import seldom_collecting
 from orchestrator.engine.context import StepContext
-from orchestrator.engine.plan import Plan
+from orchestrator.engine.guard import SCENE
+from orchestrator.engine.plan import Plan, PlannedStep
 from orchestrator.engine.replay import NOT_RECORDED, Recording, step_scenes
 from orchestrator.engine.resume import Earlier
 from orchestrator.probes.nodes import Nodes, unavailable
@@ -48,6 +52,13 @@ class Runner:
 
             self._regression = Regression(baseline)
         self._plan, self._run, self._listener = plan, run, listener
+        self._slurm: Allocation | RecordedAllocation | None = None
+        self._not_held: list[Result] = []
+        if recording and recording.has(SCENE):
+            self._slurm = RecordedAllocation(recording)
+        elif plan.fabric.slurm and plan.checks and not recording:
+            self._slurm = Allocation(plan, plan.fabric.slurm, transport)
+            transport = self._slurm.guard
         self._nodes = Nodes(plan.fabric, transport, run.add_evidence, batched=not recording)
         self._blocks = Blocks()
         self._begun = False
@@ -72,18 +83,20 @@ class Runner:
 
     async def run(self) -> Record:
         """Run to the end. Cancelling it cleans up the nodes, and still gives and saves the record."""
+        with seldom_collecting():
+            return await self._run_and_save()
+
+    async def _run_and_save(self) -> Record:
         clock = asyncio.get_running_loop().time
         began = clock()
         stopped: Stop | None = None
         self._emit(RunStarted(record=self._record.model_copy(deep=True)))
         try:
             async with asyncio.timeout(self._plan.playbook.time_limit_s):
+                if self._slurm:
+                    await self._slurm.take(self._nodes.session())
                 for planned in self._plan.steps:
-                    await self._step(
-                        StepContext(
-                            self._plan, planned, self._nodes, self._blocks, self._emit, self._record, self._earlier
-                        )
-                    )
+                    await self._step(self._context(planned))
         except TimeoutError:
             stopped = "time-limit"
         except asyncio.CancelledError:
@@ -93,9 +106,16 @@ class Runner:
         if self._regression:
             self._emit(BaselineCompared(baseline=self._regression.summary(self._record)))
         verdict, findings = conclude(self._record, stopped)
-        self._emit(RunFinished(verdict=verdict, findings=tuple(findings), duration_s=round(clock() - began, 3)))
+        drain, duration_s = tuple(drain_list(self._plan.fabric, findings)), round(clock() - began, 3)
+        self._emit(RunFinished(verdict=verdict, findings=tuple(findings), drain=drain, duration_s=duration_s))
         self._run.save(self._record)
         return self._record
+
+    def _context(self, planned: PlannedStep) -> StepContext:
+        context = StepContext(self._plan, planned, self._nodes, self._blocks, self._emit, self._record, self._earlier)
+        if not self._recording:
+            context.journal = self._run.journal
+        return context
 
     async def _clean_up(self) -> None:
         """An interruption that comes after the last step has nothing left to stop, and must not cost the record."""
@@ -119,6 +139,8 @@ class Runner:
             context.report(Result(subject="all", metric=planned.check.name, status="skipped", reason=planned.skip))
             await self._begin(context, changed=False)
         else:
+            self._report_slurm(context, "")
+            given = len(context.results)
             try:
                 await self._prepare(context)
                 with scene(self._scenes[number]):
@@ -129,9 +151,10 @@ class Runner:
                 raise
             except Exception as error:  # A defect in one check must not cost the others, nor pass.
                 context.report(_own_fault(context, "internal-error", _describe(error)))
-            if not context.results:
+            if len(context.results) == given:
                 context.report(_own_fault(context, "nothing-measured", "it gave no result"))
             self._report_missed(context)
+            self._report_slurm(context, self._scenes[number])
         context.apply_waivers()
         context.block_on_results()
         status = worst(result.status for result in context.results)
@@ -165,6 +188,13 @@ class Runner:
         self._begun = True
         with scene(name):
             await asyncio.gather(*(other.begin(context) for other in context.checks))
+
+    def _report_slurm(self, context: StepContext, finished_scene: str) -> None:
+        """A node that is not held is reported once, and blocks every step, whatever that step needs."""
+        if self._slurm:
+            self._not_held += context.report(*self._slurm.news(finished_scene))
+            for result in self._not_held:
+                self._blocks.add(context.step.number, result.model_copy(update={"problem": None}))
 
     def _report_missed(self, context: StepContext) -> None:
         """A check can do without some answers on a real node. That a recording lacks one must not go unseen."""

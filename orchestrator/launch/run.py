@@ -1,16 +1,15 @@
 """One run, from its request to its record."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
 from orchestrator.checks.catalog import CATALOG
-from orchestrator.checks.operator import Operator
 from orchestrator.engine.plan import Plan, make_plan
 from orchestrator.engine.resume import Earlier
 from orchestrator.engine.runner import Runner
-from orchestrator.launch import replaying, transports
+from orchestrator.launch import consent, partition, replaying, transports
 from orchestrator.launch.errors import Refusal, refusals
 from orchestrator.launch.request import INVENTORY, Request
 from orchestrator.record.events import Event
@@ -26,9 +25,10 @@ from orchestrator.transport.base import Prompter, Transport
 _SLOWEST_PACE = 100
 
 
-def plan_for(request: Request) -> Plan:
+def plan_for(request: Request, found: Sequence[str] | None = None) -> Plan:
+    """`found` are the nodes of the inventory's Slurm partition, once that has been asked."""
     try:
-        fabric = load_fabric(request.inventory or INVENTORY, CATALOG)
+        fabric = load_fabric(request.inventory or INVENTORY, CATALOG, found)
     except SpecError as first:
         try:
             if request.playbook:
@@ -41,16 +41,24 @@ def plan_for(request: Request) -> Plan:
 
 
 class Launch:
-    """Making one reads and checks every input, and contacts nothing. It raises only `Refusal`."""
+    """Making one reads and checks every input, and contacts no node. It raises only `Refusal`.
 
-    def __init__(self, request: Request, prompter: Prompter | None = None) -> None:
+    It does ask Slurm for a partition's nodes. `may_ask_now` says that the prompter can serve that login too.
+    """
+
+    def __init__(self, request: Request, prompter: Prompter | None = None, *, may_ask_now: bool = False) -> None:
         with refusals():
             recording = replaying.recording(request)
             self._earlier = None if request.resume is None else Earlier(Runs(request.runs_dir).find(request.resume))
             self.request = request = _as_before(request, self._earlier.record) if self._earlier else request
             self.plan = replaying.plan(request, recording) if recording else plan_for(request)
             _refuse_contradictions(request, self.plan, self._earlier)
+            asks = None if self.plan.playbook.unattended or recording else prompter
             fabric = self.plan.fabric
+            if fabric.slurm and fabric.slurm.stand_ins and not (request.sim or recording):
+                found = partition.nodes_of(fabric, fabric.slurm, request, asks if may_ask_now else None)
+                self.plan = plan_for(request, found)
+                fabric = self.plan.fabric
             series = Series(
                 request.baselines_dir, fabric.name, recording.record.simulated if recording else request.sim
             )
@@ -58,8 +66,8 @@ class Launch:
         if self._earlier and self.baseline:
             self._earlier.forget(self.baseline.runs)
         self._simulation = Simulation(faults=tuple(request.faults), seed=request.seed or 0) if request.sim else None
-        asks = None if self.plan.playbook.unattended or recording else prompter
-        operator = Operator(request.allow_drills, frozenset(request.confirm), asks)
+        before = recording or self._earlier
+        operator = consent.operator_for(request, self.plan, asks, before.record if before else None)
         self.plan = dataclasses.replace(self.plan, operator=operator)
         self._transport: Transport
         self._offline = request.sim or recording is not None
@@ -106,6 +114,7 @@ def _invocation(request: Request, plan: Plan) -> Invocation:
         playbook=str(Path(playbook).absolute()) if playbook and is_path(playbook) else playbook,
         steps=request.steps,
         persist=request.persist,
+        allow_drills=request.allow_drills,
         unattended=plan.playbook.unattended,
         runs_dir=None if request.runs_dir == Request.runs_dir else str(request.runs_dir),
         baseline=request.baseline,

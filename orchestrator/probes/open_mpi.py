@@ -18,6 +18,11 @@ _FIRST_BOX = re.compile(r"^-{60,}\n(.{1,400}?)(?:\n\n|\n-{60})", re.MULTILINE | 
 WITHOUT_SITE_SETTINGS = ("env", "-u", "OMPI_MCA_btl_tcp_if_exclude", "OMPI_MCA_mca_base_param_files=none")
 
 
+def library_settings(network: IPv4Network | str) -> dict[str, str]:
+    """MPI only introduces the ranks to each other. Left to choose, it picks docker0 and hangs."""
+    return {"pml": "ob1", "btl": "tcp,self", "btl_tcp_if_include": str(network), "coll": "^hcoll,ucc"}
+
+
 @dataclass(frozen=True)
 class OpenMpi:
     path: str
@@ -37,18 +42,11 @@ class OpenMpi:
             # With the usual pauses between signals, a stopped daemon is killed before it has tidied up.
             "odls_base_sigkill_timeout": "0",
         }
-        library = {
-            # MPI only introduces the ranks to each other. Left to choose, it picks docker0 and hangs.
-            "pml": "ob1",
-            "btl": "tcp,self",
-            "btl_tcp_if_include": str(subnet),
-            "coll": "^hcoll,ucc",
-        }
         return [
             *(("--allow-run-as-root",) if as_root else ()),
             *("--bind-to", "none", "--leave-session-attached"),
             *(word for setting in launcher.items() for word in (flag, *setting)),
-            *(word for setting in library.items() for word in ("--mca", *setting)),
+            *(word for setting in library_settings(subnet).items() for word in ("--mca", *setting)),
         ]
 
 

@@ -8,8 +8,10 @@ import pytest
 # Programs whose Debian package has another name.
 PACKAGES = {
     "apt-get": "apt",
+    "clush": "clustershell",
     "ip": "iproute2",
     "mke2fs": "e2fsprogs",
+    "munged": "munge",
     "nft": "nftables",
     "nsenter": "util-linux",
     "pgrep": "procps",
@@ -17,6 +19,8 @@ PACKAGES = {
     "promtool": "prometheus",
     "ps": "procps",
     "qemu-system-x86_64": "qemu-system-x86",
+    "runuser": "util-linux",
+    "salloc": "slurm-client",
     "setpriv": "util-linux",
     "ss": "iproute2",
     "ssh": "openssh-client",

@@ -8,6 +8,10 @@ CAUSES = {
     "host-key-changed": Cause("The node's host key differs from the one in known_hosts."),
     "login-refused": Cause("The node refused every key and password."),
     "duplicate-node": Cause("Two names in the inventory are one machine."),
+    "node-out-of-service": Cause("Slurm has a node drained or down, or does not know it, so it was left alone."),
+    "allocation-refused": Cause("Slurm could not be asked, or gave no allocation.", fabric_wide=True),
+    "allocation-lost": Cause("Slurm took nodes back during the run, so their tests were stopped.", fabric_wide=True),
+    "launch-refused": Cause("srun could not start a job inside the allocation.", fabric_wide=True),
     "no-sudo": Cause("Something that needs root was refused."),
     "tool-missing": Cause("A program is not on the node.", itemised=True),
     "tool-failed": Cause(

@@ -2,15 +2,17 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address
 from pathlib import PurePosixPath
+from typing import NoReturn
 
 from orchestrator.sim.model import Host
-from orchestrator.sim.process import Exit, Process, forever
+from orchestrator.sim.process import Exit, Process
 from orchestrator.sim.programs import has_gpus, installed
-from orchestrator.sim.tools.mpi_options import Request, boxed, read_request, start
-from orchestrator.sim.tools.nccl import job
-from orchestrator.sim.world import DOCKER
+from orchestrator.sim.tools import mpi_job
+from orchestrator.sim.tools.mpi_job import boxed
+from orchestrator.sim.tools.mpi_options import Request, Slots, read_request
+from orchestrator.sim.tools.mpi_ranks import Start
 
 VERSION = "4.1.6"
 TREE_RADIX = 64
@@ -28,22 +30,6 @@ class _Launch:
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-def _addresses(host: Host, mca: dict[str, str], layer: str) -> list[IPv4Address]:
-    """The addresses that a layer may use. Its lists hold interface names and subnets."""
-
-    def listed(setting: str, name: str, address: IPv4Address) -> bool:
-        entries = setting.split(",")
-        try:
-            return name in entries or any(address in IPv4Network(e, strict=False) for e in entries if "/" in e)
-        except ValueError:
-            return False
-
-    include, exclude = mca.get(f"{layer}_tcp_if_include"), mca.get(f"{layer}_tcp_if_exclude", "lo")
-    everything = [(each.name, own.ip) for own, each in host.routes if each.admin_up]
-    everything.append(("lo", IPv4Address("127.0.0.1")))
-    return [ip for name, ip in everything if (listed(include, name, ip) if include else not listed(exclude, name, ip))]
-
-
 @installed("mpirun", where=has_gpus)
 async def mpirun(process: Process, args: list[str]) -> None:
     if args == ["--version"]:
@@ -56,7 +42,7 @@ async def mpirun(process: Process, args: list[str]) -> None:
         process.fail(*boxed("Two mutually-exclusive MCA variables were specified."))
     names = dict.fromkeys(slot.host for slot in request.slots)
     remote = [name for name in names if not ((address := world.resolve(name)) and process.host.holder(address))]
-    launch = _Launch(process.host, _addresses(process.host, request.mca, "oob"), len(remote))
+    launch = _Launch(process.host, mpi_job.addresses_of(process.host, request.mca, "oob"), len(remote))
     job_id = str((process.host.index + 1 << 20) + process.pid)
     world.launches[job_id] = launch
     running = asyncio.create_task(_run(process, request, launch, job_id, remote))
@@ -96,15 +82,13 @@ async def _run(process: Process, request: Request, launch: _Launch, job_id: str,
         _ask_for_daemons(process, request, launch, job_id, remote)
         await launch.complete.wait()
     parents = {name: launch.daemons[number] for number, name in enumerate(remote, 1)}
-    starts = [start(process, parents.get(slot.host, process), slot) for slot in request.slots]
-    if any(each.program in each.host.software.hanging for each in starts):
-        await forever()
+    starts = [
+        each
+        for slots in request.slots
+        for each in [_start(process, parents.get(slots.host, process), slots)] * slots.count
+    ]
     try:
-        if all(each.host.software.nccl_tests_mpi for each in starts):
-            await _join_ranks(process, request, list(dict.fromkeys(each.host for each in starts)))
-            await job.run(process, starts)
-        else:
-            await _run_apart(process, starts)
+        await mpi_job.run(process, starts, request.mca)
     except Exit as end:
         if end.status:
             cause = "mpirun detected that one or more processes exited with non-zero status, thus causing"
@@ -113,34 +97,12 @@ async def _run(process: Process, request: Request, launch: _Launch, job_id: str,
         raise
 
 
-async def _run_apart(process: Process, starts: list[job.Start]) -> None:
-    """Processes built without MPI know nothing of each other."""
-    for ending in await asyncio.gather(*(job.run(process, [each]) for each in starts), return_exceptions=True):
-        if ending:
-            raise ending
+def _start(mpirun: Process, parent: Process, slots: Slots) -> Start:
+    def absent(word: str) -> NoReturn:
+        lines = ("mpirun was unable to find the specified executable file", f"Node:       {parent.host.name}")
+        mpirun.fail(*boxed(*lines, f"Executable: {word}"), status=132)
 
-
-async def _join_ranks(process: Process, request: Request, hosts: list[Host]) -> None:
-    """MPI's own TCP connections, which come before any output of the benchmark."""
-    for host, peer in zip(hosts, [*hosts[1:], hosts[0]], strict=True) if len(hosts) > 1 else ():
-        addresses = [DOCKER.ip] if peer.software.mpi_forced_to_docker else _addresses(peer, request.mca, "btl")
-        if not addresses:
-            process.fail(
-                *boxed("At least one pair of MPI processes are unable to reach each other for MPI", "communications.")
-            )
-        # Every node has docker0's address and the loopback one, so a rank that dials either reaches itself.
-        if any(address == DOCKER.ip or address.is_loopback for address in addresses):
-            warning = (
-                "WARNING: Open MPI accepted a TCP connection from what appears to be a",
-                "another Open MPI process but cannot find a corresponding process",
-                "entry for that peer.",
-            )
-            process.warn(*boxed(*warning, "", f"  Local host: {host.name}", f"  PID:        {next(host.pids)}"))
-            await forever()
-        for address in addresses:
-            if process.world.network.connect(host, address) is not peer:
-                process.warn(f"[{host.name}][btl_tcp_endpoint.c] connect() to {address} failed: No route to host (113)")
-                await forever()
+    return mpi_job.start(mpirun, parent, slots.env, slots.argv, mpi_job.from_variable, absent)
 
 
 @installed("orted", where=has_gpus)

@@ -18,11 +18,11 @@ def has_slurm(fabric: Fabric) -> bool:
 
 @dataclass(eq=False)
 class Job:
-    id: int
+    id: str
     hosts: list[Host]
+    hostlist: str
+    has_gpus: bool
     ended: asyncio.Event = field(default_factory=asyncio.Event)
-    why: str = ""
-    """What salloc says when the job is taken from it."""
 
 
 @dataclass
@@ -37,20 +37,18 @@ class Slurmd:
     revoked_after_s: float | None = None
     """How long a job that has this node lasts before it is cancelled."""
     job: Job | None = None
-    steps: int = 0
 
 
 @dataclass
 class Controller:
-    jobs: dict[int, Job] = field(default_factory=dict)
+    jobs: dict[str, Job] = field(default_factory=dict)
     ids: Iterator[int] = field(default_factory=lambda: itertools.count(4101))
     login: Host | None = None
 
-    def end(self, job: Job, why: str = "") -> None:
+    def end(self, job: Job) -> None:
         if self.jobs.pop(job.id, None):
             for host in job.hosts:
                 host.state(Slurmd).job = None
-            job.why = why
             job.ended.set()
 
 
@@ -59,7 +57,8 @@ def login_host(world: World) -> Host:
     controller = world.state(Controller)
     if controller.login is None:
         model = next(iter(world.hosts.values()))
-        programs = {name: f"/usr/bin/{name}" for name in ("sh", "sinfo", "salloc", "squeue", "scancel")}
+        paths = world.fabric.tools.paths
+        programs = {name: paths.get(name, f"/usr/bin/{name}") for name in ("sinfo", "salloc", "squeue", "scancel")}
         software = type(model.software)(programs, peermem=False)
         controller.login = replace(model, name="login", software=software, ports=[], gpus=[])
     return controller.login

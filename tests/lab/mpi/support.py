@@ -1,5 +1,10 @@
 """Launching the stand-in on lab hosts, and looking at what it leaves there."""
 
+import base64
+import subprocess
+import sys
+from pathlib import Path
+
 from orchestrator.probes import mpi
 from orchestrator.probes.nodes import Nodes
 from orchestrator.spec.fabric import Fabric, Node, Ssh, Tools
@@ -7,13 +12,54 @@ from orchestrator.transport.ssh import SshTransport
 from tests.lab.namespaces import SUBNET, USER, wait_until
 
 STAND_IN = "nccl_stand_in"
+AWKWARD = "a b 'c' \"d\" $(touch /tmp/ran) `touch /tmp/ran` \\n ; * ! : é"
 HOLD = {"STAND_IN_HOLD": "1"}
 HOLDING = "/run/lock/stand-in-holds"
+SET_UP = f"""
+mkdir -p /opt/railcheck/bin; mkdir -m 1777 /run/lock; mount -t tmpfs none /dev/shm
+base64 -d >/opt/railcheck/bin/{STAND_IN}; chmod 755 /opt/railcheck/bin/{STAND_IN}
+ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0; ip link set docker0 up
+"""
+NVIDIA_SMI = """#!/bin/sh
+case $1 in --query-gpu=*)
+    for n in 0 1; do echo "$n, GPU-$(hostname)-$n, Stand-in, 00000000:1$n:00.0, 8192, 8000, 0, 580.0, 16, 16"; done
+esac
+"""
+INVENTORY = f"""
+ssh: {{config: ssh_config}}
+rails: [{{device: mlx5_0, subnet: {SUBNET}}}]
+gpus: {{count: 2, gpudirect: [data-direct]}}
+tools: {{paths: {{all_reduce_perf: /opt/railcheck/bin/{STAND_IN}}}}}
+"""
+PLAYBOOK = (
+    "steps: [{number: 1, title: NCCL, check: nccl, with: {collectives: [all_reduce], scopes: [all], timeout_s: 60}}]"
+)
+
+
+def build(directory):
+    """The stand-in, as SET_UP takes it."""
+    subprocess.run(["mpicc", "-o", directory / STAND_IN, Path(__file__).with_name(f"{STAND_IN}.c")], check=True)
+    return base64.b64encode((directory / STAND_IN).read_bytes()).decode()
+
+
+def fit_out(host):
+    """With stand-ins for two GPUs and an RDMA port."""
+    host.write("/opt/railcheck/bin/nvidia-smi", NVIDIA_SMI, mode="755")
+    host.sh("mount -t tmpfs none /sys/class")
+    host.write("/sys/class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/0", "eth0\n")
+
+
+def start(directory, settings, playbook=PLAYBOOK):
+    """`railcheck run`, with these further lines of inventory."""
+    (directory / "fabric.yaml").write_text(INVENTORY + settings)
+    (directory / "playbook.yaml").write_text(playbook)
+    command = [sys.executable, "-m", "orchestrator", "run", "./playbook.yaml", "--json"]
+    return subprocess.Popen(command, cwd=directory, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
 
 
 def ranks(number, count=1, env=None, *args):
     """What the host n<number> runs."""
-    return mpi.Ranks(f"n{number}", SUBNET[number + 1], count, (STAND_IN, *args), env or {})
+    return mpi.Ranks(f"n{number}", count, (STAND_IN, *args), env or {})
 
 
 async def launch(ssh_config, members, deadline_s=60, **tools):
@@ -23,9 +69,16 @@ async def launch(ssh_config, members, deadline_s=60, **tools):
     )
     reach = Nodes(fabric, SshTransport(fabric), print)
     try:
-        return await mpi.launch(reach.session(), members, SUBNET, deadline_s)
+        return await mpi.launch(reach.session(), members, deadline_s)
     finally:
         await reach.close()
+
+
+def reports(answer):
+    """By rank: the number of ranks, their sum, the host, STAND_IN_VALUE and the arguments."""
+    assert answer.output.ok, answer.everything
+    lines = [line.split("\t") for line in answer.output.stdout.splitlines() if line.startswith("stand-in for")]
+    return [fields[2:] for fields in sorted(lines, key=lambda fields: int(fields[1]))]
 
 
 def holding(hosts):

@@ -6,17 +6,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.probes.answers import Obstacle
-from tests.lab.mpi.support import HOLD, STAND_IN, assert_clean, holding, launch, ranks
+from tests.lab.mpi.support import AWKWARD, HOLD, STAND_IN, assert_clean, holding, launch, ranks, reports
 from tests.lab.namespaces import USER, wait_until
-
-AWKWARD = "a b 'c' \"d\" $(touch /tmp/ran) `touch /tmp/ran` \\n ; * ! : é"
-
-
-def reports(answer):
-    """By rank: the number of ranks, their sum, the host, STAND_IN_VALUE and the arguments."""
-    assert answer.output.ok, answer.everything
-    lines = [line.split("\t") for line in answer.output.stdout.splitlines() if line.startswith("stand-in for")]
-    return [fields[2:] for fields in sorted(lines, key=lambda fields: int(fields[1]))]
 
 
 def run(network, members, **options):

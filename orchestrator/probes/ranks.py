@@ -1,0 +1,74 @@
+"""What each node of a job runs, and the network on which MPI introduces its ranks, whichever launcher starts them."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+
+from orchestrator.probes import host, login, network, rdma
+from orchestrator.probes.answers import Obstacle, tool_missing
+from orchestrator.probes.nodes import Session
+from orchestrator.transport.requests import Command
+
+NOT_FOUND = 127
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """What one node runs."""
+
+    node: str
+    count: int
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+
+
+async def rank_command(session: Session, node: str, argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
+    """The words that start a program with its environment, inside the site's container if there is one."""
+    prefix = session.fabric.tools.prefix
+    outermost = prefix[0] if prefix else argv[0]
+    found = await host.locate(session, node, outermost)
+    if outermost not in found:
+        raise Obstacle(tool_missing(node, outermost))
+    # By its full path, since mpirun puts its own directory first in PATH, and srun brings another node's PATH.
+    program = session.program(argv[0]) if prefix else found[outermost]
+    return (*prefix, "env", *map("=".join, env.items()), program, *argv[1:])
+
+
+async def interface(session: Session, node: str) -> str:
+    """The interface for a job's TCP: rail 0's or, where the rails carry no IP, the management network's."""
+    if session.fabric.addressed:
+        return await rdma.netdev(session, session.fabric.node(node).ports[0])
+    own, found = await asyncio.gather(login.address(session, node), network.interfaces(session, node))
+    holders = (name for name, entry in found.items() if any(held.ip == own for held in network.ipv4(entry)))
+    if not (name := next(holders, None)):
+        raise host.unreadable(node, f"The interface of {own}")
+    return name
+
+
+async def address(session: Session, node: str) -> IPv4Address:
+    """The node's address on that interface."""
+    if session.fabric.addressed:
+        return await network.address(session, session.fabric.node(node).ports[0])
+    return await login.address(session, node)
+
+
+async def tcp_network(session: Session, nodes: Sequence[str]) -> str:
+    """Those interfaces as Open MPI takes them. A subnet that other rails share would take them in too."""
+    if session.fabric.addressed and not session.fabric.shared_subnet:
+        return str(session.fabric.subnets[0])
+    return ",".join(dict.fromkeys(await asyncio.gather(*(interface(session, node) for node in nodes))))
+
+
+async def find_unstartable(session: Session, members: Sequence[Ranks]) -> None:
+    """A launcher does not say where a library, or a program inside a container, was missing. Each node is asked."""
+
+    async def ask(member: Ranks) -> tuple[str, str] | None:
+        argv = await rank_command(session, member.node, (member.argv[0], "--help"), member.env)
+        answer = await session.ask(member.node, Command(argv), together=True)
+        return (member.node, answer.complaint) if answer.output.exit_status == NOT_FOUND else None
+
+    if failed := dict(filter(None, await asyncio.gather(*map(ask, members)))):
+        tool, first = members[0].argv[0], next(iter(failed))
+        update = {"parts": tuple(failed), "summary": f"{tool} cannot start on {first}: {failed[first]}."}
+        raise Obstacle(tool_missing(first, tool).model_copy(update=update))
