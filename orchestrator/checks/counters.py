@@ -1,4 +1,5 @@
 import asyncio
+import shlex
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 from typing import Literal
@@ -101,11 +102,28 @@ def judge(fabric: Fabric, port: Port, before: Snapshot, after: Snapshot) -> list
         return [_unmeasured("counters", (port.name,), "counters-reset", f"The counters of {port} were cleared.")]
     if gone := [name for family in FAMILIES for name in family.names if name in before.counters.keys() - shared]:
         return [_unmeasured("counters", (port.name,), "tool-failed", f"{port} no longer shows its counter {gone[0]}.")]
-    return [
+    results = [
         _judge_family(fabric, port, family, deltas, after.time_s - before.time_s)
         for family, deltas in watched
         if deltas or family.metric in _ESSENTIAL
     ]
+    # Ethernet has wide counters beside these. On InfiniBand the worst links are the ones whose counters have stopped.
+    blind = [name for family in FAMILIES if family.metric in _ESSENTIAL for name in family.names if name in stuck]
+    if fabric.infiniband and blind and not any(result.status == "fail" for result in results):
+        return [_saturated(port, blind)]
+    return results
+
+
+def _saturated(port: Port, names: list[str]) -> Result:
+    problem = Problem(
+        status="error",
+        cause="counters-full",
+        parts=(port.name,),
+        summary=f"{port} can count no more in {' and '.join(names)}, so new errors would go unseen.",
+        next=f"Suspect its cable. Clear the counters with `sudo perfquery -R -C {shlex.quote(port.device)} -P "
+        f"{port.number}` on {port.node}, then run again.",
+    )
+    return Result.of("counters", problem)
 
 
 def _judge_family(fabric: Fabric, port: Port, family: Family, deltas: dict[str, int], window_s: float) -> Result:

@@ -6,7 +6,7 @@ from orchestrator.changes import pending
 from orchestrator.checks import link_devices, link_infiniband
 from orchestrator.checks.base import Check, Context, Requires, each
 from orchestrator.checks.per_node import Readings, per_node
-from orchestrator.probes import counters, ethtool, host, infiniband, mlxlink, network, rdma
+from orchestrator.probes import counters, ethtool, host, mlxlink, network, rdma
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.infiniband import Status
 from orchestrator.probes.nodes import Session
@@ -106,7 +106,7 @@ def _wrong_speed(fabric: Fabric, port: Port, speed_gbps: float) -> Problem | Non
 
 
 async def read(session: Session, port: Port) -> State:
-    return await _complete(session, port, await infiniband.statuses(session, port.node))
+    return await _complete(session, port, await link_devices.port_statuses(session, port.node))
 
 
 async def _complete(session: Session, port: Port, statuses: Mapping[tuple[str, int], Status]) -> State:

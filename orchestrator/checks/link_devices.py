@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.checks.base import Context
 from orchestrator.checks.per_node import Readings, per_node
@@ -112,27 +112,36 @@ def _card_gone(cards: Cards, model: Cards, names: tuple[str, ...]) -> Problem:
 
 @dataclass(frozen=True)
 class Survey:
-    addresses: Readings[dict[str, str]]
     statuses: Readings[Mapping[tuple[str, int], Status]]
-    problems: dict[str, Problem]
+    problems: dict[str, Problem] = field(default_factory=dict)
     """By node."""
+    cards: Readings[Cards] | None = None
 
     def result(self, session: Session, port: Port) -> Result:
         """For a port of a node that has a problem."""
-        self.addresses.of(session, port.node)
-        self.statuses.of(session, port.node)
+        if self.cards:
+            self.cards.of(session, port.node)
         problem = self.problems[port.node]
         if port.node in problem.parts or port.name in problem.parts:
             return Result.of("speed", problem)
         return Result(metric="speed", status="blocked", reason="its device name may mean another card")
 
 
+async def port_statuses(session: Session, node: str) -> Mapping[tuple[str, int], Status]:
+    """An Ethernet port's speed comes from ethtool."""
+    return await infiniband.statuses(session, node, brief=not session.fabric.infiniband)
+
+
+async def _cards(session: Session, node: str) -> Cards:
+    addresses, statuses = await asyncio.gather(rdma.pci_addresses(session, node), infiniband.statuses(session, node))
+    return Cards(session.fabric.node(node), addresses, statuses)
+
+
 async def survey(context: Context) -> Survey:
     """A node that cannot be read is not compared; its ports' own results say why."""
-    fabric = context.fabric
-    addresses, statuses = await asyncio.gather(
-        per_node(context, rdma.pci_addresses), per_node(context, infiniband.statuses)
-    )
-    known = dict(iter(statuses))
-    cards = [Cards(fabric.node(node), own, known[node]) for node, own in addresses if node in known]
-    return Survey(addresses, statuses, judge(fabric, cards))
+    fabric, statuses = context.fabric, await per_node(context, port_statuses)
+    # Where every node has the planned devices and no others, no name can mean a card that is not a rail.
+    if all(found.keys() == {(p.device, p.number) for p in fabric.node(node).ports} for node, found in statuses):
+        return Survey(statuses)
+    cards = await per_node(context, _cards)
+    return Survey(statuses, judge(fabric, [own for _, own in cards]), cards)

@@ -17,7 +17,9 @@ from orchestrator.spec.fabric import Port
 async def list_changes(context: StepContext) -> None:
     """Blocked ports are included, so that one read-only run shows all that `--apply` would do."""
     check, session = context.planned.check, context.nodes.session()
-    for changes in await asyncio.gather(*(attempt(check.changes(context, session, p)) for p in context.fabric.ports)):
+    # A node that is blocked as a whole cannot be asked, or its device names cannot be trusted.
+    ports = (port for node in context.fabric.nodes if not context.blocker(node) for port in node.ports)
+    for changes in await asyncio.gather(*(attempt(check.changes(context, session, port)) for port in ports)):
         for change in () if isinstance(changes, Obstacle) else changes:
             context.emit(ChangeSeen(change=change, made=False))
 

@@ -13,7 +13,7 @@ from orchestrator.transport.requests import Read
 from parsers import files
 
 _STATUS_FILES = ("link_layer", "state", "phys_state", "rate", "sm_lid")
-_READ_STATUSES = Read(tuple(f"{rdma.DEVICES}/*/ports/*/{name}" for name in _STATUS_FILES))
+_PATTERNS = tuple(f"{rdma.DEVICES}/*/ports/*/{name}" for name in _STATUS_FILES)
 _RATE = re.compile(r"([0-9]{1,5}(?:\.[0-9])?) Gb/sec \(([0-9]{1,2})X")
 _PKEY = re.compile(r"0x[0-9a-f]{4}")
 
@@ -37,9 +37,9 @@ class Status:
         return self.state in ("INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER")
 
 
-async def statuses(session: Session, node: str) -> Mapping[tuple[str, int], Status]:
-    """Every RDMA port of a node, by device and port number."""
-    return (await session.ask(node, _READ_STATUSES)).parsed(_statuses)
+async def statuses(session: Session, node: str, *, brief: bool = False) -> Mapping[tuple[str, int], Status]:
+    """Every RDMA port of a node, by device and port number. `brief` reads only the link layer and the state."""
+    return (await session.ask(node, Read(_PATTERNS[:2] if brief else _PATTERNS))).parsed(_statuses)
 
 
 def _statuses(text: str) -> dict[tuple[str, int], Status]:

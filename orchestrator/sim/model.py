@@ -7,11 +7,14 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address
 
 from orchestrator.sim import pci
+from orchestrator.sim.gids import FIRST_IPV4_GID, roce_gids
+from orchestrator.sim.gids import Gid as Gid
 from orchestrator.sim.hardware import Hardware
+from orchestrator.sim.software import Software
 from orchestrator.sim.state import Stateful
 from orchestrator.sim.switches import Switch
 from orchestrator.spec.fabric import Port
@@ -19,8 +22,6 @@ from orchestrator.spec.fabric import Port
 ROCE_HEADERS_BYTES = 44
 """IPv4, UDP, BTH and ICRC, which have to fit in the interface's MTU beside the payload."""
 RDMA_MTUS = (256, 512, 1024, 2048, 4096)
-GID_SLOTS = 16
-FIRST_IPV4_GID = 2
 LANE_SPEEDS = {2.5: "SDR", 5: "DDR", 10: "QDR", 14: "FDR", 25: "EDR", 50: "HDR", 100: "NDR", 200: "XDR"}
 DEFAULT_PKEY = 0x7FFF
 FULL_MEMBER = 0x8000
@@ -94,12 +95,6 @@ class Interface(Stateful):
 
     def holds(self, address: IPv4Address) -> bool:
         return int(address) in map(int, self.addresses)
-
-
-@dataclass(frozen=True)
-class Gid:
-    value: IPv6Address
-    version: int
 
 
 @dataclass
@@ -210,15 +205,7 @@ class RailPort(Interface):
         """The filled slots. Each address takes two, RoCE v1 and then v2."""
         if self.infiniband:
             return {0: Gid(IPv6Address(f"fe80::{self.guid}"), 1)}
-        return _roce_gids(self.link_local, self.first_ipv4_gid, tuple(map(int, self.addresses)))
-
-
-@lru_cache(maxsize=16384)
-def _roce_gids(link_local: str, first_slot: int, addresses: tuple[int, ...]) -> Mapping[int, Gid]:
-    values = {0: IPv6Address(link_local)}
-    for slot, address in zip(range(first_slot, GID_SLOTS, 2), addresses, strict=False):
-        values[slot] = IPv6Address(0xFFFF << 32 | address)
-    return {slot + version - 1: Gid(value, version) for slot, value in values.items() for version in (1, 2)}
+        return roce_gids(self.link_local, self.first_ipv4_gid, tuple(map(int, self.addresses)))
 
 
 @dataclass(eq=False)
@@ -240,26 +227,6 @@ class Gpu(Stateful):
     @property
     def idle(self) -> bool:
         return not (self.tenant_mib or self.benchmarks)
-
-
-@dataclass
-class Software:
-    """What is installed on a node, and how well."""
-
-    programs: dict[str, str]
-    """Name to path."""
-    peermem: bool
-    hanging: set[str] = field(default_factory=set)
-    memlock_bytes: int | None = None
-    dmabuf: bool = True
-    perftest_cuda: bool = True
-    nccl_version: tuple[int, int, int] = (2, 28, 7)
-    nccl_verbs: bool = True
-    """NCCL can load the RDMA libraries."""
-    nccl_tests_mpi: bool = True
-    nccl_share: float = 1.0
-    nccl_corrupts: bool = False
-    mpi_forced_to_docker: bool = False
 
 
 @dataclass(eq=False, repr=False)

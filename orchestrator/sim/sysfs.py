@@ -5,7 +5,8 @@ from typing import Any
 
 from orchestrator.sim import counters, pci, versions
 from orchestrator.sim.files import Entry, Link, Private
-from orchestrator.sim.model import FULL_MEMBER, GID_SLOTS, Host, Interface, RailPort, stable_uuid
+from orchestrator.sim.gids import GID_SLOTS
+from orchestrator.sim.model import FULL_MEMBER, Host, Interface, RailPort, stable_uuid
 from orchestrator.sim.world import World
 
 IDLE_GPU_GTS = 2.5

@@ -17,11 +17,11 @@ from orchestrator.sim.model import (
     Module,
     RailPort,
     Segment,
-    Software,
     stable_uuid,
 )
 from orchestrator.sim.network import Network
 from orchestrator.sim.pci import FULL_WIDTH, PAYLOAD_SHARE, Device, build_tree
+from orchestrator.sim.software import Software
 from orchestrator.sim.state import Stateful
 from orchestrator.sim.switches import Switch
 from orchestrator.sim.traffic import Traffic
@@ -136,7 +136,7 @@ class World(Stateful):
         return port
 
     def _segment(self, design: Port, lease: Lease | None) -> Segment:
-        gateway = lease and lease.gateway
+        gateway = lease.gateway if lease else None
         if (design.lane, gateway) not in self._segments:
             routed = lease.address.network if lease and gateway else None
             self._segments[design.lane, gateway] = Segment(not self.fabric.direct, gateway=gateway, subnet=routed)

@@ -135,6 +135,20 @@ def test_counters(before, after, expected):
     assert [said(result) for result in results if result.status != "pass"] == expected
 
 
+@pytest.mark.parametrize(
+    ("full", "grown", "expected"),
+    [
+        ({"link_downed": 255}, {}, "error counters-full a0"),
+        ({"symbol_error": 65535}, {}, "error counters-full a0"),
+        ({"symbol_error": 65535}, {"port_rcv_errors": 1}, "fail dirty-optic-ber a0"),
+    ],
+)
+def test_a_full_infiniband_counter_never_passes(full, grown, expected):
+    before = QUIET | {"link_error_recovery": 0, "port_rcv_errors": 0} | full
+    results = counters.judge(IPOIB, A0, *(counters.Snapshot(each, "boot", 0, ()) for each in (before, before | grown)))
+    assert [said(result) for result in results if result.status != "pass"] == [expected]
+
+
 def test_a_restart_voids_the_counters():
     results = counters.judge(PAIR, A0, *(counters.Snapshot(QUIET, boot, 0, ()) for boot in "12"))
     assert list(map(said, results)) == ["error counters-reset a"]

@@ -7,17 +7,7 @@ import pytest
 from parsers import ibstat, mlxlink
 from tests.parsers.logs import sample
 
-IBSTAT = """CA 'mlx5_0'
-\tCA type: MT4129
-\tNumber of ports: 1
-\tPort 1:
-\t\tState: Initializing
-\t\tPhysical state: LinkUp
-\t\tRate: 2.5
-\t\tBase lid: 65535
-\t\tSM lid: 0
-\t\tLink layer: InfiniBand
-"""
+IBSTAT = sample("ibstat/no-manager")
 
 
 def report(fields, code=0):
@@ -45,6 +35,11 @@ def test_bit_error_rates(text, ber):
 def test_module_temperature(text, heat):
     module = report({"Temperature [C]": text}).module
     assert (module.temperature_c, module.alarm_c) == heat
+
+
+def test_the_text_form():
+    log = mlxlink.parse(sample("mlxlink/short-infiniband"))
+    assert (log.status_opcode, log.raw_physical_ber, log.effective_ber, log.symbol_ber) == (15, 4e-6, 6e-15, 0)
 
 
 def test_refusals():

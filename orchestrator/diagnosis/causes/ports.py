@@ -35,6 +35,7 @@ CAUSES = {
     "gid-wrong-type": Cause("A port has no RoCE v2 GID for its address."),
     "pfc-ecn-mismatch": Cause("Trust, PFC or ToS is not as designed.", explains=None, fabric_wide=True, itemised=True),
     "counters-reset": Cause("Counters were cleared during the run, so their growth is unknown."),
+    "counters-full": Cause("An InfiniBand error counter has stopped at its largest value."),
     "carries-ssh": Cause("A change was refused, because the port carries the SSH login."),
     "ssh-on-rail": Cause("The SSH login rides on a compute rail.", fabric_wide=True),
     "not-persisted": Cause("--persist wrote nothing for a routed port.", fabric_wide=True),

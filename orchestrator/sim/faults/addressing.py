@@ -41,6 +41,16 @@ def _needs_jumbo(fault: Fault, fabric: Fabric) -> None:
     _path_mtu(None, fabric)
 
 
+def _check_blackhole(fault: Fault, fabric: Fabric) -> None:
+    _needs_ethernet(fault, fabric)
+    _path_mtu(fault.value, fabric)
+
+
+def _check_wiping(fault: Fault, fabric: Fabric) -> None:
+    _needs_ip(fault, fabric)
+    _wipe_after_s(fault.value)
+
+
 def _needs_two_ports(fault: Fault, fabric: Fabric) -> None:
     _needs_ip(fault, fabric)
     require(len(fabric.lanes) > 1, "it takes two rails")
@@ -105,7 +115,7 @@ KINDS = (
         "mtu-switch-blackhole@station-a:rail1",
         lambda site: on_cables(path_mtu=_path_mtu(site.value, site.world.fabric))(site),
         "the MTU that still passes (default: 1500)",
-        lambda fault, fabric: (_needs_ethernet(fault, fabric), _path_mtu(fault.value, fabric)),
+        _check_blackhole,
     ),
     Kind(
         "address-wiped",
@@ -114,7 +124,7 @@ KINDS = (
         "address-wiped@station-b:rail1",
         lambda site: on_ports(managed=True, dhcp_timeout_s=_wipe_after_s(site.value))(site),
         "the seconds that an address lasts (default: 15)",
-        lambda fault, fabric: (_needs_ip(fault, fabric), _wipe_after_s(fault.value)),
+        _check_wiping,
     ),
     Kind(
         "same-subnet-arp-flux",

@@ -19,6 +19,11 @@ def _needs_infiniband(fault: Fault, fabric: Fabric) -> None:
     require(fabric.infiniband, "it takes InfiniBand, and these rails are Ethernet")
 
 
+def _check_left_out(fault: Fault, fabric: Fabric) -> None:
+    _needs_infiniband(fault, fabric)
+    _one_of(fault, "pkey", "sm")
+
+
 def _needs_a_larger_mtu(fault: Fault, fabric: Fabric) -> None:
     _needs_infiniband(fault, fabric)
     require(fabric.infiniband and fabric.infiniband.rdma_mtu > RDMA_MTUS[0], "the design's MTU is the smallest")
@@ -112,7 +117,7 @@ KINDS = (
         "ib-sm-or-pkey@gpu01:rail0",
         _leave_out,
         "`pkey` (default on a node) or `sm` (default on a switch)",
-        lambda fault, fabric: (_needs_infiniband(fault, fabric), _one_of(fault, "pkey", "sm")),
+        _check_left_out,
         _leave_out_switch,
     ),
     Kind(
