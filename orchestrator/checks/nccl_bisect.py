@@ -75,12 +75,17 @@ class _Search:
             self.together += [group for group, both in halves.items() if failed.keys().isdisjoint(both)]
             groups = [half for half, result in failed.items() if not self._settled(half, result)]
 
-    async def find_a_good_pair(self) -> None:
-        """Where nothing has passed, try the suspects in pairs that they have not yet been in."""
-        suspects = [node for group in self.small for node in group]
+    @property
+    def _blamed(self) -> set[str]:
+        return {node for blame in self.blames for node in blame.nodes}
+
+    async def find_a_good_pair(self, nodes: Sequence[str]) -> None:
+        """Where nothing has passed, try these nodes in pairs that they have not yet been in, the suspects last."""
+        suspects = {node for group in self.small for node in group}
         tried = set(map(frozenset, self.small))
-        for _ in range(_MOST_ROUNDS):
-            free, pairs = list(suspects), []
+        for _ in range(_MOST_ROUNDS if suspects else 0):
+            blamed = self._blamed
+            free, pairs = sorted((node for node in nodes if node not in blamed), key=suspects.__contains__), []
             while free and not self.good:
                 node = free.pop(0)
                 if partner := next((other for other in free if frozenset((node, other)) not in tried), None):
@@ -89,12 +94,13 @@ class _Search:
             if not pairs:
                 return
             tried.update(map(frozenset, pairs))
-            await self._run(pairs)
+            for pair, result in (await self._run(pairs)).items():
+                self._settled(pair, result)
 
     async def pair_with_good(self) -> None:
         """The nearest partner is the likeliest to be on the same leaves."""
         for _ in range(_MOST_ROUNDS):
-            free, cleared = list(self.good), {*self.good, *(node for blame in self.blames for node in blame.nodes)}
+            free, cleared = list(self.good), {*self.good, *self._blamed}
             pairs: list[Names] = []
             for node in [node for group in self.small for node in group if node not in cleared][: len(free)]:
                 distances = [abs(self.position[other] - self.position[node]) for other in free]
@@ -103,7 +109,7 @@ class _Search:
                 break
             for (node, partner), result in (await self._run(pairs)).items():
                 if result.problem and not self._settled((node, partner), result):
-                    more = f"That was {node} with {partner}, which passes with other nodes."
+                    more = f"That was {node} paired with {partner}, which passes with other nodes."
                     self.blames.append(Blame((node,), _within(result.problem, (node,), more, undecided=False), result))
         good = set(self.good)
         self.together += [group for group in self.small if good.issuperset(group)]
@@ -112,7 +118,7 @@ class _Search:
         own = set(job)
         blames = [blame for blame in self.blames if not own.isdisjoint(blame.nodes)]
         named = {node for blame in blames for node in blame.nodes}
-        if named >= own and len({blame.problem.cause for blame in blames}) == 1:
+        if len(blames) > 1 and named >= own and len({blame.problem.cause for blame in blames}) == 1:
             more = "Each of its nodes fails with other partners too, so look at what they share."
             return [Blame(job, _within(problem, job, more, undecided=False))]
         if together := tuple(node for group in self.together if group[0] in own for node in group):
@@ -135,10 +141,8 @@ async def bisect(
     """For each failed job, what is to blame. `good` nodes have passed the same test, and `order` is the design's."""
     search = _Search(trial, list(good), {name: position for position, name in enumerate(order)})
     told = {job for job, problem in failed.items() if _told(job, problem)}
+    search.blames += [Blame(_nodes(problem), problem) for job, problem in failed.items() if job in told]
     await search.halve([job for job in failed if job not in told])
-    await search.find_a_good_pair()
+    await search.find_a_good_pair([node for job in failed for node in job])
     await search.pair_with_good()
-    return {
-        job: [Blame(_nodes(problem), problem)] if job in told else search.conclude(job, problem)
-        for job, problem in failed.items()
-    }
+    return {job: search.conclude(job, problem) for job, problem in failed.items()}

@@ -17,12 +17,14 @@ from orchestrator.probes.gpus import Gpu
 from orchestrator.probes.nccl import Member
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem, Result, Suspect
+from orchestrator.spec.fabric import Fabric
 
 # nccl-tests holds three buffers of the largest size, and NCCL needs room of its own.
 _FREE_PER_BUFFER = 5
 # NCCL logs each rank's set-up and each connection that it makes. So many lines take about half of a command's output.
 _LOG_LINES, _LINES_PER_RANK, _LINES_PER_PEER = 30_000, 300, 4
-_PLURALS = {"node": "the other nodes", "nvlink": "the other NVLink domains", "rails": "the other groups like it"}
+_SMALL_GROUP_NODES = 7
+_PEERS = {"node": "the other nodes", "nvlink": "the other NVLink domains", "rails": "the other groups like it"}
 
 
 @dataclass
@@ -43,10 +45,11 @@ class Launcher:
     async def measure(self, jobs: Sequence[Job], collective: str) -> list[Result]:
         results = await self._side_by_side(jobs, collective, retest=False)
         peers: dict[object, list[float]] = defaultdict(list)
-        for job, result in zip(jobs, results, strict=True):
-            peers[_kind(job, result)] += [] if result.value is None else [result.value]
+        kinds = [_kind(self.context.fabric, *each) for each in zip(jobs, results, strict=True)]
+        for kind, result in zip(kinds, results, strict=True):
+            peers[kind] += [] if result.value is None else [result.value]
         usual = {kind: gpu_peers.typical(values) for kind, values in peers.items() if values}
-        return [self._judged(job, r, usual.get(_kind(job, r), 0)) for job, r in zip(jobs, results, strict=True)]
+        return [self._judged(job, r, usual.get(kind, 0)) for job, r, kind in zip(jobs, results, kinds, strict=True)]
 
     async def retest(self, jobs: Sequence[Job], collective: str, usual_share: float) -> list[Result]:
         """Smaller groups have no peers of their own, and are held to the share of their ceiling that others reached."""
@@ -132,7 +135,7 @@ class Launcher:
             return result
         limit = result.limit
         if limit and not limit.miss(result.value):
-            limit = gpu_peers.raised(limit, usual_gbytes_s, self.peer_loss_percent, _PLURALS[job.over])
+            limit = gpu_peers.raised(limit, usual_gbytes_s, self.peer_loss_percent, _PEERS[job.over])
             if not limit.miss(result.value):
                 return result
         below = {"node": "nvbandwidth", "nvlink": "nvlink", "rails": "gpudirect-bw"}[job.over]
@@ -149,7 +152,8 @@ class Launcher:
         return limits.judge(result, limit, job.names, what, remedy, suspects)
 
 
-def _kind(job: Job, result: Result) -> object:
-    """Groups are alike if they have about as many nodes, and across the rails also the same ceiling."""
-    ceiling = result.limit and job.over == "rails" and result.limit.reference
-    return len(job.nodes).bit_length(), result.parameters.get("size_bytes"), ceiling
+def _kind(fabric: Fabric, job: Job, result: Result) -> object:
+    """What groups must share to be alike. A ring's rate hardly depends on their size, and all-to-all's does."""
+    nodes = len(job.nodes) if result.metric == "alltoall" else max(len(job.nodes), _SMALL_GROUP_NODES).bit_length()
+    way = (result.limit and result.limit.reference, len(nccl_limits.crowding(fabric, job.nodes)) > 1)
+    return nodes, result.parameters.get("size_bytes"), job.over == "rails" and way

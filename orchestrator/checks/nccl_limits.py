@@ -154,4 +154,4 @@ async def _pcie(session: Session, members: Sequence[Member]) -> pci.Link | None:
 
 def _across_pcie(link: pci.Link | None) -> Ceiling | None:
     """Across sockets, or through host memory, each byte crosses PCIe twice."""
-    return link and Ceiling(link.rate_gbps / 16, f"half of PCIe {link} between the GPUs")
+    return Ceiling(link.rate_gbps / 16, f"half of PCIe {link} between the GPUs") if link else None

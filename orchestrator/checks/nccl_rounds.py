@@ -160,8 +160,8 @@ class Rounds:
 
     def _compare_versions(self, scopes: Sequence[Scope]) -> None:
         """Groups that are each of one version pass by themselves, and a job that mixed them might only hang."""
-        versions = {name: version for name, version in self.launcher.versions.items() if name not in self.left_out}
-        if scopes[-1][0].over != "node" and (problem := version_skew(versions)):
+        problem = version_skew(self.launcher.versions)
+        if problem and scopes[-1][0].over != "node" and not self.left_out.keys() >= set(problem.parts):
             self.context.report(about(Group("versions", problem.parts), Result.of("version", problem)))
             self.left_out |= dict.fromkeys(problem.parts, "its NCCL version differs")
 

@@ -11,6 +11,7 @@ from orchestrator.record.results import Limit, Problem, Result
 from parsers.nvbandwidth import Log, Matrix
 
 Cell = tuple[int, int]
+_Blamed = tuple[list[Cell], tuple[int, ...]]
 
 
 def matrix_of(log: Log, test: str, rows: int, columns: int) -> Matrix:
@@ -89,9 +90,9 @@ class Copies:
         return [result.showing(result.problem and result.problem.model_copy(update=shared)) for result in results]
 
 
-def _blame(missed: set[Cell]) -> dict[int, tuple[list[Cell], tuple[int, ...]]]:
+def _blame(missed: set[Cell]) -> dict[int, _Blamed]:
     """The fewest GPUs that account for these cells: for each, its cells and the GPUs that may be at fault."""
-    blamed = {}
+    blamed: dict[int, _Blamed] = {}
     while missed:
         counts = Counter(number for cell in sorted(missed) for number in cell)
         worst, most = counts.most_common(1)[0]

@@ -72,6 +72,12 @@ def test_a_unit_that_clears_its_floor_fails_against_its_peers(rig):
     assert rig(fault, inventory=EIGHT).run(step("scopes: [unit], peer_loss_percent: 20")).verdict == "pass"
 
 
+def test_all_to_all_is_not_compared_between_units_of_different_sizes(rig):
+    record = rig(inventory="platform: rtx-pro-8\nnodes: n[1-6]\n").run(step("scopes: [unit]", "alltoall"))
+    larger, smaller = (result.value for result in by_subject(record, "alltoall").values())
+    assert (record.verdict, larger < 0.88 * smaller) == ("pass", True)
+
+
 def test_units_of_different_versions_are_not_mixed(rig):
     faults = [f"version-skew@n{n}" for n in (1, 2)]
     record = rig(*faults, inventory="platform: dgx-spark\nnodes: n[1-6]\n").run(step())

@@ -1,5 +1,6 @@
 """nvidia-smi's CSV queries, its NVLink status, and the GPUs' part of its topology matrix."""
 
+import shlex
 from uuid import UUID
 
 from orchestrator.sim import versions
@@ -94,7 +95,7 @@ def _links(process: Process) -> None:
 
 @installed("nvidia-smi", where=has_gpus)
 async def nvidia_smi(process: Process, args: list[str]) -> None:
-    if report := {("topo", "-m"): _topology, ("nvlink", "-s"): _links}.get(tuple(args)):
+    if report := {"topo -m": _topology, "nvlink -s": _links}.get(shlex.join(args)):
         report(process)
         return
     flags = {name: value.split(",") for name, _, value in (word.partition("=") for word in args)}
