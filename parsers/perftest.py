@@ -8,25 +8,17 @@ from itertools import chain
 from typing import Generic, TypeVar
 
 from parsers.errors import NotThisTool
-from parsers.lines import DECIMAL, INTEGER, Lines, complaint, first, split
+from parsers.lines import INTEGER, Lines, complaint, first, split
 from parsers.perftest_failures import Failure as Failure
 from parsers.perftest_failures import find_failure, is_failure
+from parsers.perftest_table import ROW, TITLE, Cells, is_layout, kind_of, read_tables
 
 Row = TypeVar("Row")
-Cells = dict[str, float]
 
 # "MB/sec" always meant MiB/s; 24.07 corrected only the label.
 _GBPS_PER_UNIT = {"Gb/sec": 1.0, "MiB/sec": 0.008388608, "MB/sec": 0.008388608}
-_COLUMN = re.compile(r"#\w+|tps average|[^\s\[\]]++(?: \w++)?\[[^\[\]]{1,12}\]|\S+")
-_HEADER = re.compile(r"#?bytes\s++#")
-_TITLE = re.compile(r"(?:RDMA[_ ](?:Write|Read)|Send|Atomic)[\w ]{0,60} (BW|Latency) (?:Multicast )?Test$")
-_RULE = re.compile(r"[-\u2013\u2014]{10}")
-_ONE_SIDE = ("Local results", "Remote results")
 _LAYOUT = ("layout", "")
 """The meaning of a line that opens, fills or closes a table."""
-_NO_TABLE = "the log ends before the table of results"
-_NO_RULE = "the table of results has no closing rule: the run or the log was cut short"
-_ROW = re.compile(rf"{INTEGER}\s++{INTEGER}(?:\s++(?:{DECIMAL}|-?(?:nan|inf)))++")
 _QUEUES = re.compile(
     r"(\n local address: LID) [0-9a-fx]++"
     r"(?: (?:QPN|PSN|OUT|RKey|VAddr) [0-9a-fx]++|\n GID: [0-9:]++|\n (?:local|remote) address: LID [0-9a-fx]++)++"
@@ -37,7 +29,7 @@ _FACTS = {
     for name, pattern in {
         "sign": r"(Waiting for client to connect|^Dual-port\s++:|^(?:local|remote) address:\s++LID|^Perftest doesn't"
         r"|BW peak won't be measured|^Couldn't create IB resources|^Listing all CUDA devices in system)",
-        "title": rf"^({_TITLE.pattern})",
+        "title": rf"^({TITLE.pattern})",
         "device": r"^Dual-port.{1,60}\bDevice\s++:\s++(\S+)",
         "mtu": rf"^Mtu\s++:\s++({INTEGER})\[?B",
         "link type": r"^Link type\s++:\s++(\w+)",
@@ -107,6 +99,17 @@ def parse_latency(text: str) -> LatencyLog:
     return _parse(text, "Latency", _latency_row)
 
 
+def shows_gpu_memory(text: str) -> bool:
+    """`Log.gpu_memory` by itself, which is settled before the banner's first rule."""
+    opening = split(text.partition("-" * 10)[0])
+    return _on_gpu(dict(chain.from_iterable(map(_meaning, opening.whole))))
+
+
+def _on_gpu(facts: dict[str, str]) -> bool:
+    # On an integrated GPU perftest takes host memory, and still calls it a GPU buffer.
+    return "gpu buffer" in facts and "integrated" not in facts
+
+
 def parse_flags(help_text: str) -> frozenset[str]:
     """The long options that `--help` lists. One that a description merely mentions is not compiled in."""
     option = re.compile(r"(?:-\w,?\s++)?(--\w[\w-]*+)")
@@ -134,7 +137,7 @@ def _parse(text: str, kind: str, read_row: Callable[[Cells], Row | None]) -> Log
         raise NotThisTool(f"a perftest {'bandwidth' if kind == 'BW' else 'latency'} test")
 
     layout = tuple([line for line, meaning in zip(lines.whole, meanings, strict=True) if _LAYOUT in meaning])
-    table, unfinished = _read_tables(Lines(layout, lines.tail), kind)
+    table, unfinished = read_tables(Lines(layout, lines.tail), kind)
     rows = tuple(row for cells in table if (row := read_row(cells)))
     problem = problem or _empty_result(table, len(rows)) or _stopped_early(lines, unfinished)
     title = facts.get("title")
@@ -149,8 +152,7 @@ def _parse(text: str, kind: str, read_row: Callable[[Cells], Row | None]) -> Log
         queue_pairs=int(facts["queue pairs"]) if "queue pairs" in facts else None,
         verb=title and title.lower().replace("_", " ").removeprefix("rdma ").split()[0],
         bidirectional=None if title is None else "Bidirectional" in title,
-        # On an integrated GPU perftest takes host memory, and still calls it a GPU buffer.
-        gpu_memory="gpu buffer" in facts and "integrated" not in facts,
+        gpu_memory=_on_gpu(facts),
         data_direct="data direct" in facts,
         dmabuf="dmabuf" in facts,
     )
@@ -159,66 +161,14 @@ def _parse(text: str, kind: str, read_row: Callable[[Cells], Row | None]) -> Log
 @lru_cache(maxsize=4096)
 def _meaning(line: str) -> tuple[tuple[str, str], ...]:
     """What one line tells, as names and values. A cluster prints thousands of logs, made of the same few lines."""
-    if _ROW.fullmatch(line):
+    if ROW.fullmatch(line):
         return (_LAYOUT,)
     meaning = [(name, found[1]) for name, search in _FACTS.items() if (found := search(line))]
-    if kind := _kind(line):
+    if kind := kind_of(line):
         meaning.append((kind, line))
-    if kind or _HEADER.match(line) or _RULE.match(line) or line.startswith(_ONE_SIDE):
+    if is_layout(line):
         meaning.append(_LAYOUT)
     return (*meaning, ("failure", line)) if is_failure(line) else tuple(meaning)
-
-
-def _kind(line: str) -> str | None:
-    """Whether a title or a header belongs to a bandwidth or a latency test."""
-    if _HEADER.match(line):
-        return "BW" if "BW" in line else "Latency" if "[usec]" in line else None
-    title = _TITLE.match(line)
-    return title[1] if title else None
-
-
-def _read_tables(lines: Lines, kind: str) -> tuple[list[Cells], str | None]:
-    """Every whole row by column name, and what is missing if a test did not reach its closing rule."""
-    table: list[Cells] = []
-    columns: tuple[str, ...] = ()
-    headers = 0
-    unfinished: str | None = _NO_TABLE
-    one_side = False
-    for number, line in enumerate(lines.all):
-        is_tail = number == len(lines.whole)
-        if _RULE.match(line):
-            unfinished = None if unfinished == _NO_RULE else unfinished
-        elif _TITLE.match(line):
-            one_side = False
-            if _kind(line) == kind:
-                unfinished = _NO_TABLE
-        elif line.startswith(_ONE_SIDE):
-            # --report-both repeats a bidirectional sum as its two halves.
-            one_side, columns = True, ()
-        elif _HEADER.match(line) and not is_tail:
-            columns = _columns(line) if _kind(line) == kind and not one_side else ()
-            if columns:
-                headers += 1
-                unfinished = "the table of results has no row"
-        elif cells := _cells(line, columns, is_tail):
-            table.append(cells)
-            unfinished = _NO_RULE
-    return table, unfinished or ("a table of results has no row" if headers > len(table) else None)
-
-
-@lru_cache
-def _columns(header: str) -> tuple[str, ...]:
-    return tuple(_COLUMN.findall(" ".join(header.lstrip("#").split())))
-
-
-def _cells(line: str, columns: tuple[str, ...], is_tail: bool) -> Cells | None:
-    words = line.split()
-    if len(words) != len(columns) or not _ROW.fullmatch(line):
-        return None
-    # Each column has a fixed number of decimals, which shows whether a last line is whole.
-    if is_tail and len(words[-1].partition(".")[2]) != (6 if "MsgRate" in columns[-1] else 2):
-        return None
-    return {column: float(word) for column, word in zip(columns, words, strict=True) if word[-1].isdigit()}
 
 
 def _bandwidth_row(cells: Cells) -> BandwidthRow | None:

@@ -13,7 +13,7 @@ from orchestrator.probes.perftest_rounds import Run
 from orchestrator.probes.remedies import BUILD_IT
 from orchestrator.record.results import Problem, Status
 from orchestrator.spec.fabric import Port
-from parsers.perftest import BandwidthRow, LatencyRow, Log
+from parsers.perftest import BandwidthRow, LatencyRow, Log, shows_gpu_memory
 
 Row = TypeVar("Row", BandwidthRow, LatencyRow)
 
@@ -34,7 +34,8 @@ def valid_row(run: Run, parse: Callable[[str], Log[Row]], size_bytes: int) -> Ro
     server, client, tool = run.server, run.client, run.test.tool
     assert server, "only an obstacle keeps a server from starting"
     # When one end fails, the other has only a vague complaint, so look for a cause at each end first.
-    if run.test.gpu_options or not (server.output.ok and client and client.output.ok):
+    ended_well = server.output.ok and client and client.output.ok
+    if not ended_well or (run.test.gpu_options and not shows_gpu_memory(server.output.stdout)):
         _own_failure(run, run.target, server, parse)
     if client is None:
         raise server.hang(tool) if server.output.exit_status is None else server.unreadable(server.complaint, tool)

@@ -60,42 +60,45 @@ async def bandwidth(nodes: Nodes, paths: Sequence[Path], writes: Writes) -> list
         return {"value": row.average_gbps, "unit": "Gb/s", "parameters": vars(writes)}
 
     reading = _Reading("bandwidth", writes.memory, writes.size_bytes, parse_bandwidth, figures)
-    key, results = ("all", f"margin in {writes.memory} memory"), dict[Path, Result]()
-    left = paths
+    key, results = ("all", f"margin in {writes.memory} memory"), dict[int, Result]()
+    left = list(range(len(paths)))
     for _ in range(_TRIES_TO_OVERLAP):
         margin_s = max(writes.seconds // 4, nodes.memory.get(key, 0))
-        taken, took_s = await _round(nodes, left, _timed(writes, margin_s), reading)
-        for path, result in zip(left, taken, strict=True):
-            earlier = results.get(path)
-            results[path] = about(path, result, Session(nodes, [*earlier.evidence])) if earlier else result
+        taken, took_s = await _round(nodes, [paths[place] for place in left], _timed(writes, margin_s), reading)
+        for place, result in zip(left, taken, strict=True):
+            results[place] = _citing(result, results[place]) if place in results else result
         stagger_s = max(took_s.values(), default=0) - min(took_s.values(), default=0)
         if stagger_s <= max(margin_s, _USUAL_STAGGER_S):
             break
-        left, nodes.memory[key] = list(took_s), math.ceil(1.5 * stagger_s)
+        left, nodes.memory[key] = [left[n] for n in took_s], math.ceil(1.5 * stagger_s)
     else:
         usual_s = statistics.median_low(took_s.values())
-        for path, own_s in took_s.items():
+        for place, own_s in zip(left, took_s.values(), strict=True):
             if abs(own_s - usual_s) > margin_s / 2:
-                problem = _staggered(path, own_s - usual_s)
-                results[path] = about(path, Result.of("bandwidth", problem), Session(nodes, [*results[path].evidence]))
-    return [results[path] for path in paths]
+                result = about(paths[place], Result.of("bandwidth", _staggered(paths[place], own_s - usual_s)))
+                results[place] = _citing(result, results[place])
+    return list(results.values())
+
+
+def _citing(result: Result, earlier: Result) -> Result:
+    return result.model_copy(update={"evidence": tuple(sorted({*earlier.evidence, *result.evidence}))})
 
 
 def _timed(writes: Writes, margin_s: int) -> Test:
     wider_s = margin_s - writes.seconds // 4
     seconds = writes.seconds + 2 * wider_s
-    options = ("-s", str(writes.size_bytes), "-q", str(writes.queue_pairs), "-D", str(seconds))
+    options: Words = ("-s", str(writes.size_bytes), "-q", str(writes.queue_pairs), "-D", str(seconds))
     options += (*(("-f", str(margin_s)) if wider_s else ()), "--report_gbits")
     return Test(BANDWIDTH_TOOL, options, seconds, _gpu_options if writes.memory == "gpu" else None)
 
 
-async def _gpu_options(session: Session, ports: Sequence[Port]) -> Mapping[Port, Words]:
+async def _gpu_options(session: Session, ports: Sequence[Port]) -> Mapping[int, Words]:
     """Which GPU a port uses is learned once, but a job can take the GPUs at any time."""
     node = ports[0].node
-    known: dict[Port, Words] = session.nodes.memory.setdefault((node, "perftest options"), {})
-    if new := [port for port in ports if port not in known]:
+    known: dict[int, Words] = session.nodes.memory.setdefault((node, "perftest options"), {})
+    if new := [port for port in ports if port.lane not in known]:
         found = await asyncio.gather(*(gpu_readiness.perftest_options(session, port) for port in new))
-        known.update(zip(new, found, strict=True))
+        known.update(zip((port.lane for port in new), found, strict=True))
     else:
         await gpus.unused(session, node)
     return known
@@ -126,21 +129,21 @@ async def latency(nodes: Nodes, paths: Sequence[Path], size_bytes: int, iteratio
 
 async def _round(
     nodes: Nodes, paths: Sequence[Path], test: Test, reading: _Reading[Row]
-) -> tuple[list[Result], dict[Path, float]]:
-    """A result for each path, and how long each client took that gave a figure."""
+) -> tuple[list[Result], dict[int, float]]:
+    """A result for each path, and by place how long each client took that gave a figure."""
     hangs = perftest_silence.hangs(nodes, reading.memory)
     earlier = [hangs.earlier(path) for path in paths]
-    tried = [path for path, hang in zip(paths, earlier, strict=True) if not hang]
-    runs = await perftest_rounds.run(nodes, test, [(path.source, path.target) for path in tried])
+    tried = {place: path for place, path in enumerate(paths) if not earlier[place]}
+    runs = await perftest_rounds.run(nodes, test, [(path.source, path.target) for path in tried.values()])
     sessions = {run: run.session() for run in runs}
     rows, problems = await _validated(sessions, reading)
     results, took_s = [], {}
-    for path, run in zip(tried, runs, strict=True):
+    for (place, path), run in zip(tried.items(), runs, strict=True):
         if run in problems:
             results.append(about(path, Result.of(reading.metric, problems[run]), sessions[run]))
             continue
         assert run.client, "a row comes from a client"
-        took_s[path] = run.client.output.duration_s
+        took_s[place] = run.client.output.duration_s
         parts, evidence = (path.source.name, path.target.name), tuple(sorted(set(sessions[run].evidence)))
         fields = {"subject": path.name, "parts": parts, "evidence": evidence, **reading.figures(rows[run])}
         results.append(Result(metric=reading.metric, status="pass", **fields))

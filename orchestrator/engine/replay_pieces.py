@@ -44,7 +44,7 @@ def _lines(entries: Sequence[Evidence], opening: str, pattern: str, scene: str, 
         for asked in entry.command.removeprefix(opening).split():
             if _covers(asked, pattern) or _covers(pattern, asked):
                 reads[asked].append(entry)
-    chosen = [entry for each in reads.values() if (entry := _nearest(each, scene, now_s))]
+    chosen = [found for each in reads.values() if (found := _nearest(each, scene, now_s))]
     by_file: dict[str, list[str]] = {}
     for entry in sorted(chosen, key=lambda entry: (entry.scene != scene, abs(entry.ended_s - now_s))):
         own = defaultdict(list)

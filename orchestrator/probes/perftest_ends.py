@@ -24,8 +24,8 @@ class Test:
     tool: str
     options: Words
     seconds: float
-    gpu_options: Callable[[Session, Sequence[Port]], Awaitable[Mapping[Port, Words]]] | None = None
-    """Given ports of one node, the options that put each one's buffer on a GPU. None for host memory."""
+    gpu_options: Callable[[Session, Sequence[Port]], Awaitable[Mapping[int, Words]]] | None = None
+    """Given ports of one node, the options that put each one's buffer on a GPU, by lane. None for host memory."""
 
 
 class Ends:
@@ -36,17 +36,18 @@ class Ends:
         self.ports: dict[Port, None] = {}
         self.receives = False
         self.obstacles: dict[Port, Obstacle] = {}
-        self.argv: dict[Port, Words] = {}
-        self.address: dict[Port, str] = {}
+        self.argv: dict[int, Words] = {}
+        """By lane, like all that follows."""
+        self.address: dict[int, str] = {}
         """Where a server on the port is reached over TCP."""
         self._test = test
         self._taken: set[int] = set()
-        self._before: dict[Port, counters.Counters] = {}
-        self._after: dict[Port, counters.Counters] = {}
+        self._before: dict[int, counters.Counters] = {}
+        self._after: dict[int, counters.Counters] = {}
 
     @property
     def sound(self) -> list[Port]:
-        return [port for port in self.ports if port not in self.obstacles]
+        return [port for port in self.ports if port not in self.obstacles] if self.obstacles else list(self.ports)
 
     def give_up(self, obstacle: Obstacle) -> None:
         self.obstacles = dict.fromkeys(self.ports, obstacle) | self.obstacles
@@ -63,17 +64,18 @@ class Ends:
         test, fabric = self._test, self.session.fabric
         program = (*(fabric.tools.prefix if test.gpu_options else ()), self.session.program(test.tool))
         tclass = () if fabric.infiniband or fabric.roce.tos is None else (f"--tclass={fabric.roce.tos}",)
-        for port, end in self._sort_out(found).items():
-            self.address[port] = str(end.address)
-            self.argv[port] = (
-                *(("taskset", "-c", near) if (near := cpus[port.lane]) else ()),
+        own = fabric.node(self.node).ports
+        for lane, end in self._sort_out(found).items():
+            port, self.address[lane] = own[lane], str(end.address)
+            self.argv[lane] = (
+                *(("taskset", "-c", near) if (near := cpus[lane]) else ()),
                 *(*program, "-d", port.device, "-i", str(port.number)),
                 *(() if end.gid_index is None else ("-x", str(end.gid_index))),
                 *(() if end.pkey_index is None else (f"--pkey_index={end.pkey_index}",)),
                 *("-F", "-u", _QP_TIMEOUT, *tclass),
                 *((f"{_BIND}={end.address}",) if bound else ()),
                 *test.options,
-                *gpu_options.get(port, ()),
+                *gpu_options.get(lane, ()),
             )
 
     def free_tcp_port(self, port: Port) -> int:
@@ -95,23 +97,22 @@ class Ends:
             self._after = await self._look(counters.traffic)
 
     def moved_bytes(self, port: Port, direction: counters.Direction) -> int | None:
-        return counters.bytes_on_wire(self._before[port], self._after[port], direction)
+        return counters.bytes_on_wire(self._before[port.lane], self._after[port.lane], direction)
 
     async def _look(
         self, probe: Callable[[Session, str, Sequence[Port]], Awaitable[Mapping[Port, T | Obstacle]]]
-    ) -> dict[Port, T]:
+    ) -> dict[int, T]:
         found = await attempt(probe(self.session, self.node, ports)) if (ports := self.sound) else {}
         if isinstance(found, Obstacle):
             self.give_up(found)
             return {}
         return self._sort_out(found)
 
-    def _sort_out(self, found: Mapping[Port, T | Obstacle]) -> dict[Port, T]:
+    def _sort_out(self, found: Mapping[Port, T | Obstacle]) -> dict[int, T]:
         self.obstacles |= {port: value for port, value in found.items() if isinstance(value, Obstacle)}
-        return {port: value for port, value in found.items() if not isinstance(value, Obstacle)}
+        return {port.lane: value for port, value in found.items() if not isinstance(value, Obstacle)}
 
     async def _cpus(self) -> dict[int, str | None]:
-        """By lane."""
         known: dict[int, str | None] = self.session.nodes.memory.setdefault((self.node, "cpus by lane"), {})
         if new := [port for port in self.ports if port.lane not in known]:
             found = await asyncio.gather(*(pci.local_cpus(self.session, port) for port in new))

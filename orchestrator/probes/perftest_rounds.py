@@ -43,11 +43,13 @@ class Run:
     @property
     def obstacle(self) -> Obstacle | None:
         """What kept it from running, or makes what it said worthless."""
+        if not (self.sender.obstacles or self.receiver.obstacles):
+            return self.lost
         return self.lost or self.sender.obstacles.get(self.source) or self.receiver.obstacles.get(self.target)
 
     @property
     def target_address(self) -> str:
-        return self.receiver.address[self.target]
+        return self.receiver.address[self.target.lane]
 
     def session(self) -> Session:
         """One that cites all that was seen of this path."""
@@ -87,7 +89,7 @@ async def run(nodes: Nodes, test: Test, paths: Sequence[tuple[Port, Port]]) -> l
 
 
 def _command(each: Run, end: Ends, port: Port, *target: str, extra_s: float = 0) -> Command:
-    argv = (*end.argv[port], "-p", str(each.tcp_port), *target)
+    argv = (*end.argv[port.lane], "-p", str(each.tcp_port), *target)
     return Command(argv, each.test.seconds + _SET_UP_S + extra_s, end.session.fabric.tools.env)
 
 

@@ -78,7 +78,7 @@ class Clock:
     async def sleep(self, seconds: float) -> None:
         woken: asyncio.Future[None] = self._running_loop().create_future()
         alarm = self._alarm(seconds)
-        alarm.calls[woken] = lambda: woken.done() or woken.set_result(None)
+        alarm.calls[woken] = lambda: None if woken.done() else woken.set_result(None)
         try:
             await woken
         except asyncio.CancelledError:

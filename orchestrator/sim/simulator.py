@@ -100,7 +100,7 @@ class Simulator:
                 pause_s = _SURVEY_S
             yield _Servers(tasks, listening)
         finally:
-            await _stop(tasks)
+            await self._end(tasks)
 
     async def close(self) -> None:
         await _stop(list(self._running))
@@ -119,11 +119,9 @@ class Simulator:
     def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._running[task] = None
-        task.add_done_callback(self._running.pop)
         return task
 
-    @staticmethod
-    async def _complete(tasks: Sequence[asyncio.Task[T]]) -> None:
+    async def _complete(self, tasks: Sequence[asyncio.Task[T]]) -> None:
         try:
             for task in tasks:
                 if not task.done():
@@ -131,7 +129,12 @@ class Simulator:
                 if not task.cancelled():
                     task.result()
         finally:
-            await _stop(tasks)
+            await self._end(tasks)
+
+    async def _end(self, tasks: Sequence[asyncio.Task[T]]) -> None:
+        for task in tasks:
+            del self._running[task]
+        await _stop(tasks)
 
     async def _in_turn(self, host: Host, requests: Sequence[Request], on_line: OnLine, outputs: list[Output]) -> None:
         snapshot = None

@@ -13,7 +13,9 @@ FIRST_FORMAT = Path(__file__).parents[1] / "formats" / "1"
 
 
 def figures(record):
-    return [(r["subject"], r["value"]) for step in record["steps"] for r in step["results"] if r["parameters"]]
+    """The first attempts. The others were made for a baseline, which the replay is not given."""
+    results = [result for step in record["steps"] for result in step["results"] if result["parameters"]]
+    return [(result["subject"], (result["attempts"] or [result["value"]])[0]) for result in results]
 
 
 def test_a_run_in_the_first_format_gives_the_same_figures(railcheck):
