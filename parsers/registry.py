@@ -15,6 +15,7 @@ from parsers import (
     nccl_tests,
     nvbandwidth,
     nvidia_smi,
+    nvlink,
     perftest,
     ping,
 )
@@ -44,5 +45,6 @@ TOOLS: dict[str, Callable[[str], Parsed]] = {
     "ibv-devinfo": ibv_devinfo.parse,
     "mlnx-qos": mlnx_qos.parse,
     "lspci": lspci.parse,
+    "nvidia-smi-nvlink": nvlink.parse_links,
     "nvidia-smi-topo": nvidia_smi.parse_topology,
 }

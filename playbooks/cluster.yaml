@@ -14,8 +14,8 @@ steps:
   - {number: 11, title: GPUDirect bandwidth, check: gpudirect-bw, needs: [8, 10]}
   - {number: 12, title: All rails at once, check: all-rails, needs: [11]}
   - {number: 13, title: All links at once, check: load, needs: [11]}
-  - {number: 14, title: Many to one, check: incast, needs: [11]}
+  - {number: 14, title: Many to one, check: incast, needs: [13]}
   - {number: 15, title: NVLink, check: nvlink, needs: [7, 10]}
   - {number: 16, title: GPU copy bandwidth, check: nvbandwidth, needs: [15]}
-  - {number: 17, title: NCCL collectives, check: nccl, needs: [12, 13, 14, 16], with: {collectives: [all_reduce, alltoall]}}
+  - {number: 17, title: NCCL collectives, check: nccl, needs: [12, 14, 16], with: {collectives: [all_reduce, alltoall]}}
   - {number: 18, title: Errors and flaps, check: counters, needs: [3]}

@@ -48,16 +48,16 @@ steps:
   - {number: 16, layer: 3, title: GPUDirect bandwidth, check: gpudirect-bw, needs: [10, 14]}
   - {number: 17, layer: 3, title: All rails at once, check: all-rails, needs: [16]}
   - {number: 18, layer: 3, title: All links at once, check: load, needs: [16]}
-  - {number: 19, layer: 3, title: Many to one, check: incast, needs: [16]}
+  - {number: 19, layer: 3, title: Many to one, check: incast, needs: [18]}
 
-  - {number: 20, layer: 2, title: NVLink, check: nvlink, needs: [10]}
+  - {number: 20, layer: 2, title: NVLink, check: nvlink, needs: [10, 13]}
   - {number: 21, layer: 2, title: GPU copy bandwidth, check: nvbandwidth, needs: [20]}
 
   - number: 22
     layer: 4
     title: "NCCL: each node, each unit, then all"
     check: nccl
-    needs: [17, 18, 21]
+    needs: [17, 19, 21]
     with: {collectives: [all_reduce, alltoall]}
 
   # Copy this playbook, and give these two your own job's sizes.

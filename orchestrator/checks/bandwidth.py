@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from orchestrator.checks import gpu_readiness, limits, packing, schedule, write_runs
+from orchestrator.checks import gpu_readiness, limits, packing, schedule, send_throttle, write_runs
 from orchestrator.checks.base import Check, Context, Group, Path, Requires, about
 from orchestrator.checks.pairwise import Pairwise
 from orchestrator.checks.write_runs import BANDWIDTH_TOOL, Memory, Writes
@@ -95,6 +95,10 @@ class PairBandwidth(Bandwidth):
         what = "GPUDirect bandwidth" if self.buffer(fabric) == "gpu" else "Write bandwidth"
         pairwise = Pairwise(context, functools.partial(self.take, context, what), crowding_expected=True)
         results = await pairwise.run(self.rounds(schedule.field(context, "bandwidth")))
+        known = {result.id: result for result in send_throttle.throttled(fabric, results)}
+        for result in known.values():
+            context.revise(result)
+        results = {path: known.get(result.id, result) for path, result in results.items()}
         limit = self.rail_limit(fabric)
         for planes in packing.by_rail(results if fabric.planes > 1 else ()):
             ends = [f"{end.node}:rail{end.rail}" for end in (planes[0].source, planes[0].target)]

@@ -37,7 +37,8 @@ class Load(Bandwidth):
     """Every port sends and receives at once, across the spines, from GPU memory where the platform can.
 
     Each path is held to its share of the uplinks at the accepted oversubscription. After a miss the load is repeated
-    with other partners, and then with more queue pairs, to tell a port from uplinks and hashing from lost capacity.
+    with other partners, inside the leaves, and with more queue pairs, to tell a port from uplinks and hashing from
+    lost capacity.
     """
 
     name = "load"
@@ -57,6 +58,10 @@ class Load(Bandwidth):
             return
         second = await self._measure(context, dataclasses.replace(field, turn=field.turn + 1), "second")
         results = [*_unless_noise(context, first, second), *_unless_noise(context, second, first)]
+        if context.fabric.spines:
+            # The same load inside the leaves clears the ports that only happened to take a bad uplink twice.
+            lanes = [[p for ports in field.leaves(lane)[0] if len(ports) > 1 for p in ports] for lane in field.lanes]
+            results += await self._measure(context, schedule.Field(field.fabric, lanes, field.fabric.leaves), "inside")
         located = settled(context, dict(enumerate(result for _, result in results)))
         on_uplinks: dict[tuple[str, ...], list[tuple[Path, Result]]] = defaultdict(list)
         spines = set(context.fabric.spines)

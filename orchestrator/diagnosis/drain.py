@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from orchestrator.diagnosis.causes import CAUSES
 from orchestrator.record.results import Finding, node_of
 from orchestrator.spec.fabric import Fabric
 
@@ -14,12 +15,15 @@ _MOST_SUSPECTS = 2
 def drain_list(fabric: Fabric, findings: Sequence[Finding]) -> list[str]:
     """The nodes that hold a failed part or hang on a failed leaf. A finding on the whole fabric adds none."""
     nodes_of = {node.name: {node.name} for node in fabric.nodes}
-    nodes_of |= {leaf.name: {port.node for port in leaf.ports} for leaf in fabric.leaves}
+    with_leaves = nodes_of | {leaf.name: {port.node for port in leaf.ports} for leaf in fabric.leaves}
     drained: set[str] = set()
     for finding in findings:
         wholes = {node_of(part) for part in finding.parts}
-        nodes = {name for whole in wholes for name in nodes_of.get(whole, ())}
+        # What is wrong with a leaf concerns its nodes only if it costs their traffic something.
+        costly = CAUSES[finding.cause].symptom or CAUSES[finding.cause].explains is None
+        nodes = {name for whole in wholes for name in (with_leaves if costly else nodes_of).get(whole, ())}
         vague = finding.suspects and len(wholes) > _MOST_SUSPECTS
-        if (finding.status == "fail" or finding.cause in _UNUSABLE) and not vague and len(nodes) < len(fabric.nodes):
+        broken = finding.cause in _UNUSABLE or (finding.status == "fail" and finding.cause != "unconfigured")
+        if broken and not vague and len(nodes) < len(fabric.nodes):
             drained |= nodes
     return [node.name for node in fabric.nodes if node.name in drained]

@@ -79,8 +79,11 @@ def _in_node(problem: Problem, culprit: Culprit) -> dict[str, Any]:
     of_nodes = all(part == node_of(part) for part in problem.parts)
     parts = tuple(map(node_of, culprit.parts)) if of_nodes else culprit.parts
     suspects = tuple(suspect.model_copy(update={"parts": parts}) for suspect in problem.suspects)
+    if culprit.or_else:
+        tests = {parts: "it also fails on another switch", culprit.or_else: "another port on it fails too"}
+        suspects = tuple(Suspect(cause=problem.cause, parts=where, test=test) for where, test in tests.items())
     changes: dict[str, Any] = {"parts": parts, "undecided": len(parts) > 1, "suspects": suspects}
-    if len(parts) == 1:
+    if len(parts) == 1 and not culprit.or_else:
         changes["summary"] = f"{problem.summary} It is {parts[0]} that fails: its partners pass with others."
     if culprit.kind == "node" and len(parts) == 1 and problem.cause in _PLAIN_LOSS:
         changes["next"] = f"Every rail of {parts[0]} shows this, so look at the host first: `dmesg`, power and cooling."

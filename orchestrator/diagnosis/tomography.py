@@ -35,6 +35,8 @@ class Culprit:
     """The positions of the paths that it accounts for."""
     always: bool = True
     """No path that tried it in the same way passed."""
+    or_else: tuple[str, ...] = ()
+    """A leaf that would account for it as well, since nothing else was tried through it."""
 
 
 def crossed(fabric: Fabric, path: Seen) -> tuple[Part, ...]:
@@ -71,7 +73,8 @@ def explain(fabric: Fabric, seen: Sequence[Seen]) -> list[Culprit]:
         failed -= own
         alike = (other for other in blamed[min(own)] if (strong[other], size[other]) == (strong[part], size[part]))
         rivals = tuple(other.name for other in alike if accounts[other] >= accounts[part])
-        culprits.append(Culprit(part.kind, rivals, own, not passes[part]))
+        leaves = (p for p in blamed[min(own)] if p.kind == "leaf" != part.kind and accounts[p] == accounts[part])
+        culprits.append(Culprit(part.kind, rivals, own, not passes[part], tuple(leaf.name for leaf in leaves)))
     for n in sorted(failed):
         culprits.append(Culprit("path", (seen[n].source.name, seen[n].target.name), frozenset([n]), always=False))
     return list(_in_spines(fabric, seen, culprits))

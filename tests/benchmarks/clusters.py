@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from importlib.resources import files
 
 from orchestrator import sim
 from orchestrator.record.results import node_of, touch, within
@@ -18,8 +19,19 @@ PLATFORMS = {
     "gb300-nvl72": (800, [1, 1, 2]),
     "dgx-spark": (200, [None]),
 }
-# A sound fabric can have these, or they only warn.
-HARMLESS = {"gid-index-drift", "firmware-skew", "ssh-on-rail", "lldp-silent"}
+# A sound fabric can have these, they only warn, or they play a person's part in a drill.
+HARMLESS = {"gid-index-drift", "firmware-skew", "ssh-on-rail", "lldp-silent", "pulled"}
+# The faults that only a hand-over step can show, and that step.
+_STORAGE = "check: storage, with: {{directory: /mnt/scratch, jobs: {nodes}, per_job: 7 GB/s}}"
+_SOAK = "check: soak, with: {{seconds: 600}}"
+FURTHER_STEPS = {
+    "slow-storage": _STORAGE,
+    "storage-shares-fabric": _STORAGE,
+    "storage-not-mounted": _STORAGE,
+    "thermal-decay": _SOAK,
+    "flap-under-load": _SOAK,
+    "link-stays-down": "check: drill, with: {{port: '{port}'}}",
+}
 
 
 def inventory(dice, sizes):
@@ -39,6 +51,7 @@ def inventory(dice, sizes):
             f"uplink_speed: {speed // (planes or 1)} Gb/s, oversubscription: {ratio}}}",
         ]
     lines += {"flat": [], "routed": ["routed: leaf"], "infiniband": ["link_layer: infiniband"]}[network]
+    lines += ["slurm: {partition: batch}"] if dice.random() < 0.2 else []
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -84,6 +97,8 @@ def plant(dice, fabric, kind):
     """That kind of fault in a random place, with a random loss if it has one. None if this fabric cannot have it."""
     forms = ["SWITCH:uplinks"] if kind.parts[0] == "SWITCH:uplinks" else kind.parts
     part = _place(dice, fabric, dice.choice(forms))
+    # That fault renames every device from its rail on.
+    part = node_of(part) if kind.id == "hca-set-differs" else part
     values, also = [""], _also(fabric, kind.id, part)
     if "%" in (kind.value or ""):
         percent = dice.choice([12, 100, dice.randint(12, 100), dice.randint(12, 100)])
@@ -97,7 +112,9 @@ def plant(dice, fabric, kind):
         part, other = ours.name, dice.choice(others).name
         if fabric.halves:
             part, other = within(part)[1], within(other)[1]
-        values, also = [f"={other}"], (other,)
+        # That fault renames every device from its rail on.
+    part = node_of(part) if kind.id == "hca-set-differs" else part
+    values, also = [f"={other}"], (other,)
     for value in values:
         try:
             sim.parse_fault(text := f"{kind.id}@{part}{value}", fabric)
@@ -105,6 +122,19 @@ def plant(dice, fabric, kind):
             continue
         return Planted(text, part, also)
     return None
+
+
+def playbook(fabric, planted):
+    """The cluster playbook, with any further step that these faults take."""
+    steps = dict.fromkeys(
+        FURTHER_STEPS[kind].format(
+            nodes=len(fabric.nodes), port=next((p.name for p in fabric.ports if each.part in within(p.name)), "")
+        )
+        for each in planted
+        if (kind := each.text.partition("@")[0]) in FURTHER_STEPS
+    )
+    further = "".join(f"  - {{number: {100 + n}, needs: [11], {step}}}\n" for n, step in enumerate(steps))
+    return files("playbooks").joinpath("cluster.yaml").read_text(encoding="utf-8") + further
 
 
 def dice_for(*words):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from orchestrator import sim
 from orchestrator.checks.catalog import CATALOG
+from orchestrator.checks.operator import Operator
 from orchestrator.record.results import node_of
 from orchestrator.spec.load import load_fabric
 from tests.benchmarks import clusters
@@ -64,7 +65,8 @@ def trial(series, seed, sizes=clusters.SIZES):
     with tempfile.TemporaryDirectory() as directory:
         text, planted = _draw(clusters.dice_for(series, seed), SERIES[series][0], sizes, Path(directory))
         rig = Rig(Path(directory), text, tuple(each.text for each in planted), seed=seed, noise=NOISE)
-        record = rig.wait(rig.runner("cluster").run())
+        (playbook := Path(directory, "trial.yaml")).write_text(clusters.playbook(rig.fabric, planted))
+        record = rig.wait(rig.runner(str(playbook), operator=Operator(allows_drills=True)).run())
     findings = [finding for finding in record.findings if finding.status != "warn"]
     first = _first_parts(findings[0]) if findings else ()
     spines = set(rig.fabric.spines)

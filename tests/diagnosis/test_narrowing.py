@@ -91,6 +91,7 @@ def test_ports_that_fail_together(down, expected):
         ("fail", "bad-leaf-spine", "leaf2:uplinks", False, "n4 n5 n6 n7"),
         ("fail", "bad-leaf-spine", "spine0 spine1", True, ""),
         ("fail", "below-limit", "n1 n2 n3 n4", True, ""),
+        ("fail", "firmware-skew", "leaf2", False, ""),
         ("error", "node-unreachable", "n9", False, "n9"),
         ("error", "tool-missing", "n9", False, ""),
         ("warn", "marginal", "n9:rail0", False, ""),

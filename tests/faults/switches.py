@@ -4,6 +4,7 @@ from tests.faults.small import RAILS
 
 LEAVES = "switches: {nodes_per_leaf: 3, uplinks: 3, uplink_speed: 400 Gb/s, spines: 3}\n"
 NINE = f"platform: generic\nnodes: [a, b, c, d, e, f, g, h, i]\n{RAILS}{LEAVES}"
+SPARK = "platform: dgx-spark\nnodes: "
 ONE_SWITCH = f"platform: generic\nnodes: [a, b, c, d]\n{RAILS}"
 
 TABLES = {
@@ -25,7 +26,9 @@ TABLES = {
             ("pfc-ecn-mismatch@c:rail0=12%", "c:rail0"),
         ],
         "cluster",
-    )
+    ),
+    "two-throttled": (f"{SPARK}[a, b]", [("spark-tx-throttle@a", "a:rail0")]),
+    "three-throttled": (f"{SPARK}[a, b, c]", [("spark-tx-throttle@c:rail0", "c:rail0")], "cluster"),
 }
 ALONE = [
     ("load", "slow-path@a:rail0", "ib_write_bw", ONE_SWITCH),

@@ -161,7 +161,18 @@ def ping(log, _):
     return found | {"loss_percent": log.loss_percent, "rtt_avg_ms": log.rtt_average_ms}
 
 
+def nvlinks(log, expect):
+    speeds = [speed for gpu in log.gpus for speed in gpu.active_gbytes_s.values()]
+    return {
+        "gpus": len(log.gpus),
+        "active_links": len(speeds),
+        "inactive_links": sum(len(gpu.inactive) for gpu in log.gpus),
+        "link_speed_gbytes_s": max(speeds, default=None),
+    }
+
+
 SUMMARIES = {
+    "nvidia-smi-nvlink": nvlinks,
     "perftest-bw": bandwidth,
     "perftest-lat": latency,
     "nccl-tests": nccl,

@@ -13,5 +13,6 @@ CAUSES = {
     "slow-uplink": Cause("Under load, some of the flows that cross a leaf's uplinks are slow.", explains=None),
     "oversubscription": Cause("Under load, a leaf's uplinks carry less than the design accepts.", explains=None),
     "ecmp-collision": Cause("Under load, flows collide on a leaf's uplinks; more queue pairs help.", explains=None),
+    "spark-tx-throttle": Cause("A NIC receives at line rate, and sends about 13 Gb/s on each half.", explains=None),
     "no-partner": Cause("A port has nobody to send to."),
 }
