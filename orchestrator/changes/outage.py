@@ -27,7 +27,6 @@ class Setup:
 
     port: Port
     netdev: str
-    up: bool
     addresses: tuple[str, ...]
     static_ipv6: tuple[str, ...]
     routes: tuple[tuple[str, Route], ...]
@@ -62,7 +61,7 @@ async def read(session: Session, port: Port) -> Setup:
     # An IPv6 address that was leased or made up may come back as another.
     kept = [a for a in entry.addresses if a.family == 4 or (not a.dynamic and (a.scope != "link" or no_link_local))]
     static_ipv6 = tuple(address.cidr for address in kept if address.family == 6)
-    return Setup(port, netdev, entry.up, tuple(address.cidr for address in kept), static_ipv6, (*ipv4, *ipv6))
+    return Setup(port, netdev, tuple(address.cidr for address in kept), static_ipv6, (*ipv4, *ipv6))
 
 
 async def spare_the_login(session: Session, port: Port) -> None:

@@ -77,22 +77,19 @@ class PortDrill:
         """Whether the port went and came back."""
         nodes, session = self.context.nodes, self.context.nodes.session()
         async with AsyncExitStack() as stack:
-            # Apart, because what crosses the port ends only when it is back, and must not hold up the rest.
-            rounds = {"cut": cut} | ({"across the cut": list(others)} if others else {})
-            starting = (
-                full_load.flowing(nodes, each, self.seconds, name, each[0].source) for name, each in rounds.items()
-            )
-            doomed, *crossing = await asyncio.gather(*map(stack.enter_async_context, starting))
+            # What crosses the port is a round of its own, which lasts until it is stopped.
+            rounds = [full_load.flowing(nodes, cut, self.seconds + _ROUND_SLACK_S, "cut", cut[0].source)]
+            if paths := list(others):
+                rounds.append(full_load.flowing(nodes, paths, self.seconds, "across the cut", paths[0].source))
+            doomed, *crossing = await asyncio.gather(*map(stack.enter_async_context, rounds))
             with scenes.scene(f"{scenes.current()}/down"):
                 trouble = await attempt(self._while_down(session, doomed, crossing, others))
-            if trouble:
-                self._report(session, Result.of("time to detect", trouble.problem))
-            with scenes.scene(f"{scenes.current()}/up"):
-                back = await attempt(self._comes_back(session := nodes.session()))
-            outcome = Result.of("time to recover", back.problem) if isinstance(back, Obstacle) else back
-            if outcome.problem or not trouble:
-                self._report(session, outcome)
-            await doomed
+        if trouble:
+            self._report(session, Result.of("time to detect", trouble.problem))
+        with scenes.scene(f"{scenes.current()}/up"):
+            outcome = await guarded("time to recover", self._comes_back(session := nodes.session()))
+        if outcome.problem or not trouble:
+            self._report(session, outcome)
         return not (trouble or outcome.problem)
 
     async def _while_down(
@@ -104,14 +101,18 @@ class PortDrill:
     ) -> None:
         context, clock = self.context, asyncio.get_running_loop().time
         longest_s = self.detect_s + 2 * (self.seconds + _ROUND_SLACK_S)
+        if doomed.done():
+            failed = (figure.problem for figure in doomed.result() if figure.problem)
+            raise Obstacle(next(failed, _too_late(self.port)))
         async with AsyncExitStack() as stack:
             for setup in self.setups:
                 context.journal("making", setup.change)
                 hold, deed = outage.hold(session, setup, longest_s), f"take {setup.netdev} down"
                 await stack.enter_async_context(holding.held(session, self.port.node, hold, setup.port.name, deed))
-            if doomed.done():
-                raise Obstacle(_too_late(self.port))
             self._report(session, await self._loss_seen(session, clock()))
+            # It would keep a GPU busy, and the next round off it.
+            doomed.cancel()
+            await asyncio.wait([doomed])
             takes = [await load for load in crossing]
             takes += [await full_load.measure(context.nodes, list(others), self.seconds, "others")] if others else []
         if not others:
@@ -153,8 +154,11 @@ class PortDrill:
         clock, metric = asyncio.get_running_loop().time, "time to recover"
         began_s, lacking, cable = clock(), [""], self.context.fabric.cable(self.port)
 
+        async def switched_off() -> list[outage.Setup]:
+            return [setup for setup in self.setups if not (await network.interface(session, setup.port)).up]
+
         async def linked() -> bool:
-            return not await drill_watch.inactive(session, cable)
+            return not (await drill_watch.inactive(session, cable) or await switched_off())
 
         async def set_up() -> bool:
             now = await asyncio.gather(*(outage.read(session, setup.port) for setup in self.setups))
@@ -162,7 +166,7 @@ class PortDrill:
             return not lacking
 
         link_back = await drill_watch.within(began_s + self.recover_s, linked)
-        still_off = [setup for setup in self.setups if not (await network.interface(session, setup.port)).up]
+        still_off = [] if link_back else await switched_off()
         for setup in (setup for setup in self.setups if setup not in still_off):
             self.context.journal("undone", setup.change)
         late = f"{self.recover_s:g} s after the drill"
@@ -206,6 +210,6 @@ def _too_late(port: Port) -> Problem:
         status="error",
         cause="drill-refused",
         parts=(port.name,),
-        summary=f"The traffic through {port} had ended by the time that it was switched off.",
+        summary=f"The traffic through {port} ended before the port could be switched off.",
         next="Raise the step's `seconds`.",
     )

@@ -1,12 +1,13 @@
 """The RDMA load that storage, soak and drills put on many ports at once."""
 
 import asyncio
+import copy
 import dataclasses
 import statistics
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 
-from orchestrator.checks import limits, packing, schedule, write_runs
+from orchestrator.checks import limits, packing, perftest_silence, schedule, write_runs
 from orchestrator.checks.base import Context, Path, Requires
 from orchestrator.checks.load import Load
 from orchestrator.probes import counters, scenes
@@ -58,7 +59,7 @@ async def measure(nodes: Nodes, paths: Sequence[Path], seconds: int, scene: str)
     """Without their parameters, since a figure taken under such conditions has no place in a baseline."""
     fabric = nodes.fabric
     writes = dataclasses.replace(_like(fabric).writes(fabric), seconds=seconds)
-    with scenes.scene(f"{scenes.current()}/{scene}"):
+    with scenes.scene(f"{scenes.current()}/{scene}"), _forgetting_hangs(nodes, writes.memory):
         taken = await write_runs.bandwidth(nodes, paths, writes)
     results = {path: result.model_copy(update={"parameters": {}}) for path, result in zip(paths, taken, strict=True)}
     # The halves of a port need not split its rate evenly, nor in the same way twice.
@@ -67,6 +68,17 @@ async def measure(nodes: Nodes, paths: Sequence[Path], seconds: int, scene: str)
             mean = {"value": round(statistics.fmean(values), 6), "reason": "the mean of the port's halves"}
             results |= {path: results[path].model_copy(update=mean) for path in halves}
     return list(results.values())
+
+
+@contextmanager
+def _forgetting_hangs(nodes: Nodes, memory: write_runs.Memory) -> Iterator[None]:
+    """A link that goes away for a while looks like a hang, and is no reason never to try those nodes again."""
+    hangs = perftest_silence.hangs(nodes, memory)
+    earlier = copy.deepcopy(vars(hangs))
+    try:
+        yield
+    finally:
+        vars(hangs).update(earlier)
 
 
 @asynccontextmanager

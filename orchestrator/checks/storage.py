@@ -20,8 +20,8 @@ from orchestrator.spec.problems import BadValue, quoted
 
 # A round of load that goes wrong ends within this much more than its own time.
 _ROUND_SLACK_S = 180
-# Reads and writes alone, the fabric alone, and the fabric with each.
-_RUNS = 5
+# The most that follow the writing of the files, with every retest.
+_RUNS = 23
 
 
 def _not_a_device(path: str) -> str:
@@ -61,7 +61,7 @@ class Storage(Check):
     per_job_write: v.RateGbytesS | None = Field(None, description="The same for writes, where that differs.")
     concurrency: Share = Field(1, gt=0, le=1000, description="How much of that comes at once, such as 50%.")
     max_loss: Share = Field(0.1, ge=0, le=1, description="What either side may lose to the other, such as 10%.")
-    seconds: int = Field(15, ge=1, le=1800, description="How long each of the four runs of fio lasts.")
+    seconds: int = Field(15, ge=1, le=1800, description="How long each run of fio lasts.")
     streams: int = Field(8, ge=1, le=256, description="Threads on each node, each with a file of its own.")
     file_mib: int = Field(1024, ge=1, le=2**22, description="The size of each file.")
     engine: Engine = Field("libaio", description="fio's I/O engine.")
@@ -121,10 +121,15 @@ class Storage(Check):
         async def alone(direction: Direction, figures: NodeFigures) -> None:
             figures.alone[direction] = await fio.gbytes_s(figures.session, figures.files, direction, self.seconds)
 
+        async def solo(direction: Direction, figures: NodeFigures) -> None:
+            figures.solo[direction] = await fio.gbytes_s(figures.session, figures.files, direction, self.seconds)
+
         try:
             await _on_sound(everyone, make)
             for direction in DIRECTIONS:
                 await _on_sound(everyone, functools.partial(alone, direction))
+                for one in storage_figures.to_retest(everyone, direction):
+                    await _on_sound([one], functools.partial(solo, direction))
             fabric = await self._together(context, everyone, paths)
         finally:
             # A directory that went early shows in fio's own failure.
@@ -149,16 +154,21 @@ class Storage(Check):
         if watched is None:
             return [PathFigures(path, result, {}) for path, result in zip(paths, alone, strict=True)]
 
-        async def beside(direction: Direction, ends_s: float, figures: NodeFigures) -> None:
+        async def beside(
+            direction: Direction, load: asyncio.Task[list[Result]], ends_s: float, figures: NodeFigures
+        ) -> None:
             gbytes_s = await fio.gbytes_s(figures.session, figures.files, direction, self.seconds)
             if clock() - ends_s > self.seconds / 2:
                 raise Obstacle(_missed(figures.files.node))
-            figures.loaded[direction] = min(gbytes_s, figures.loaded.get(direction, gbytes_s))
+            figures.loaded[direction] = gbytes_s
+            # A round can take longer than was asked, and none of it is to be measured with storage at rest.
+            while not load.done():
+                await fio.gbytes_s(figures.session, figures.files, direction, self._load_s - self.seconds)
 
         loaded: dict[Direction, list[Result]] = {}
         for direction in DIRECTIONS:
             async with full_load.flowing(context.nodes, paths, self._load_s, direction, watched) as load:
-                await _on_sound(everyone, functools.partial(beside, direction, clock() + self._load_s))
+                await _on_sound(everyone, functools.partial(beside, direction, load, clock() + self._load_s))
                 loaded[direction] = await load
         return [PathFigures(path, alone[n], {way: loaded[way][n] for way in loaded}) for n, path in enumerate(paths)]
 

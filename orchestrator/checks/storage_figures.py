@@ -1,6 +1,5 @@
 """Judges what storage and the fabric gave, alone and together."""
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,8 +8,9 @@ from orchestrator.probes.fio import DIRECTIONS, Direction, Files
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Limit, Problem, Result, Status, amount, node_of
 
-# Clients of one file system never get quite equal shares of it.
-_LEAST_OF_PEERS = 0.75
+# Provisional.
+_LEAST_OF_PEERS = 0.9
+_MOST_RETESTED = 8
 _SEPARATE = (
     "See with `ip route get` or the client's own settings which port reaches the storage servers, and give storage "
     "a network of its own. Where it has one, look for a PCIe switch or an uplink that both use."
@@ -19,12 +19,14 @@ _SEPARATE = (
 
 @dataclass
 class NodeFigures:
-    """In GB/s. `loaded` is the least under any round of load."""
+    """In GB/s, alone and under the fabric's load."""
 
     session: Session
     files: Files
     alone: dict[Direction, float] = field(default_factory=dict)
     loaded: dict[Direction, float] = field(default_factory=dict)
+    solo: dict[Direction, float] = field(default_factory=dict)
+    """With no other node at work. Only a suspect has one, and the peer that it is held against."""
     problem: Problem | None = None
 
 
@@ -33,6 +35,17 @@ class PathFigures:
     path: Path
     alone: Result
     loaded: Mapping[Direction, Result]
+
+
+def _median(nodes: Sequence[NodeFigures], direction: Direction) -> NodeFigures:
+    return sorted(nodes, key=lambda figures: figures.alone[direction])[len(nodes) // 2]
+
+
+def to_retest(everyone: Sequence[NodeFigures], direction: Direction) -> list[NodeFigures]:
+    """The median node and the slowest under it. Busy servers share unevenly, so each has to run by itself."""
+    nodes = sorted((each for each in everyone if not each.problem), key=lambda each: each.alone[direction])
+    slow = [each for each in nodes if each.alone[direction] < _LEAST_OF_PEERS * nodes[len(nodes) // 2].alone[direction]]
+    return [_median(nodes, direction), *slow[:_MOST_RETESTED]] if slow else []
 
 
 def _problem(status: Status, cause: str, parts: Sequence[str], summary: str, remedy: str) -> Problem:
@@ -54,23 +67,42 @@ def _fabric(figures: PathFigures, limit: Limit) -> Result:
     result = _kept("fabric kept", figures.alone.value or 1, figures.loaded[direction].value or 0, "Gb/s", limit)
     if limit.miss(result.value or 0):
         # What a node writes leaves by the sender's port, and what it reads comes in by the receiver's.
-        port = path.source if direction == "write" else path.target
+        ends: dict[Direction, str] = {"write": path.source.name, "read": path.target.name}
+        least_gbps = (figures.alone.value or 0) * (limit.min or 0) / 100
+        ports = [ends[each] for each, take in figures.loaded.items() if (take.value or 0) < least_gbps]
         summary = (
             f"While the nodes {direction} storage, RDMA from {path.source} to {path.target} keeps "
             f"{amount(result.value or 0, '%')} of its rate ({result.reason}); the limit is {limit.describe('%')}."
         )
-        result = result.showing(_problem("fail", "storage-shares-fabric", [port.name], summary, _SEPARATE))
+        result = result.showing(
+            _problem("fail", "storage-shares-fabric", ports or [ends[direction]], summary, _SEPARATE)
+        )
     return about(path, result.model_copy(update=evidence))
 
 
-def _node(figures: NodeFigures, direction: Direction, median: float, limit: Limit, ports: list[str]) -> list[Result]:
+def _rate(figures: NodeFigures, direction: Direction, peer: NodeFigures) -> Result:
+    node, solo = figures.files.node, direction in figures.solo and direction in peer.solo and figures is not peer
+    own, usual = ((each.solo if solo else each.alone)[direction] for each in (figures, peer))
+    result = Result(metric=direction, status="pass", value=own, unit="GB/s")
+    if solo:
+        basis = f"{_LEAST_OF_PEERS:.0%} of what {peer.files.node} gets by itself"
+        limit = Limit(min=round(_LEAST_OF_PEERS * usual, 6), basis=basis, source="this run", provisional=True)
+        reason = f"by itself; beside the other nodes, {amount(figures.alone[direction], 'GB/s')}"
+        result = result.model_copy(update={"limit": limit, "reason": reason})
+    if own >= _LEAST_OF_PEERS * usual:
+        return result
+    summary = f"{node} can {direction} {amount(own, 'GB/s')}, and {peer.files.node} {amount(usual, 'GB/s')}"
+    summary += ", each by itself." if solo else "."
+    remedy = "Compare that node's storage links and mount options with the others'."
+    return result.showing(_problem("fail" if solo else "warn", "slow-storage", [node], summary, remedy))
+
+
+def _node(
+    figures: NodeFigures, direction: Direction, peer: NodeFigures, limit: Limit, ports: list[str]
+) -> list[Result]:
     """`ports` are those of its own that the fabric's losses point to."""
     node, alone = figures.files.node, figures.alone[direction]
-    results = [Result(metric=direction, status="pass", value=alone, unit="GB/s")]
-    if alone < _LEAST_OF_PEERS * median:
-        summary = f"{node} can {direction} {amount(alone, 'GB/s')}; the median node, {amount(median, 'GB/s')}."
-        remedy = "Compare that node's storage links and mount options with the others'."
-        results[0] = results[0].showing(_problem("warn", "slow-storage", [node], summary, remedy))
+    results = [_rate(figures, direction, peer)]
     if direction in figures.loaded:
         kept = _kept(f"{direction} kept", alone, figures.loaded[direction], "GB/s", limit)
         summary = (
@@ -139,9 +171,11 @@ def judge(
     shared: dict[str, list[str]] = {}
     for result in fabric:
         if result.problem and result.value is not None:
-            shared.setdefault(node_of(result.problem.parts[0]), []).extend(result.problem.parts)
+            for port in result.problem.parts:
+                shared.setdefault(node_of(port), []).append(port)
     for direction in DIRECTIONS:
-        median = statistics.median_high(figures.alone[direction] for figures in measured)
-        each = [r for one in measured for r in _node(one, direction, median, kept, shared.get(one.files.node, []))]
+        retested = [figures for figures in measured if direction in figures.solo]
+        peer = max(retested, key=lambda figures: figures.alone[direction]) if retested else _median(measured, direction)
+        each = [r for one in measured for r in _node(one, direction, peer, kept, shared.get(one.files.node, []))]
         results += [*each, *_totals(measured, direction, each, required[direction], len(measured) == node_count)]
     return [*results, *fabric]

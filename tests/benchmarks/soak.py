@@ -26,8 +26,8 @@ def measure(nodes, hours):
             sys.exit(f"The soak of {hours} h did not pass: exit status {process.returncode}.")
         (run,) = directory.glob("runs/*")
         record, evidence = (sum(f.stat().st_size for f in run.glob(name)) for name in ("record.json", "evidence*"))
-    cpu_s = usage.ru_utime + usage.ru_stime
-    return f"| {hours} h | {usage.ru_maxrss / 1e3:.0f} MB | {record / 1e3:.0f} kB | {evidence / 1e6:.1f} MB | {cpu_s:.0f} s |"
+    sizes = f"{usage.ru_maxrss / 1e3:.0f} MB | {record / 1e3:.0f} kB | {evidence / 1e6:.1f} MB"
+    return f"| {hours} h | {sizes} | {usage.ru_utime + usage.ru_stime:.0f} s |"
 
 
 def main(nodes="2"):

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from orchestrator.sim.storage import Volume
+from orchestrator.sim.storage import Client, Volume
 from orchestrator.spec.problems import SpecError
 
 PAIR = "platform: generic\nnodes: [a, b]\nrails: [{device: mlx5_0, subnet: 192.168.100.0/24}]\n"
@@ -48,8 +48,21 @@ def test_without_a_directory_it_says_so(rig):
     assert record.verdict == "incomplete" and "no directory" in record.steps[0].results[0].reason
 
 
-def test_a_slow_node_is_a_warning_while_the_sum_is_enough(rig):
-    assert found(rig("slow-storage@b", inventory=ALONE).run(step())) == [("warn", "slow-storage", "b")]
+def test_a_node_that_is_slow_by_itself_fails_though_the_sum_is_enough(rig):
+    assert found(rig("slow-storage@b=12%", inventory=ALONE).run(step())) == [("fail", "slow-storage", "b")]
+
+
+def test_a_node_that_was_slow_only_beside_the_others_passes(rig):
+    rigged = rig("slow-storage@b", inventory=ALONE)
+    world = rigged.transport._world
+    world.clock.after(20, lambda: setattr(world.hosts["b"].state(Client), "share", 1))
+    record = rigged.run(step())
+    assert found(record) == [] and "beside the other nodes, 10" in by_metric(record, "b")["read"].reason
+
+
+def test_every_node_whose_storage_takes_a_rail_is_named(rig):
+    record = rig("storage-shares-fabric@a", "storage-shares-fabric@b", inventory=PAIR).run(step())
+    assert found(record) == [("fail", "storage-shares-fabric", "a:rail0 b:rail0")]
 
 
 def test_a_sum_without_all_its_nodes_does_not_fail(rig):
