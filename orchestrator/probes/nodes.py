@@ -13,13 +13,14 @@ from orchestrator.probes.log import Exchange, Log
 from orchestrator.record.results import Evidence, Problem, Status
 from orchestrator.spec.fabric import Fabric
 from orchestrator.transport.base import NodeUnavailable, Serving, Transport
-from orchestrator.transport.requests import Command, Request, Server
+from orchestrator.transport.requests import Command, Output, Request, Server
 from orchestrator.transport.script import needs_root
 
 T = TypeVar("T")
 
 # Long enough for every port's coroutine to ask, and too short to notice beside an SSH round trip.
 _GATHER_S = 0.002
+_SPARED = Output("", "railcheck: not run, since this program has already hung on this node\n", None, "deadline")
 
 
 def unavailable(error: NodeUnavailable) -> Problem:
@@ -45,6 +46,8 @@ class Nodes:
         self._batched = batched
         self._log = Log(keep)
         self._open: dict[tuple[str, bool, str], _Batch] = {}
+        self._finishes: dict[tuple[str, str], bool] = {}
+        """By node and program, whether it has ended in time or hung."""
         self._sending: set[asyncio.Task[None]] = set()
 
     def session(self) -> "Session":
@@ -103,13 +106,37 @@ class Nodes:
         await asyncio.gather(*self._sending, return_exceptions=True)
         await self._transport.close()
 
+    async def _warily(self, node: str, requests: Sequence[Request]) -> list[Answer]:
+        """A program that is run for every port is first tried on one, so that a hang costs one timeout and not 16."""
+        by_program: dict[str, dict[Request, None]] = defaultdict(dict)
+        for request in requests:
+            if isinstance(request, Command) and not self._finishes.get((node, request.argv[0])):
+                by_program[request.argv[0]][request] = None
+        held = {
+            request: program
+            for program, distinct in by_program.items()
+            if len(distinct) > 1
+            for request in list(distinct)[0 if (node, program) in self._finishes else 1 :]
+        }
+        if not held:
+            return await self.run(node, requests)
+        answers = await self.run(node, first) if (first := [each for each in requests if each not in held]) else []
+        for answer in answers:
+            if isinstance(answer.request, Command):
+                self._finishes[node, answer.request.argv[0]] = answer.output.ending != "deadline"
+        if spared := [each for each in requests if each in held and not self._finishes[node, held[each]]]:
+            exchange = self._log.exchange(node, spared)
+            answers += exchange.answered([_SPARED] * len(exchange.distinct))
+        rest = [each for each in requests if each in held and self._finishes[node, held[each]]]
+        return answers + await self.run(node, rest) if rest else answers
+
     async def _send(self, key: tuple[str, bool, str], batch: _Batch) -> None:
         try:
             await asyncio.sleep(_GATHER_S)
             del self._open[key]
             # Over SSH, each change between root and the user costs a round trip.
             requests = sorted([request for request, _ in batch], key=needs_root)
-            answers = await self.run(key[0], requests, together=key[1])
+            answers = await (self.run(key[0], requests, together=True) if key[1] else self._warily(key[0], requests))
             by_request = {answer.request: answer for answer in answers}
             for request, awaited in batch:
                 if not awaited.done():
