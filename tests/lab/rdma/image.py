@@ -54,7 +54,7 @@ def cached_image():
     return image
 
 
-def _debian_sources(release):
+def debian_sources(release):
     """The sources that apt has indexed and that Debian itself publishes, as lines of a sources.list."""
     line = "deb $(REPO_URI) $(RELEASE) main"
     listed = _run("apt-get", "indextargets", "--format", line, "Origin: Debian", "Component: main")
@@ -67,7 +67,7 @@ def _build(release, scratch):
     root, image = scratch / "root", scratch / "image"
     # apt downloads as an unprivileged user, who has to reach the tree.
     scratch.chmod(0o755)
-    _run("mmdebstrap", *OPTIONS, release, root, *_debian_sources(release))
+    _run("mmdebstrap", *OPTIONS, release, root, *debian_sources(release))
     (root / "lab").mkdir()
     (root / "lab/init").write_text(INIT)
     (root / "lab/init").chmod(0o755)
