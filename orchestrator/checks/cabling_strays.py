@@ -56,7 +56,7 @@ def _swapped(fabric: Fabric, one: Stray, other: Stray) -> Problem:
         remedy = f"Swap the plugs of {cages} at {one.port.node}."
     return Problem(
         status="fail",
-        cause="rails-crossed" if same_node and one.port.rail != other.port.rail else "cables-swapped",
+        cause="rails-crossed" if same_node else "cables-swapped",
         parts=_parts(fabric, (one.port, other.port)),
         summary=f"{one.port} is on {one.seen}, and {other.port} is on {other.seen}: each is in the other's place.",
         next=remedy,

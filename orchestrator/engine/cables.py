@@ -76,7 +76,7 @@ class _Look:
         link = self.links.get(subject.name)
         return link.reason if link and link.value is None else None
 
-    def report(self, *results: Result, take: Take | None = None) -> list[Result]:
+    def report(self, *results: Result, take: Take | None = None, round_name: str | None = None) -> list[Result]:
         for result in results:
             # A port's first result is its speed, or its far end. The others say nothing of where its cable goes.
             self.results.setdefault(result.subject, result)

@@ -29,7 +29,7 @@ TABLES = {
         PLANES,
         [
             ("cables-swapped@n2:rail0.1", "n2:rail0.1 n4:rail0.1"),
-            ("cables-swapped@n2:rail0.0=n2:rail0.1", "n2:rail0.0 n2:rail0.1"),
+            ("cables-swapped@n2:rail0.0=n2:rail0.1", "n2:rail0.0 n2:rail0.1", "rails-crossed"),
             ("cables-swapped@n2:rail0", "n2:rail0.0 n2:rail0.1 n4:rail0.0 n4:rail0.1"),
         ],
         _ALONE,

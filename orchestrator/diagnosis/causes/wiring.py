@@ -4,7 +4,7 @@ from orchestrator.diagnosis.causes.cause import Cause
 
 CAUSES = {
     "rails-crossed": Cause(
-        "A cable goes to a port or switch of another rail.", explains=None, node_wide=True, itemised=True
+        "A cable goes to a port or switch of another rail or plane.", explains=None, node_wide=True, itemised=True
     ),
     "cables-swapped": Cause("Two cables are each in the other's place.", explains=None, node_wide=True, itemised=True),
     "miscabled": Cause(
