@@ -100,7 +100,7 @@ class Context(Protocol):
     def blocker(self, subject: Subject) -> str | None:
         """Why this subject cannot be tested in this step, if something that the step needs did not pass on it."""
 
-    def report(self, *results: Result, take: Take | None = None) -> list[Result]:
+    def report(self, *results: Result, take: Take | None = None, round_name: str | None = None) -> list[Result]:
         """Give them their ids. `take` measures them again; every benchmark has one, for its baseline's sake."""
 
     def revise(self, result: Result) -> None:

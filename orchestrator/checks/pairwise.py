@@ -83,8 +83,8 @@ class Pairwise:
             for path, result in zip(round_paths, await take(), strict=True):
                 first = self._results.get(path)
                 if first is None:
-                    result = result.model_copy(update={"round": name if self.benchmark else None})
-                    (self._results[path],) = self.context.report(result, take=take)
+                    round_name = name if self.benchmark else None
+                    (self._results[path],) = self.context.report(result, take=take, round_name=round_name)
                 elif first.value is not None and "fail" in (first.status, result.status):
                     self._results[path] = self._second_attempt(path, first, result)
                     self.context.revise(self._results[path])

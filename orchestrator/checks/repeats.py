@@ -79,4 +79,4 @@ async def measure(
     if repeat and any(map(marginal, results)):
         again = {_key(result): result for result in await take()}
         results = [second_attempt(r, again.get(_key(r))) if marginal(r) else r for r in results]
-    return context.report(*(result.model_copy(update={"round": name}) for result in results), take=take)
+    return context.report(*results, take=take, round_name=name)

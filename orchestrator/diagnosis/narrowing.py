@@ -1,7 +1,7 @@
 """Puts each of a step's problems down to the part of the design that it is in."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from orchestrator.diagnosis import tomography
@@ -28,7 +28,13 @@ def narrowed(fabric: Fabric, results: Sequence[Result]) -> list[Result]:
         if result.metric in troubled:
             by_metric[result.metric].append(result)
     ports = {port.name: port for port in fabric.ports}
-    return [new for like in by_metric.values() for new in (*_paths(fabric, like), *_ports(fabric, ports, like))]
+    revised = {
+        (new.id, new.subject): new
+        for like in by_metric.values()
+        for new in (*_paths(fabric, like), *_ports(fabric, ports, like))
+    }
+    now = [revised.get((result.id, result.subject), result) for result in results]
+    return list((revised | {(new.id, new.subject): new for new in _nodes(fabric, ports, now)}).values())
 
 
 def observations(fabric: Fabric, results: Sequence[Result]) -> tuple[list[Result], list[Seen]]:
@@ -114,33 +120,25 @@ def _in_switch(problem: Problem, culprit: Culprit) -> dict[str, Any]:
 
 
 def _ports(fabric: Fabric, ports: dict[str, Port], results: Sequence[Result]) -> Iterator[Result]:
-    """What every tested port of a leaf shows is in the leaf. What every port of a node shows is one finding."""
-    tested = {ports[r.subject]: r for r in results if r.subject in ports and r.status not in ("blocked", "skipped")}
-    if len({port.node for port in tested}) > 2 and _alike(list(tested.values()), in_switch=True):
-        yield from (_everywhere(r) for r in tested.values() if r.problem and r.problem.shared != "everywhere")
-        return
-    for group in _grouped(tested, fabric.leaf):
-        leaf, shown = fabric.leaf(group[0]), [tested[port] for port in group]
-        # Two ports that fail together say little, unless the leaf has no others.
-        nodes = len({port.node for port in group})
-        if leaf and (nodes > 2 or (nodes == 2 and len(group) == len(leaf.ports))) and _alike(shown, in_switch=True):
-            yield from (_on_leaf(tested.pop(port), leaf.name) for port in group)
-    for group in _grouped(tested, lambda port: port.node):
-        if len(group) > 1 and _alike([tested[port] for port in group]):
-            yield from (_with(tested[port], shared=port.node) for port in group)
-
-
-def _grouped(ports: dict[Port, Result], key: Callable[[Port], Hashable]) -> list[list[Port]]:
-    groups: dict[Hashable, list[Port]] = defaultdict(list)
-    for port in ports:
-        groups[key(port)].append(port)
-    return list(groups.values())
-
-
-def _alike(results: Sequence[Result], *, in_switch: bool = False) -> bool:
-    """They all have one cause, and each is still about its own port."""
-    causes = {r.problem.cause if r.problem and r.subject in r.problem.parts else None for r in results}
-    return len(causes) == 1 and (cause := causes.pop()) is not None and (CAUSES[cause].in_switch or not in_switch)
+    """What every tested port of a leaf shows is in the leaf. A port that has another trouble has no say."""
+    tested = {ports[r.subject]: r for r in results if r.subject in ports}
+    sound = {port for port, result in tested.items() if result.status == "pass"}
+    by_cause: dict[str, list[Port]] = defaultdict(list)
+    for port, result in tested.items():
+        if (problem := result.problem) and CAUSES[problem.cause].in_switch and port.name in problem.parts:
+            by_cause[problem.cause] += [] if problem.shared == "everywhere" else [port]
+    for showing in by_cause.values():
+        if not sound and len({port.node for port in showing}) > 2:
+            yield from (_everywhere(tested[port]) for port in showing)
+            continue
+        by_leaf = defaultdict(list)
+        for port in showing:
+            by_leaf[fabric.leaf(port)].append(port)
+        for leaf, group in by_leaf.items():
+            # Two ports that fail together say little, unless the leaf has no others.
+            nodes = len({port.node for port in group})
+            if leaf and sound.isdisjoint(leaf.ports) and nodes > (1 if len(group) == len(leaf.ports) else 2):
+                yield from (_on_leaf(tested[port], leaf.name) for port in group)
 
 
 def _on_leaf(result: Result, leaf: str) -> Result:
@@ -148,3 +146,16 @@ def _on_leaf(result: Result, leaf: str) -> Result:
     remedy, then = f"Every port on {leaf} shows this: look at that switch.", result.problem.next
     remedy += "" if CAUSES[result.problem.cause].symptom else f" Then, port by port: {then[0].lower()}{then[1:]}"
     return _with(result, parts=(leaf,), undecided=False, suspects=(), next=remedy)
+
+
+def _nodes(fabric: Fabric, ports: dict[str, Port], results: Iterable[Result]) -> Iterator[Result]:
+    """One cause on most of a node's rails is one finding."""
+    shown: dict[tuple[str, str], list[tuple[int, Result]]] = defaultdict(list)
+    for result in results:
+        if (problem := result.problem) and not problem.shared and problem.parts and problem.parts[0] in ports:
+            port = ports[problem.parts[0]]
+            if all(node_of(part) == port.node for part in problem.parts):
+                shown[problem.cause, port.node].append((port.rail, result))
+    for (_, node), group in shown.items():
+        if len({rail for rail, _ in group}) > max(1, fabric.rails / 2):
+            yield from (_with(result, shared=node) for _, result in group)

@@ -39,28 +39,28 @@ class Culprit:
     """A leaf that would account for it as well, since nothing else was tried through it."""
 
 
-def crossed(fabric: Fabric, path: Seen) -> tuple[Part, ...]:
-    """The leaves and uplinks on a path's way."""
-    up, down = fabric.leaf(path.source), fabric.leaf(path.target)
-    if up is None or down is None:
-        return ()
-    if up is down:
-        return (Part(up.name, "leaf"),)
-    return tuple(part for leaf in (up, down) for part in (Part(leaf.name, "leaf"), Part(leaf.uplinks_name, "uplinks")))
+def crossed(fabric: Fabric, path: Seen) -> Iterator[tuple[Part, int]]:
+    """The leaves and uplinks on a path's way, each with the role of the end that it serves."""
+    leaves = fabric.leaf(path.source), fabric.leaf(path.target)
+    for role, leaf in enumerate(leaves):
+        if leaf:
+            yield Part(leaf.name, "leaf"), role
+        if leaf and leaves[0] is not leaves[1]:
+            yield Part(leaf.uplinks_name, "uplinks"), role
 
 
 def explain(fabric: Fabric, seen: Sequence[Seen]) -> list[Culprit]:
     failed = {n for n, path in enumerate(seen) if not path.ok}
     if not failed:
         return []
-    passes = Counter(part for path in seen if path.ok for part in crossed(fabric, path))
-    accounts = _in_nodes(fabric, seen, failed) | _in_switches(fabric, seen, failed, passes)
+    in_switches, sometimes = _in_switches(fabric, seen, failed)
+    accounts = _in_nodes(fabric, seen, failed) | in_switches
     blamed: dict[int, list[Part]] = defaultdict(list)
     for part, failures in accounts.items():
         for n in failures:
             blamed[n].append(part)
     # Uplinks that also carried good paths are a weaker explanation than anything that never did.
-    strong = {part: not (part.kind == "uplinks" and passes[part]) for part in accounts}
+    strong = {part: not (part.kind == "uplinks" and part in sometimes) for part in accounts}
     size = {part: _SMALLEST_FIRST.index(part.kind) for part in accounts}
     chosen = min(
         _cover(accounts, blamed, lambda part, gain: (strong[part], gain, -size[part])),
@@ -74,7 +74,7 @@ def explain(fabric: Fabric, seen: Sequence[Seen]) -> list[Culprit]:
         alike = (other for other in blamed[min(own)] if (strong[other], size[other]) == (strong[part], size[part]))
         rivals = tuple(other.name for other in alike if accounts[other] >= accounts[part])
         leaves = (p for p in blamed[min(own)] if p.kind == "leaf" != part.kind and accounts[p] == accounts[part])
-        culprits.append(Culprit(part.kind, rivals, own, not passes[part], tuple(leaf.name for leaf in leaves)))
+        culprits.append(Culprit(part.kind, rivals, own, part not in sometimes, tuple(leaf.name for leaf in leaves)))
     for n in sorted(failed):
         culprits.append(Culprit("path", (seen[n].source.name, seen[n].target.name), frozenset([n]), always=False))
     return list(_in_spines(fabric, seen, culprits))
@@ -117,14 +117,22 @@ def _in_nodes(fabric: Fabric, seen: Sequence[Seen], failed: Collection[int]) -> 
 
 
 def _in_switches(
-    fabric: Fabric, seen: Sequence[Seen], failed: Collection[int], passes: Counter[Part]
-) -> dict[Part, set[int]]:
-    """A good path does not clear a leaf's uplinks: it took only some of them."""
-    accounts: dict[Part, set[int]] = defaultdict(set)
+    fabric: Fabric, seen: Sequence[Seen], failed: Collection[int]
+) -> tuple[dict[Part, set[int]], set[Part]]:
+    """Also those of them that let some paths pass. That does not clear uplinks: a path takes only some of them."""
+    passes = Counter(end for path in seen if path.ok for end in crossed(fabric, path))
+    by_end: dict[tuple[Part, int], set[int]] = defaultdict(set)
     for n in sorted(failed):
-        for part in crossed(fabric, seen[n]):
-            accounts[part].add(n)
-    return {p: ns for p, ns in accounts.items() if p.kind == "uplinks" or passes[p] <= _LEAF_PASSES * len(ns)}
+        for end in crossed(fabric, seen[n]):
+            by_end[end].add(n)
+    accounts: dict[Part, set[int]] = defaultdict(set)
+    sometimes = set()
+    for (part, role), failures in by_end.items():
+        if part.kind == "uplinks" or passes[part, role] <= _LEAF_PASSES * len(failures):
+            accounts[part] |= failures
+            if passes[part, role]:
+                sometimes.add(part)
+    return accounts, sometimes
 
 
 def _needed(chosen: Sequence[Part], accounts: dict[Part, set[int]]) -> list[Part]:

@@ -90,11 +90,12 @@ class StepContext:
             return "cable"
         return "switch" if len({self._leaves.get(part) for part in result.parts}) == 1 else "spine"
 
-    def report(self, *results: Result, take: Take | None = None) -> list[Result]:
+    def report(self, *results: Result, take: Take | None = None, round_name: str | None = None) -> list[Result]:
         number, first = self.planned.step.number, len(self.results)
         for result in results:
-            hop = {"hop": self._hop(result)} if result.parameters and is_path(result) else {}
-            filled = {"id": f"{number}.{len(self.results) + 1}", "parameters": result.parameters | hop}
+            filled: dict[str, object] = {"id": f"{number}.{len(self.results) + 1}", "round": round_name or result.round}
+            if result.parameters and is_path(result):
+                filled["parameters"] = result.parameters | {"hop": self._hop(result)}
             self.results.append(result.model_copy(update=filled))
             self.emit(ResultTaken(step=number, result=self.results[-1]))
             if take:

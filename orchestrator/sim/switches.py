@@ -6,6 +6,7 @@ A leaf's working uplinks are one pool. Each flow also takes the least busy of th
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from orchestrator.sim.state import Stateful
 from orchestrator.spec.switches import Leaf
@@ -14,6 +15,7 @@ ANY_SIZE = 65535
 # Up to so many queue pairs, a flow that collides loses the whole of a switch's `collision_loss`.
 _FEW_QUEUE_PAIRS = 8
 _COLLIDING_SHARE = 0.4
+_SHARE = attrgetter("share")
 
 
 @dataclass(eq=False)
@@ -50,12 +52,12 @@ class Switch(Stateful):
 
     @property
     def pool_gbps(self) -> float:
-        return len(self.working) * self.design.uplink_gbps
+        return sum(map(bool, map(_SHARE, self.uplinks))) * self.design.uplink_gbps
 
     @property
     def uneven(self) -> bool:
         """It matters which uplink a flow takes."""
-        return any(0 < uplink.share < 1 for uplink in self.uplinks)
+        return not {0, 1}.issuperset(map(_SHARE, self.uplinks))
 
     def least_busy(self, flows: Mapping[Uplink, int]) -> Uplink:
         return min(self._dice.sample(list(flows), len(flows)), key=flows.__getitem__)
@@ -84,6 +86,6 @@ def largest_packet(source: Switch | None, target: Switch | None) -> int:
         return 0
     if source is target:
         return source.mtu
-    if not (source.working and target.working):
+    if not (source.pool_gbps and target.pool_gbps):
         return 0
     return min(source.mtu, source.uplink_mtu, target.mtu, target.uplink_mtu)

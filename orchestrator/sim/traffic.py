@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 
 from orchestrator.sim.clock import Clock
 from orchestrator.sim.model import Gpu, RailPort
@@ -147,10 +148,15 @@ class Flow(Load):
         packets = round(payload_bytes / self.packet_bytes)
         wire_bytes = packets * (self.packet_bytes + COUNTED_OVERHEAD_BYTES)
         for port, direction in ((self.source.port, "tx"), (self.sink.port, "rx")):
-            priority = self.tos >> 5 if port.trust == "dscp" else 0
-            for name in ("rdma", f"prio{priority}"):
-                port.counts[f"{direction}_{name}_packets"] += packets
-                port.counts[f"{direction}_{name}_bytes"] += wire_bytes
+            counts = port.counts
+            for packets_name, bytes_name in _counter_names(direction, self.tos >> 5 if port.trust == "dscp" else 0):
+                counts[packets_name] += packets
+                counts[bytes_name] += wire_bytes
+
+
+@cache
+def _counter_names(direction: str, priority: int) -> list[tuple[str, str]]:
+    return [(f"{direction}_{name}_packets", f"{direction}_{name}_bytes") for name in ("rdma", f"prio{priority}")]
 
 
 class Traffic:

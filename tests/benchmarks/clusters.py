@@ -1,11 +1,15 @@
 """Seeded random clusters, and random faults in them."""
 
 import random
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 
 from orchestrator import sim
+from orchestrator.checks.catalog import CATALOG
+from orchestrator.engine.plan import make_plan
 from orchestrator.record.results import node_of, touch, within
+from orchestrator.spec.load import load_playbook
 
 # The chance of a size goes down as it doubles, so that each size gets about the same share of the time.
 SIZES = {4: 32, 8: 16, 16: 8, 32: 4, 64: 2, 128: 1}
@@ -35,18 +39,16 @@ FURTHER_STEPS = {
 
 
 def inventory(dice, sizes):
-    nodes = dice.choices(list(sizes), list(sizes.values()))[0]
-    nodes += dice.choice([0, 0, 0, 1, -1]) if 4 < nodes < 128 else 0
+    size = dice.choices(list(sizes), list(sizes.values()))[0]
+    nodes = size + (dice.choice([0, 0, 0, 1, -1]) if 4 < size < 128 else 0)
     platform = dice.choice(list(PLATFORMS))
     speed, splits = PLATFORMS[platform]
     planes = dice.choice(splits)
     lines = [f"platform: {platform}", f"nodes: n[1-{nodes}]", *([f"planes: {planes}"] if planes else [])]
     network = dice.choice(["flat", "flat", "routed", "infiniband"]) if planes else "flat"
-    if nodes > 5:
-        per_leaf = min(32, 2 ** (nodes + 1).bit_length() // 8)
-        ratio = dice.choice([1, 1, 2]) if per_leaf > 2 else 1
+    if size >= 16:
+        per_leaf, ratio = size // 4, dice.choice([1, 1, 2])
         lines += [
-            f"nodes_per_unit: {min(4, per_leaf)}",
             f"switches: {{nodes_per_leaf: {per_leaf}, uplinks: {per_leaf // ratio}, spines: 2, "
             f"uplink_speed: {speed // (planes or 1)} Gb/s, oversubscription: {ratio}}}",
         ]
@@ -93,34 +95,34 @@ def _also(fabric, kind, part):
     return ()
 
 
+def _checks(fabric):
+    return make_plan(fabric, load_playbook("cluster", CATALOG)).checks
+
+
+def _swap(dice, fabric):
+    """Two cables of different leaves. Two plugs of one switch that change places do no harm."""
+    ours = dice.choice(fabric.ports)
+    others = [port for port in fabric.lanes[ours.lane] if fabric.leaf(port) is not fabric.leaf(ours)]
+    if not others:
+        return None
+    one, other = (within(port.name)[fabric.halves] for port in (ours, dice.choice(others)))
+    return Planted(f"cables-swapped@{one}={other}", one, (other,))
+
+
 def plant(dice, fabric, kind):
     """That kind of fault in a random place, with a random loss if it has one. None if this fabric cannot have it."""
+    if kind.id == "cables-swapped":
+        return _swap(dice, fabric)
+    if kind.id == "no-sudo" and not any(check.requires(fabric).root for check in _checks(fabric)):
+        return None
     forms = ["SWITCH:uplinks"] if kind.parts[0] == "SWITCH:uplinks" else kind.parts
-    part = _place(dice, fabric, dice.choice(forms))
     # That fault renames every device from its rail on.
-    part = node_of(part) if kind.id == "hca-set-differs" else part
-    values, also = [""], _also(fabric, kind.id, part)
-    if "%" in (kind.value or ""):
-        percent = dice.choice([12, 100, dice.randint(12, 100), dice.randint(12, 100)])
-        values = [f"={percent}%", "=99%"]
-    elif kind.id == "cables-swapped":
-        ours = dice.choice([port for port in fabric.ports if part in within(port.name)] or fabric.ports)
-        # Two plugs of one switch that change places do no harm.
-        others = [port for port in fabric.lanes[ours.lane] if fabric.leaf(port) is not fabric.leaf(ours)]
-        if not others:
-            return None
-        part, other = ours.name, dice.choice(others).name
-        if fabric.halves:
-            part, other = within(part)[1], within(other)[1]
-        # That fault renames every device from its rail on.
-    part = node_of(part) if kind.id == "hca-set-differs" else part
-    values, also = [f"={other}"], (other,)
-    for value in values:
-        try:
+    part = _place(dice, fabric, "NODE" if kind.id == "hca-set-differs" else dice.choice(forms))
+    percent = dice.choice([12, 100, dice.randint(12, 100), dice.randint(12, 100)])
+    for value in [f"={percent}%", "=99%"] if "%" in (kind.value or "") else [""]:
+        with suppress(sim.FaultError):
             sim.parse_fault(text := f"{kind.id}@{part}{value}", fabric)
-        except sim.FaultError:
-            continue
-        return Planted(text, part, also)
+            return Planted(text, part, _also(fabric, kind.id, part))
     return None
 
 

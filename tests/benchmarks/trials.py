@@ -62,6 +62,8 @@ def _first_parts(finding):
 
 
 def trial(series, seed, sizes=clusters.SIZES):
+    # Three faulty nodes of four would leave nothing to measure against.
+    sizes = {size: weight for size, weight in sizes.items() if size > 4 or series != "triple"}
     with tempfile.TemporaryDirectory() as directory:
         text, planted = _draw(clusters.dice_for(series, seed), SERIES[series][0], sizes, Path(directory))
         rig = Rig(Path(directory), text, tuple(each.text for each in planted), seed=seed, noise=NOISE)

@@ -18,9 +18,9 @@ def observed(fabric, broken):
     """A part is broken both ways, or as `>PART` only in sending."""
 
     def ok(path):
-        on_way = {part.name for part in tomography.crossed(fabric, path)}
+        on_way = {part.name for part, _ in tomography.crossed(fabric, path)}
         on_way |= {spine for port in path[:2] for spine in fabric.leaf(port).spines if len(on_way) > 1}
-        sending = within(path.source.name)
+        sending = (*within(path.source.name), fabric.leaf(path.source).name)
         return broken.isdisjoint({*on_way, *sending, *within(path.target.name), *(f">{part}" for part in sending)})
 
     paths = [Seen(p.source, p.target, True) for paths in schedule.pairwise(schedule.Field.whole(fabric)) for p in paths]
@@ -34,6 +34,7 @@ def observed(fabric, broken):
         (FOUR_LEAVES, ">n5:rail1", "n5:rail1"),
         (FOUR_LEAVES, "n5", None),
         (FOUR_LEAVES, "leaf3", None),
+        (FOUR_LEAVES, ">leaf3", "leaf3"),
         (FOUR_LEAVES, "leaf3:uplinks", None),
         (FOUR_LEAVES, "spine1", "spine0|spine1"),
         (FOUR_LEAVES, "n4:rail0 n5:rail0 n6:rail0", None),
