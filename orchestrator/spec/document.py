@@ -1,6 +1,6 @@
 """One file being loaded: its values, their lines, and the problems found in it so far."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,13 +8,22 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from orchestrator.spec.problems import BadValue, Problem, SpecError, nearest, quoted
+from orchestrator.spec.problems import (
+    MAX_PROBLEMS,
+    TOO_MANY_PROBLEMS,
+    BadValue,
+    Problem,
+    SpecError,
+    fold,
+    nearest,
+    quoted,
+    spelled,
+)
 from orchestrator.spec.wording import Where, explain, keys_at
 from orchestrator.spec.yaml_tree import Items, Keys, parse
 
 FORMAT = 1
-MAX_FILE_BYTES = 2 * 1024 * 1024
-MAX_PROBLEMS = 200
+MAX_FILE_BYTES = 4 * 1024 * 1024
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -31,6 +40,7 @@ class Document:
             raise self._refusal(None, cause, "Write it as lines of `key: value`")
         self._tree = tree
         self._damaged: set[Where] = set()
+        self.respell((), ("format",))
         self._refuse_newer_format()
         self._drop(list(self._report_blanks(tree, ())))
 
@@ -87,7 +97,7 @@ class Document:
 
     def report(self, where: Where, cause: str, remedy: str) -> None:
         if len(self.problems) >= MAX_PROBLEMS:
-            more = Problem(str(self.path), None, "there are more problems than these", "Correct these first")
+            more = Problem(str(self.path), None, *TOO_MANY_PROBLEMS)
             raise SpecError([*_in_order(self.problems), more])
         self.problems.append(Problem(str(self.path), self.line(where), cause, remedy))
 
@@ -102,7 +112,7 @@ class Document:
 
     def intact(self, *where: str | int) -> bool:
         """Whether all that was written here was understood. If not, what seems to be missing may not be."""
-        return where not in self._damaged
+        return _folded(where) not in self._damaged
 
     def require(self, keys: Iterable[str], *where: str | int) -> None:
         """Report those of the keys that the mapping here was written without."""
@@ -111,7 +121,7 @@ class Document:
                 self.report(where, f"{key!r} is missing", "Add it")
 
     def _damage(self, where: Where) -> None:
-        self._damaged.update(where[:length] for length in range(len(where) + 1))
+        self._damaged.update(_folded(where[:length]) for length in range(len(where) + 1))
 
     def _drop(self, places: Iterable[Where]) -> None:
         # Last first, so that the list positions of the others stay true.
@@ -119,6 +129,20 @@ class Document:
             self._damage(where)
             parent = self._trail(where)[-2]
             del parent[where[-1]], parent.lines[where[-1]]
+
+    def respell(self, where: Where, valid: Collection[str]) -> dict[str, str]:
+        """Take `MTU` and `Link-Layer` for the valid keys that they spell. Gives what was renamed, by its old name."""
+        keys = self._trail(where)[-1]
+        if not (self.has(*where) and isinstance(keys, Keys)):
+            return {}
+        renamed = {key: meant for key in keys if (meant := spelled(key, valid)) != key}
+        for key, meant in renamed.items():
+            if meant in keys:
+                first, second = sorted((key, meant), key=keys.lines.__getitem__)
+                cause = f"duplicate key {quoted(second)}, first on line {keys.lines[first]} as {quoted(first)}"
+                self.report((*where, second), cause, "Keep one of them")
+            keys[meant], keys.lines[meant] = keys.pop(key), keys.lines.pop(key)
+        return renamed
 
     def root(self, model: type[Model]) -> Model:
         """The file as a model whose every key has a default, so that something always remains."""
@@ -133,6 +157,9 @@ class Document:
             except ValidationError as failure:
                 # Unknown keys come first: they may explain a missing one.
                 errors = sorted(failure.errors(include_url=False), key=lambda e: e["type"] != "extra_forbidden")
+            unknown = dict.fromkeys(error["loc"][:-1] for error in errors if error["type"] == "extra_forbidden")
+            if [place for place in unknown if self.respell((*where, *place), keys_at(model, place))]:
+                continue
             places = [self._report_error(error, model, where) for error in errors]
             if any(len(place) <= len(where) for place in places):
                 self._damage(where)
@@ -150,6 +177,11 @@ class Document:
             bad = explain(error, model, key)
             self.report(where, bad.cause, bad.remedy)
         return written
+
+
+def _folded(where: Where) -> Where:
+    """A key can be dropped before it is respelled."""
+    return tuple(fold(step) if isinstance(step, str) else step for step in where)
 
 
 def _in_order(problems: Iterable[Problem]) -> list[Problem]:

@@ -6,9 +6,13 @@ from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
 from orchestrator.spec.parts import Frozen as Frozen
 from orchestrator.spec.parts import Node as Node
 from orchestrator.spec.parts import Port as Port
+from orchestrator.spec.secrets import Secret
 from orchestrator.spec.slurm import Slurm
 from orchestrator.spec.switches import Leaf, Switching, lay_out
 
@@ -142,6 +146,8 @@ class Fabric(Frozen):
     ssh: Ssh = Ssh()
     tools: Tools = Tools()
     waivers: tuple[Waiver, ...] = ()
+    secrets: SkipJsonSchema[dict[str, Secret]] = Field({}, exclude=True)
+    """By the mark that stands for each in `tools` and `nccl_env`. They are never stored."""
 
     @cached_property
     def ports(self) -> tuple[Port, ...]:

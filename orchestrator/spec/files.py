@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation
 from orchestrator.spec import values as v
 from orchestrator.spec.document import FORMAT
 from orchestrator.spec.fabric import Frozen, GpuDirect, SshLibrary
+from orchestrator.spec.names import MAX_NODES
 from orchestrator.spec.network_entries import InfinibandEntry, NodeCount, RailEntry, RoceEntry, SwitchesEntry
 from orchestrator.spec.shapes import one_or_more, or_none, requiring, short_for
 from orchestrator.spec.slurm_entry import SlurmEntry
@@ -148,7 +149,7 @@ class InventoryFile(DesignFile):
     platform: v.Verbatim = Field("generic", description="A shipped platform, or the path of a platform file.")
     ssh: SshEntry = Field(SshEntry(), description="How to log in.")
     nodes: Annotated[tuple[Annotated[NodeEntry, short_for("name", NodeEntry)], ...], one_or_more(str | NodeEntry)] = (
-        Field((), description="The nodes, in the order in which they get addresses.")
+        Field((), max_length=MAX_NODES, description="The nodes, in the order in which they get addresses.")
     )
     switches: SwitchesEntry | None = Field(None, description="The leaves and spines. Default: one switch a rail.")
     slurm: Annotated[SlurmEntry | None, short_for("partition", SlurmEntry)] = Field(

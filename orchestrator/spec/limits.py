@@ -19,7 +19,8 @@ def overlay_limits(
     inherited: dict[str, LimitSpec], written: dict[str, Any], document: Document, catalog: Catalog
 ) -> dict[str, LimitSpec]:
     limits = dict(inherited)
-    for check in written:
+    renamed = document.respell(("limits",), catalog)
+    for check in (renamed.get(key, key) for key in written):
         with document.reporting("limits", check):
             own = _read_check(check, _shape(check, catalog), document)
             if check in own:

@@ -1,11 +1,14 @@
 """What is wrong with a file, in its author's words."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 COMMAND_LINE = "command line"
 """Stands in for the file when the input was an argument."""
+
+MAX_PROBLEMS = 200
+TOO_MANY_PROBLEMS = "there are more problems than these", "Correct these first"
 
 _MAX_QUOTED_CHARACTERS = 80
 
@@ -54,6 +57,15 @@ def quoted(value: object) -> str:
         return "a list"
     text = str(value)
     return repr(text if len(text) <= _MAX_QUOTED_CHARACTERS else text[:_MAX_QUOTED_CHARACTERS] + "...")
+
+
+def fold(word: str) -> str:
+    return word.lower().replace("-", "_").replace(" ", "_")
+
+
+def spelled(word: str, choices: Collection[str]) -> str:
+    """The choice that differs from the word only in letter case, `-`, `_` and spaces; or else the word."""
+    return word if word in choices else next((choice for choice in choices if fold(choice) == fold(word)), word)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

@@ -46,7 +46,8 @@ def overlay_settings(
     inherited: dict[str, dict[str, Any]], written: dict[str, Any], document: Document, catalog: Catalog
 ) -> dict[str, dict[str, Any]]:
     settings = dict(inherited)
-    for check in written:
+    renamed = document.respell(("settings",), catalog)
+    for check in (renamed.get(key, key) for key in written):
         with document.reporting("settings", check):
             settings[check] = settings.get(check, {}) | read_settings(check, ("settings", check), document, catalog)
     return settings

@@ -9,15 +9,18 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any, NoReturn
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+import yaml
+from yaml import events
+from yaml.reader import ReaderError
 
-from orchestrator.spec.problems import Problem, SpecError, quoted
+from orchestrator.spec.problems import MAX_PROBLEMS, TOO_MANY_PROBLEMS, Problem, SpecError, quoted
 
 MAX_DEPTH = 20
-MAX_VALUES = 200_000
+MAX_VALUES = 400_000
+MAX_KEYS = 2000
 MAX_ALIASED_CHARACTERS = 1_000_000
+
+_TOO_DEEP = f"the file is nested more than {MAX_DEPTH} levels deep", "Flatten it"
 
 
 class Keys(dict[str, Any]):
@@ -40,25 +43,28 @@ Tree = Keys | Items | str | None
 
 def parse(content: bytes, file: str) -> tuple[Tree, list[Problem]]:
     """The tree and the problems that did not stop the reading. Raises SpecError for those that did."""
-    # ruamel's C parser is faster, but it refuses a colon inside braces, as in {part: a:rail0}.
-    builder = _Builder(YAML(typ="safe", pure=True).parse(content), file)
+    # ruamel's own parser is many times slower, and its C one refuses a colon inside braces, as in {part: a:rail0}.
+    builder = _Builder(yaml.parse(content, yaml.CBaseLoader), file)
     try:
         return builder.document(), builder.problems
-    except MarkedYAMLError as error:
-        builder.stop(error.problem_mark.line + 1, *_explain_syntax(error, content))
+    except yaml.MarkedYAMLError as error:
+        index = error.problem_mark.line if error.problem_mark else 0
+        builder.stop(index + 1, *_explain_syntax(error, content, index))
     except ReaderError as error:
         builder.stop(
             content.count(b"\n", 0, error.position) + 1,
             "the file is not UTF-8 text, or holds a control character",
             "Save it as plain UTF-8",
         )
-    except (AssertionError, ValueError, OverflowError):
-        # How ruamel reports a %YAML version that it does not know, or an escape beyond Unicode.
-        builder.stop(None, "the file holds a YAML directive or an escape that cannot be read", "Remove it")
+    except UnicodeDecodeError:
+        builder.stop(None, "a YAML tag holds a % escape that cannot be read", "Remove the tag")
 
 
-def _explain_syntax(error: MarkedYAMLError, content: bytes) -> tuple[str, str]:
-    lines, index = content.splitlines(), error.problem_mark.line
+def _explain_syntax(error: yaml.MarkedYAMLError, content: bytes, index: int) -> tuple[str, str]:
+    # The parser looks ahead, and can meet its own limit before the builder sees a level.
+    if "exceeded maximum" in str(error.problem):
+        return _TOO_DEEP
+    lines = content.splitlines()
     line = b"".join(lines[index : index + 1])
     if b"\t" in line:
         return "a tab is used where YAML allows only spaces", "Replace the tab with spaces"
@@ -68,12 +74,14 @@ def _explain_syntax(error: MarkedYAMLError, content: bytes) -> tuple[str, str]:
     cause = f"this is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f", {error.context} from line {error.context_mark.line + 1}"
+    if "escape" in str(error.problem) or "hexdecimal" in str(error.problem):
+        return cause, "Put text that holds a backslash, such as a Windows path, in single quotes"
     if re.search(rb"\w\[\d", line):
         return cause, 'Inside [...] or {...}, put a host range in quotes: "gpu[001-016]"'
     return cause, "Check the indentation, brackets and quotes, and quote text that holds ': '"
 
 
-def _line(event: events.Event) -> int:
+def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
@@ -104,6 +112,8 @@ class _Builder:
         raise SpecError([*self.problems, Problem(self._file, line, cause, remedy)]) from None
 
     def _report(self, event: events.Event, cause: str, remedy: str) -> None:
+        if len(self.problems) >= MAX_PROBLEMS:
+            self.stop(None, *TOO_MANY_PROBLEMS)
         self.problems.append(Problem(self._file, _line(event), cause, remedy))
 
     def document(self) -> Tree:
@@ -135,7 +145,7 @@ class _Builder:
 
     def _limit_depth(self, event: events.Event, depth: int) -> None:
         if depth > MAX_DEPTH:
-            self.stop(_line(event), f"the file is nested more than {MAX_DEPTH} levels deep", "Flatten it")
+            self.stop(_line(event), *_TOO_DEEP)
 
     def _alias(self, event: events.AliasEvent, depth: int) -> Tree:
         if event.anchor not in self._anchors:
@@ -162,7 +172,9 @@ class _Builder:
 
     def _keys(self, depth: int) -> Keys:
         keys = Keys()
-        for event in self._children():
+        for count, event in enumerate(self._children(), 1):
+            if count > MAX_KEYS:
+                self.stop(_line(event), f"a mapping has more than {MAX_KEYS:,} keys", "Check that it is the right file")
             key, value = self._value(event, depth), self._value(next(self._stream), depth)
             if not isinstance(key, str):
                 self._report(event, "a key here is not plain text", "Write it as `key: value`")

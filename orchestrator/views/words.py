@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 
 from orchestrator.record.results import Result, amount, severity
 from orchestrator.record.run import Record, StepRecord
+from orchestrator.spec.secrets import is_hidden
 from orchestrator.views.layers import layers
 
 # Control characters, and those that reorder or break lines. Tabs and newlines are dealt with apart.
@@ -91,16 +92,18 @@ def _shell_value(value: str) -> str:
 
 def nccl_exports(record: Record) -> list[str]:
     """Shell lines that give a job the environment that was proved. What differs between nodes is listed by node."""
-    settings = [set(env.items()) for env in record.nccl_env.values()]
+    secret = {(name, value) for env in record.nccl_env.values() for name, value in env.items() if is_hidden(value)}
+    settings = [set(env.items()) - secret for env in record.nccl_env.values()]
     common = set.intersection(*settings) if settings else set()
     lines = [f"export {name}={_shell_value(value)}" for name, value in sorted(common)]
     if ("NCCL_ALGO", "Ring") in common:
         lines.insert(
             0, "# Ring was forced so that the figures show the network. A job may be faster without NCCL_ALGO."
         )
+    lines += [f"# {name} is secret: set it as the inventory does." for name, _ in sorted(secret)]
     hostnames = [record.facts[node]["hostname"] for node in record.nccl_env]
     for hostname, (node, env) in zip(hostnames, record.nccl_env.items(), strict=True):
-        if own := sorted(set(env.items()) - common):
+        if own := sorted(set(env.items()) - common - secret):
             exports = " ".join(f"{name}={_shell_value(value)}" for name, value in own)
             # A shell cannot tell apart nodes that share a hostname.
             where = (

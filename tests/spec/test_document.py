@@ -7,10 +7,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.checks.catalog import CATALOG
-from orchestrator.spec.document import MAX_FILE_BYTES, MAX_PROBLEMS
+from orchestrator.spec.document import MAX_FILE_BYTES
 from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile
 from orchestrator.spec.load import load_fabric
-from orchestrator.spec.problems import SpecError
+from orchestrator.spec.problems import MAX_PROBLEMS, SpecError
 
 CLEAN = "# Süd\nplatform: dgx-station-gb300\nnodes:\n  - a\n  - b\nspeed: 200 Gb/s\n"
 LAUGHS = "a0: &a0 " + "x" * 1000 + "".join(f"\na{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]" for n in range(30))
@@ -22,6 +22,9 @@ LAUGHS = "a0: &a0 " + "x" * 1000 + "".join(f"\na{n + 1}: &a{n + 1} [{f'*a{n}, ' 
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.replace(": ", ":\t").replace("- a", "- a\t# first"),
+        CLEAN.replace("nodes", "Nodes").replace("speed", "SPEED"),
         f"---\n{CLEAN}---\n",
         CLEAN.replace("dgx", "DGX").replace("200 Gb/s", "200G"),
         '{"platform": "dgx-station-gb300", "nodes": ["a", "b"], "speed": "200G", "format": 1}',
@@ -29,6 +32,26 @@ LAUGHS = "a0: &a0 " + "x" * 1000 + "".join(f"\na{n + 1}: &a{n + 1} [{f'*a{n}, ' 
 )
 def test_files_as_people_save_them(fabric, content):
     assert fabric(content) == fabric(CLEAN)
+
+
+def test_keys_may_be_in_any_case_and_names_keep_theirs(fabric, playbook):
+    clean = """
+        platform: dgx-station-gb300
+        <nodes>: [{<name>: Node-A, <user>: Ops}, b]
+        <shared_subnet>: false
+        <rails>: [{<label>: Left}, {<label>: Right}]
+        <tools>: {<env>: {Mtu: X, mtu: x}, <paths>: {Ping: /Bin/Ping}}
+        <limits>: {<all-rails>: {<total>: {<min>: 80%}}}
+        <settings>: {<write-bw>: {<seconds>: 2}}
+    """
+    steps = "<steps>: [{<number>: 1, <check>: write-bw, <with>: {<seconds>: 2}}]"
+    for load, text in ((fabric, clean), (playbook, steps)):
+        loaded = [
+            load(re.sub("<(.+?)>", lambda key, spell=spell: spell(key[1]), text))
+            for spell in (str, str.upper, lambda key: key.title().translate(str.maketrans("-_", "_ ")))
+        ]
+        assert loaded[0] == loaded[1] == loaded[2]
+    assert fabric(re.sub("[<>]", "", clean)).tools.env == {"Mtu": "X", "mtu": "x"}
 
 
 def test_anchors_and_merge_keys(fabric):
@@ -53,7 +76,14 @@ def test_anchors_and_merge_keys(fabric):
         ("nodes: " + "[" * 100_000, 1, "more than 20 levels"),
         (f"a: &a {'[' * 15}{']' * 15}\nb: {'[' * 15}*a{']' * 15}", 2, "more than 20 levels"),
         (LAUGHS, 4, "aliases expand to more than"),
-        ("#" * (MAX_FILE_BYTES + 1), None, "larger than 2 MiB"),
+        ("#" * (MAX_FILE_BYTES + 1), None, "larger than 4 MiB"),
+        ("".join(f"k{n}: v\n" for n in range(3000)), 2001, "more than 2,000 keys"),
+        ("gpus: 1\nnodes:\n" + "- a\n" * 20_001, 2, "List at most 20,000"),
+        ("gpus: 1\nnodes: a\nNodes: b", 3, "duplicate key 'Nodes', first on line 2 as 'nodes'"),
+        ("Nodes: a\ngpus: 1\nNODES: b", 3, "duplicate key 'NODES', first on line 1"),
+        ("nodes: a\nFORMAT: 2", 2, "this railcheck reads format 1"),
+        ('nodes: a\nssh: {key: "C:\\Users\\me"}', 2, "Windows path"),
+        ("nodes: !%c0%80 a", None, "tag"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -70,9 +100,10 @@ def test_a_directory_is_not_a_file(catalog, refused, tmp_path):
     refused(lambda path: load_fabric(path, catalog), tmp_path, (None, "cannot read the file"))
 
 
-def test_a_flood_of_problems_is_cut_short(fabric):
+@pytest.mark.parametrize("line", ["- a\n", "  name: a\n"])
+def test_a_flood_of_problems_is_cut_short(fabric, line):
     with pytest.raises(SpecError, match="more problems than these") as caught:
-        fabric("nodes:\n" + "- a\n" * 1000)
+        fabric("nodes:\n" + line * 1000)
     assert len(caught.value.problems) == MAX_PROBLEMS + 1
 
 

@@ -175,7 +175,7 @@ WAIVER = "waivers: [{{part: {}, check: {}, reason: why, expires: 2027-02-01}}]"
         ("rails:", "'rails' has no value"),
         ("mtu: 9,000", "Make it a whole number"),
         ("mtu: 90", "Make it at least 576"),
-        ("MTU: 9000", "Write it in lower case: 'mtu'"),
+        ("MUT: 9000", "Did you mean 'mtu'?"),
         ("colour: red", "Use one of: format, rails"),
         ("speed: [400G]", "Write a single value"),
         ("roce: {pfc: [8]}", "an item of 'pfc' cannot be '8'"),
@@ -271,7 +271,7 @@ def test_shape_errors_and_cross_checks_come_together(fabric, refused):
     [
         ("platform: dgx-station\nnodes: a", "Did you mean 'dgx-station-gb300'?"),
         ("platfrom: dgx-station-gb300\nnodes: a", "Did you mean 'platform'?"),
-        ("Nodes: a\ngpus: 1", "lower case"),
+        ("Nodes:\ngpus: 1", "has no value"),
         ("gpus: four\nnodes: a", "whole number"),
         ("rail: [{device: x, subnet: 10.0.0.0/24}]\nnodes: a", "Did you mean 'rails'?"),
     ],

@@ -66,4 +66,4 @@ def test_settings_that_cannot_be_used(settled, refused, layers, line, words):
 
 
 def test_settings_for_an_unknown_check(stations, refused):
-    refused(stations, "settings: {write_bw: {seconds: 5}}", (3, "Did you mean 'write-bw'?"))
+    refused(stations, "settings: {writ-bw: {seconds: 5}}", (3, "Did you mean 'write-bw'?"))
