@@ -7,7 +7,7 @@ STEPS = [
     "title: NCCL, check: nccl, needs: [3], with: {collectives: [all_reduce]}",
 ]
 NODES = "nodes: [a, b, c, d]\n"
-PLANES = f"platform: hgx-b300\nnodes: [b, c, d]\nplanes: 2\nlink_layer: infiniband\n"
+PLANES = "platform: hgx-b300\nnodes: [b, c, d]\nplanes: 2\nlink_layer: infiniband\n"
 RACK = f"platform: gb300-nvl72\n{NODES}"
 
 ON_PLANES = [
