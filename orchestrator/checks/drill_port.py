@@ -16,6 +16,8 @@ from orchestrator.spec.fabric import Fabric, Port
 
 # Far more than a round takes beyond its traffic. It only bounds an outage that railcheck never ends.
 _ROUND_SLACK_S = 90
+# Two are run while the port is down, and each may take three tries.
+_MOST_ROUNDS = 6
 
 
 def cage(fabric: Fabric, port: Port) -> tuple[Port, ...]:
@@ -51,16 +53,16 @@ class PortDrill:
     async def run(self) -> None:
         context, fabric, nodes = self.context, self.context.fabric, self.context.nodes
         pairs = zip(fabric.node(self.port.node).ports, fabric.node(self.partner.node).ports, strict=True)
-        paths = [Path(*ends) for pair in pairs for ends in (pair, pair[::-1]) if not context.blocker(Path(*ends))]
+        paths = [path for pair in pairs if not context.blocker(path := Path(*pair))]
         before = dict(zip(paths, await full_load.measure(nodes, paths, self.seconds, "before"), strict=True))
         context.report(*(figure for figure in before.values() if figure.problem))
-        cut = [path for path in paths if {path.source, path.target} & set(self._off)]
+        cut = [path for path in paths if path.source in self._off]
         if any(before[path].problem for path in cut):
             return
         others = {path: figure for path, figure in before.items() if path not in cut and not figure.problem}
-        async with drill_watch.excused(nodes, fabric.cable(self.port), [path.source for path in cut]):
+        async with drill_watch.excused(nodes, fabric.cable(self.port), [path.target for path in cut]):
             if await self._interrupt(cut, others):
-                await self._full_speed(cut)
+                await self._full_speed([*cut, *(Path(path.target, path.source) for path in cut)])
 
     @property
     def _off(self) -> list[Port]:
@@ -100,7 +102,7 @@ class PortDrill:
         others: dict[Path, Result],
     ) -> None:
         context, clock = self.context, asyncio.get_running_loop().time
-        longest_s = self.detect_s + 2 * (self.seconds + _ROUND_SLACK_S)
+        longest_s = self.detect_s + _MOST_ROUNDS * (self.seconds + _ROUND_SLACK_S)
         if doomed.done():
             failed = (figure.problem for figure in doomed.result() if figure.problem)
             raise Obstacle(next(failed, _too_late(self.port)))
