@@ -8,8 +8,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from orchestrator.cli import completing
 from orchestrator.cli import options as o
 from orchestrator.cli.baseline_app import app as baseline_app
+from orchestrator.cli.reference_app import app as reference_app
 from orchestrator.cli.stored_app import app as stored_app
 from orchestrator.launch.request import INVENTORY, Request
 
@@ -19,7 +21,6 @@ _DEMO_PACE = 0.07
 app = Typer(
     help="Can I accept this GPU fabric, and if not, which part do I touch?\n\n"
     "Exit status: 0 pass, 1 fail, 2 bad usage or input, 3 incomplete.",
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -27,6 +28,7 @@ app = Typer(
 
 
 app.add_typer(stored_app)
+app.add_typer(reference_app)
 app.add_typer(baseline_app, name="baseline")
 
 
@@ -70,7 +72,9 @@ def demo(
 def init(
     hosts: Annotated[list[str], Argument(metavar="HOST...", help="Names, user@name, or ranges such as gpu[01-16].")],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The inventory to write.")] = INVENTORY,
-    platform: Annotated[str | None, Option(help="Left out, it is recognised by the GPUs.")] = None,
+    platform: Annotated[
+        str | None, Option(autocompletion=completing.platforms, help="Left out, it is recognised by the GPUs.")
+    ] = None,
     ssh_config: Annotated[Path | None, Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the inventory if it exists.")] = False,
     accept_new_host_keys: o.NewHostKeys = False,
@@ -110,8 +114,14 @@ def run(
     ] = None,
     operator: Annotated[str | None, Option(metavar="NAME", help="Who confirms; your login name by default.")] = None,
     steps: o.Steps = None,
-    resume: Annotated[str | None, Option(metavar="RUN", help="Keep what that run measured and still holds.")] = None,
-    replay: Annotated[str | None, Option(metavar="RUN", help="Judge a run's raw output again; id or path.")] = None,
+    resume: Annotated[
+        str | None,
+        Option(metavar="RUN", autocompletion=completing.runs, help="Keep what that run measured and still holds."),
+    ] = None,
+    replay: Annotated[
+        str | None,
+        Option(metavar="RUN", autocompletion=completing.runs, help="Judge a run's raw output again; id or path."),
+    ] = None,
     sim: Annotated[bool, Option("--sim", help="Run on a simulated fabric; no node is contacted.")] = False,
     fault: o.Faults = None,
     seed: o.Seed = None,
@@ -187,42 +197,6 @@ def revert(
     from orchestrator.cli import reverting
 
     return reverting.revert(runs_dir, name, accept_new_host_keys, as_json)
-
-
-@app.command()
-def faults(as_json: o.Json = False) -> int:
-    """List the faults that the simulator can plant."""
-    from orchestrator.cli import looking
-
-    return looking.faults(as_json)
-
-
-@app.command()
-def parse(
-    tool: Annotated[str, Argument(help="perftest-bw, perftest-lat, nccl-tests, nvbandwidth, ping, ethtool, ...")],
-    file: Annotated[str, Argument(help="The saved log; - is standard input.")],
-    platform: Annotated[str | None, Option(help="Also judge it against this platform's limits.")] = None,
-    inventory: Annotated[
-        Path | None, Option("--inventory", "-i", metavar="FILE", help="Also judge it against this inventory's limits.")
-    ] = None,
-    collective: Annotated[str | None, Option(help="Which one an nccl-tests log is of, if it does not say.")] = None,
-    as_json: o.Json = False,
-) -> int:
-    """Read a tool's saved log."""
-    from orchestrator.cli import logs
-
-    return logs.parse(tool, file, platform, inventory, collective, as_json)
-
-
-@app.command()
-def schema(
-    name: Annotated[str | None, Argument(help="Such as inventory or record. Left out, they are listed.")] = None,
-    as_json: o.Json = False,
-) -> int:
-    """Print the JSON Schema of a file or of a command's output."""
-    from orchestrator.cli import schemas
-
-    return schemas.schema(name, as_json)
 
 
 @app.command()

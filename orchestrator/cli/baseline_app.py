@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from orchestrator.cli import completing
 from orchestrator.cli import options as o
 
 app = Typer(help="Save, list, show and compare baselines.", rich_markup_mode=None)
@@ -16,7 +17,12 @@ _Inventory = Annotated[
 
 @app.command()
 def save(
-    names: Annotated[list[str], Argument(metavar="RUN...", help="Run ids, or `latest`. Several give the spread.")],
+    names: Annotated[
+        list[str],
+        Argument(
+            metavar="RUN...", autocompletion=completing.runs, help="Run ids, or `latest`. Several give the spread."
+        ),
+    ],
     why: Annotated[str, Option(metavar="TEXT", help="Why this is the state to be held to.")] = "",
     by: Annotated[str | None, Option(metavar="NAME", help="Who saves it. Left out, your login name.")] = None,
     force: Annotated[bool, Option("--force", help="Take failed, incomplete or narrowed runs, and mark it.")] = False,
@@ -55,8 +61,10 @@ def show(
 
 @app.command()
 def diff(
-    old: Annotated[str, Argument(metavar="A", help="A version, `latest`, or a run id.")],
-    new: Annotated[str, Argument(metavar="B", help="Likewise.")],
+    old: Annotated[
+        str, Argument(metavar="A", autocompletion=completing.runs, help="A version, `latest`, or a run id.")
+    ],
+    new: Annotated[str, Argument(metavar="B", autocompletion=completing.runs, help="Likewise.")],
     inventory: _Inventory = None,
     fabric: o.FabricName = None,
     sim: o.Simulated = False,

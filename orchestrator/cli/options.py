@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator.cli import completing
 from orchestrator.launch.request import Request
 
 RUNS = Request.runs_dir
@@ -14,12 +15,22 @@ Inventory = Annotated[
     Path | None, Option("--inventory", "-i", metavar="FILE", help="The inventory; fabric.yaml by default.")
 ]
 Playbook = Annotated[
-    str | None, Argument(help="A shipped playbook's name, or a path. Left out, the platform's acceptance playbook.")
+    str | None,
+    Argument(
+        autocompletion=completing.playbooks,
+        help="A shipped playbook's name, or a path. Left out, the platform's acceptance playbook.",
+    ),
 ]
 Steps = Annotated[str | None, Option(metavar="1-5,8", help="Only these steps, and those that they need.")]
 Persist = Annotated[bool, Option("--persist", help="With --apply, also write addresses and MTU to netplan.")]
 Faults = Annotated[
-    list[str] | None, Option("--fault", metavar="KIND@PART", help="Plant a simulated fault; see `railcheck faults`.")
+    list[str] | None,
+    Option(
+        "--fault",
+        metavar="KIND@PART",
+        autocompletion=completing.faults,
+        help="Plant a simulated fault; see `railcheck faults`.",
+    ),
 ]
 Seed = Annotated[int | None, Option(help="Seed of the simulator's noise.")]
 Pace = Annotated[float | None, Option(metavar="SECONDS", help="Real seconds for each simulated one.")]
@@ -30,7 +41,7 @@ RunsDir = Annotated[Path, Option(metavar="DIR", help="Where runs are kept.")]
 BaselinesDir = Annotated[Path, Option(metavar="DIR", help="Where baselines are kept.")]
 FabricName = Annotated[str | None, Option("--fabric", metavar="NAME", help="Which fabric, where several are stored.")]
 Simulated = Annotated[bool, Option("--sim", help="The simulated fabric of that name, where there is a real one too.")]
-RunName = Annotated[str, Argument(metavar="RUN", help="A run id, or `latest`.")]
+RunName = Annotated[str, Argument(metavar="RUN", autocompletion=completing.runs, help="A run id, or `latest`.")]
 NewHostKeys = Annotated[
     bool, Option("--accept-new-host-keys", help="Trust host keys not seen before. A changed key is still refused.")
 ]

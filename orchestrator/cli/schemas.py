@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.checks.firmware.matrix import Matrix
 from orchestrator.cli import output
+from orchestrator.cli.examples import CopiedExample, ExampleList
 from orchestrator.cli.matrices import DraftedMatrix
 from orchestrator.launch.errors import Refusal
 from orchestrator.record.cables import Cables
@@ -53,6 +54,8 @@ OUTPUTS: dict[str, tuple[Any, str]] = {
     "matrix-draft": (DraftedMatrix, "`matrix`"),
     "history": (History, "`history`"),
     "prune": (d.Pruned, "`prune`"),
+    "examples": (ExampleList, "`example` without a name"),
+    "example": (CopiedExample, "`example NAME`"),
     "faults": (d.FaultList, "`faults`"),
     "parse": (functools.reduce(operator.or_, map(log_model, TOOLS)), "`parse`"),
     "schemas": (d.SchemaList, "`schema` without a name"),

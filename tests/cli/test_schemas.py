@@ -62,6 +62,8 @@ SESSION = [
     ("demo --fault node-unreachable@station-b", 3, "record"),
     ("runs", 0, "runs"),
     ("prune --older-than 0 --keep 1 --dry-run", 0, "prune"),
+    ("example", 0, "examples"),
+    ("example sixteen-nodes", 0, "example"),
     ("faults", 0, "faults"),
     ("schema", 0, "schemas"),
     ("schema recrod", 2, "error"),
