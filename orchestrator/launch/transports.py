@@ -6,6 +6,8 @@ from collections.abc import Coroutine
 from typing import Any, Generic, TypeVar
 
 from orchestrator.launch.errors import Refusal
+from orchestrator.launch.login import login_name
+from orchestrator.launch.secrets import with_secrets
 from orchestrator.record.run import Simulation
 from orchestrator.spec.fabric import Fabric
 from orchestrator.transport import choose
@@ -26,14 +28,19 @@ def simulated(fabric: Fabric, simulation: Simulation) -> Transport:
 def over_ssh(
     fabric: Fabric, accept_new_host_keys: bool, prompter: Prompter | None, fabric_config: object = None
 ) -> Transport:
+    if not login_name():
+        raise Refusal(
+            "bad-usage", "This user id has no login name, which SSH needs. Set USER to your name on the nodes."
+        )
     try:
-        return choose.connect(
+        transport = choose.connect(
             fabric, accept_new_host_keys=accept_new_host_keys, prompter=prompter, fabric_config=fabric_config
         )
     except choose.TransportMissing as error:
         raise Refusal("not-installed", str(error)) from error
     except BadSettings as error:
         raise Refusal("bad-input", str(error)) from error
+    return with_secrets(transport, fabric.secrets)
 
 
 class Work(Generic[T]):

@@ -23,10 +23,11 @@ async def launch(session: Session, members: Sequence[Ranks], deadline_s: float) 
     Jobs on disjoint nodes may run at once.
     """
     commands = await asyncio.gather(*(rank_command(session, m.node, m.argv, m.env) for m in members))
+    quoted = ranks.Quoted.of(commands, session.fabric.secrets)
     if settings := session.fabric.slurm:
-        answer = await srun.launch(session, settings, members, commands, deadline_s)
+        answer = await srun.launch(session, settings, members, quoted, deadline_s)
     else:
-        answer = await mpirun.launch(session, members, commands, deadline_s)
+        answer = await mpirun.launch(session, members, quoted, deadline_s)
     if answer.output.exit_status == ranks.NOT_FOUND:
         await ranks.find_unstartable(session, members)
     return answer

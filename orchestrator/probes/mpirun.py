@@ -6,7 +6,6 @@ and railcheck runs that command there over its own connection, under the same wa
 
 import asyncio
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 
 from orchestrator.probes import host, open_mpi, ranks
@@ -28,9 +27,7 @@ _LINE = "RAILCHECK_RANK"
 _OWN_LINE = ("sh", "-c", f'eval "exec ${_LINE}"')
 
 
-async def launch(
-    session: Session, members: Sequence[Ranks], commands: Sequence[Sequence[str]], deadline_s: float
-) -> Answer:
+async def launch(session: Session, members: Sequence[Ranks], quoted: ranks.Quoted, deadline_s: float) -> Answer:
     names = [member.node for member in members]
     mpi, as_root, network, addresses = await asyncio.gather(
         open_mpi.common(session, names),
@@ -42,10 +39,10 @@ async def launch(
     placement = ("-np", str(sum(member.count for member in members)), "-H", slots)
     options = mpi.options(f"echo {_MARK}", network, as_root=as_root)
     argv = (mpi.path, *options, *placement, *open_mpi.WITHOUT_SITE_SETTINGS, *_OWN_LINE)
-    lines = dict(zip(names, map(shlex.join, commands), strict=True))
+    lines = dict(zip(names, map(" ".join, quoted.commands), strict=True))
     # mpirun copies its *_MCA_* variables into the daemons' shell text, within double quotes and nothing more.
     env = {k: v for k, v in session.fabric.tools.env.items() if not ("_MCA_" in k and _EXPANDED.search(v))}
-    mpirun = Command(("sh", "-c", _TIDILY, "sh", *argv), deadline_s, env | {_LINE: lines[names[0]]})
+    mpirun = Command(("sh", "-c", _TIDILY, "sh", *argv), deadline_s, {**env, **quoted.env, _LINE: lines[names[0]]})
     return await _relayed(session, dict(zip(map(str, addresses), names, strict=True)), lines, mpirun)
 
 

@@ -1,7 +1,8 @@
 """What each node of a job runs, and the network on which MPI introduces its ranks, whichever launcher starts them."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
@@ -33,6 +34,27 @@ async def rank_command(session: Session, node: str, argv: Sequence[str], env: Ma
     # By its full path, since mpirun puts its own directory first in PATH, and srun brings another node's PATH.
     program = session.program(argv[0]) if prefix else found[outermost]
     return (*prefix, "env", *map("=".join, env.items()), program, *argv[1:])
+
+
+@dataclass(frozen=True)
+class Quoted:
+    """Each member's command, word by word as sh reads it, and the variables that those words refer to."""
+
+    commands: Sequence[Sequence[str]]
+    env: Mapping[str, str]
+
+    @classmethod
+    def of(cls, commands: Sequence[Sequence[str]], secret_marks: Collection[str]) -> "Quoted":
+        """A mark is replaced on the way to the node, by text that no quoting done here could have allowed for."""
+        names: dict[str, str] = {}
+
+        def quoted(word: str) -> str:
+            if any(mark in word for mark in secret_marks):
+                name = names.setdefault(word, f"RAILCHECK_WORD_{len(names)}")
+                return f'"${name}"'
+            return shlex.quote(word)
+
+        return cls([list(map(quoted, command)) for command in commands], {name: word for word, name in names.items()})
 
 
 async def interface(session: Session, node: str) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, takewhile
@@ -28,7 +27,7 @@ _NO_PLUGIN = re.compile(r"MPI type|plugin for mpi/|mpi context|not built with SL
 
 
 async def launch(
-    session: Session, settings: Slurm, members: Sequence[Ranks], commands: Sequence[Sequence[str]], deadline_s: float
+    session: Session, settings: Slurm, members: Sequence[Ranks], quoted: ranks.Quoted, deadline_s: float
 ) -> Answer:
     grant, names = slurm.granted(session), [member.node for member in members]
     library = open_mpi.library_settings(await ranks.tcp_network(session, names))
@@ -40,10 +39,10 @@ async def launch(
         *("--overlap", "--kill-on-bad-exit=1", "--cpu-bind=none", "--export=ALL", "--input=none", *settings.srun),
         *open_mpi.WITHOUT_SITE_SETTINGS,
         *(f"OMPI_MCA_{name}={value}" for name, value in library.items()),
-        *("sh", "-c", OWN_LINE, "sh", *table(members, commands)),
+        *("sh", "-c", OWN_LINE, "sh", *table(members, quoted.commands)),
     )
     try:
-        answer = await _watched(session, names, Command(argv, deadline_s, session.fabric.tools.env))
+        answer = await _watched(session, names, Command(argv, deadline_s, {**session.fabric.tools.env, **quoted.env}))
     except Obstacle as obstacle:
         await _stop_orphans(session, grant.job, [name for name in names if name not in obstacle.problem.parts])
         raise
@@ -83,14 +82,14 @@ def _placement(members: Sequence[Ranks], order: Sequence[str]) -> tuple[str, ...
 
 
 def table(members: Sequence[Ranks], commands: Sequence[Sequence[str]]) -> list[str]:
-    """Every node receives all of it, so what the commands share is written once."""
+    """Every node receives all of it, so what the quoted commands share is written once."""
     head = _shared(commands)
     tail = _shared([command[len(head) :][::-1] for command in commands])[::-1]
     keys: dict[str, list[str]] = defaultdict(list)
     first_ranks = accumulate((member.count for member in members), initial=0)
     for member, command, rank in zip(members, commands, first_ranks, strict=False):
-        keys[shlex.join(command[len(head) : len(command) - len(tail)])].append(f"{member.node}:{rank}")
-    return [shlex.join(head), shlex.join(tail), *(f"{' '.join(nodes)}|{own}" for own, nodes in keys.items())]
+        keys[" ".join(command[len(head) : len(command) - len(tail)])].append(f"{member.node}:{rank}")
+    return [" ".join(head), " ".join(tail), *(f"{' '.join(nodes)}|{own}" for own, nodes in keys.items())]
 
 
 def _shared(commands: Sequence[Sequence[str]]) -> list[str]:

@@ -43,6 +43,8 @@ class Splitter:
             yield _text(record).split(" ")
 
     def _possible_mark_length(self) -> int:
+        if self._held[-1] not in self._mark:  # As when it ends a line.
+            return 0
         return next((n for n in range(len(self._mark) - 1, 0, -1) if self._held.endswith(self._mark[:n])), 0)
 
 

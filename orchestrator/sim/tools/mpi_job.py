@@ -72,15 +72,17 @@ def start(
         wrapper = program
 
 
-def words_of(text: str) -> list[str]:
+def words_of(text: str, env: Mapping[str, str]) -> list[str]:
     """shlex is slow, and few commands have quotes."""
-    return shlex.split(text) if re.search(r"""['"\\]""", text) else text.split()
+    if not re.search(r"""['"\\]""", text):
+        return text.split()
+    return [env.get(word[1:], "") if f'"{word}"' in text and word[:1] == "$" else word for word in shlex.split(text)]
 
 
 def from_variable(env: Mapping[str, str], args: list[str]) -> list[str] | None:
     """A script that runs the command in a variable."""
     named = re.fullmatch(r'-c eval "exec \$(\w+)"', " ".join(args))
-    return words_of(env.get(named[1], "")) if named else None
+    return words_of(env.get(named[1], ""), env) if named else None
 
 
 async def run(process: Process, starts: list[Start], mca: Mapping[str, str]) -> None:

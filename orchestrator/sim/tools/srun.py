@@ -75,9 +75,11 @@ def _starts(process: Process, counts: dict[Host, int], command: list[str], *, wi
     # The script that picks a node's own words from its arguments is read once, and not by every node.
     at = next((n for n, word in enumerate(command) if word.startswith("head=$1 tail=$2 ")), len(command))
     head, tail, *entries = command[at + 2 :] or ["", ""]
-    before, after = mpi_job.words_of(head), mpi_job.words_of(tail)
+    before, after = mpi_job.words_of(head, process.env), mpi_job.words_of(tail, process.env)
     rows = [entry.partition("|") for entry in entries]
-    own = {key: words for keys, _, text in rows for words in [mpi_job.words_of(text)] for key in keys.split()}
+    own = {
+        key: words for keys, _, text in rows for words in [mpi_job.words_of(text, process.env)] for key in keys.split()
+    }
     starts: list[Start] = []
 
     def script(env: Mapping[str, str], args: list[str]) -> list[str] | None:

@@ -147,5 +147,5 @@ class _FabricRoutes(Routes):
             for option, value in self._given.lookup(alias).items():
                 values = map(shlex.quote, value) if isinstance(value, list) else [value or "none"]
                 lines += [f"{option} {text}\n" for text in values]
-            self.config_files[0].write_text("".join(lines))
+            self.config_files[0].write_text("".join(lines), encoding="utf-8")
             return super()._load(local_user, user, alias, port, final=final)
