@@ -14,7 +14,7 @@ from orchestrator.launch.transports import Work
 
 T = TypeVar("T")
 
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 def prompter(pause: Callable[[], AbstractContextManager[None]] = nullcontext) -> TerminalPrompter | None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from orchestrator.checks.firmware import Firmware
 from orchestrator.checks.firmware.drafting import draft
-from orchestrator.cli.output import answer, require_writable
+from orchestrator.cli.output import answer, as_file, require_writable
 from orchestrator.launch.errors import Refusal
 from orchestrator.record.run import Record
 from orchestrator.store import files
@@ -38,7 +38,7 @@ def matrix(runs_dir: Path, name: str, output: Path | None, force: bool, as_found
     if output or as_json:
         answer(document, map(terminal.text, lines), as_json=as_json)
     else:
-        print(text, end="")
+        as_file(text)
     return 0
 
 

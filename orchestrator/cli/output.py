@@ -1,5 +1,6 @@
 """How commands answer: text or one JSON document, and errors with a stable code."""
 
+import errno
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,9 @@ from orchestrator.views import terminal
 from orchestrator.views.documents import FailureEvent
 from orchestrator.views.words import printable
 
+# Windows reports a write to a closed pipe as an invalid argument.
+_READER_GONE = {errno.EPIPE, errno.EINVAL} if sys.platform == "win32" else {errno.EPIPE}
+
 
 def require_writable(path: Path) -> None:
     """Checked before the work, so that a typing mistake does not cost a run."""
@@ -31,7 +35,9 @@ def reader_may_leave() -> Iterator[None]:
     """As under `| head`. That must neither end a run nor change its exit status."""
     try:
         yield
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in _READER_GONE:
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -41,6 +47,13 @@ def answer(document: BaseModel, lines: Iterable[RenderableType], *, as_json: boo
             print(to_json(document, indent=1, ensure_ascii=True, inf_nan_mode="null").decode(), flush=True)
         else:
             terminal.show(lines)
+
+
+def as_file(text: str) -> None:
+    """Prints the bytes that a file would hold, whatever the system's encoding and line ending are."""
+    with reader_may_leave():
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
 
 
 def fail(error: Exception, *, as_json: bool, as_event: bool = False) -> int:

@@ -1,10 +1,9 @@
 """`report`."""
 
-import sys
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.cli.output import answer, require_writable
+from orchestrator.cli.output import answer, as_file, require_writable
 from orchestrator.store import files
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
@@ -35,7 +34,5 @@ def report(
     elif as_json:
         answer(Report.of(record, kind=kind, path=None, text=text), (), as_json=True)
     else:
-        # The page and the XML say that they are UTF-8, whatever the terminal's encoding is.
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.flush()
+        as_file(text)
     return 0

@@ -1,6 +1,5 @@
 """`history`."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -44,7 +43,7 @@ def history(runs_dir: Path, part: str | None, fabric: str | None, sim: bool, csv
     if csv:
         table = csv_text(_HEADER, _rows(found, latest.simulated))
         if csv == "-":
-            sys.stdout.write(table)
+            output.as_file(table)
             return 0
         files.replace(Path(csv), table)
     document = History(fabric=latest.fabric, simulated=latest.simulated, trends=tuple(found))

@@ -1,10 +1,10 @@
 """Making a baseline of stored runs."""
 
-import getpass
 from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.launch.errors import Refusal
+from orchestrator.launch.login import login_name
 from orchestrator.store import frames
 from orchestrator.store.baseline import Baseline
 from orchestrator.store.baselines import Series
@@ -20,7 +20,11 @@ def save(
     if not force and (objections := frames.objections(records)):
         message = f"This cannot be a baseline: {'; '.join(objections)}. --force saves it anyway, marked as such."
         raise Refusal("unfit-run", message)
-    draft = frames.make_baseline(records, saved_by=by or getpass.getuser(), why=why)
+    if not (saved_by := by or login_name()):
+        raise Refusal(
+            "bad-usage", "This user id has no login name to sign the baseline with. Add --by NAME, or set USER."
+        )
+    draft = frames.make_baseline(records, saved_by=saved_by, why=why)
     series = Series(root, draft.fabric, draft.simulated)
     saved = series.save(draft)
     return saved, series.path(saved.version)

@@ -1,11 +1,11 @@
 """What the person behind a run has agreed to. Consent to a drill is never assumed."""
 
-import getpass
 import os
 
 from orchestrator.checks.operator import Operator
 from orchestrator.engine.plan import Plan
 from orchestrator.launch.errors import Refusal
+from orchestrator.launch.login import login_name
 from orchestrator.launch.request import Request
 from orchestrator.record.results import Result
 from orchestrator.record.run import Record
@@ -43,11 +43,7 @@ def _refuse_contradictions(request: Request, plan: Plan) -> None:
 
 
 def _name(request: Request) -> str:
-    """Empty where the account has no name, as in some containers."""
-    try:
-        return (request.operator or os.environ.get("SUDO_USER") or getpass.getuser()).strip()
-    except (KeyError, OSError):
-        return ""
+    return (request.operator or os.environ.get("SUDO_USER") or login_name()).strip()
 
 
 def _answers(plan: Plan, earlier: Record) -> dict[int, Result]:

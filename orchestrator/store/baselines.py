@@ -10,6 +10,9 @@ from orchestrator.store.baseline import FORMAT, Baseline
 from orchestrator.store.files import StoreError
 
 _SIMULATED = "simulated"
+_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+"""Windows has no folders of these names. They get a mark on every system, since baselines are shared through git."""
+_MARK = "@"
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Series:
 
     @property
     def directory(self) -> Path:
-        return self.root / self.fabric / (_SIMULATED if self.simulated else "")
+        folder = _MARK + self.fabric if _DEVICE_NAME.fullmatch(self.fabric) else self.fabric
+        return self.root / folder / (_SIMULATED if self.simulated else "")
 
     def path(self, version: int) -> Path:
         return self.directory / f"{version:04d}.json"
@@ -65,5 +69,6 @@ class Series:
 
 
 def all_series(root: Path) -> list[Series]:
-    candidates = (Series(root, path.name, simulated) for path in sorted(root.glob("*")) for simulated in (False, True))
+    names = sorted({path.name.removeprefix(_MARK) for path in root.glob("*")})
+    candidates = (Series(root, name, simulated) for name in names for simulated in (False, True))
     return [series for series in candidates if series.versions()]

@@ -18,7 +18,10 @@ _SHARED = 0o666
 
 
 def directory() -> Path:
-    return Path(os.environ.get("RAILCHECK_LOCK_DIR") or Path.home() / ".cache" / "railcheck" / "locks")
+    try:
+        return Path(os.environ.get("RAILCHECK_LOCK_DIR") or Path.home() / ".cache" / "railcheck" / "locks")
+    except RuntimeError:
+        raise OSError("This user id has no home directory to keep locks in. Set HOME.") from None
 
 
 @contextmanager
