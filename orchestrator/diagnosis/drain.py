@@ -8,6 +8,8 @@ from orchestrator.spec.fabric import Fabric
 
 # Nothing was measured, but a job would fare no better.
 _UNUSABLE = ("node-unreachable", "tool-hangs")
+# The cure is `--apply`, or an edit of the inventory.
+_NOT_SET_UP = ("unconfigured", "hca-set-differs")
 # Beyond the two ends of a path, the evidence is too weak to take nodes out of service for.
 _MOST_SUSPECTS = 2
 
@@ -23,7 +25,7 @@ def drain_list(fabric: Fabric, findings: Sequence[Finding]) -> list[str]:
         costly = CAUSES[finding.cause].symptom or CAUSES[finding.cause].explains is None
         nodes = {name for whole in wholes for name in (with_leaves if costly else nodes_of).get(whole, ())}
         vague = finding.suspects and len(wholes) > _MOST_SUSPECTS
-        broken = finding.cause in _UNUSABLE or (finding.status == "fail" and finding.cause != "unconfigured")
+        broken = finding.cause in _UNUSABLE or (finding.status == "fail" and finding.cause not in _NOT_SET_UP)
         if broken and not vague and len(nodes) < len(fabric.nodes):
             drained |= nodes
     return [node.name for node in fabric.nodes if node.name in drained]

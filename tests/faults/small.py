@@ -40,7 +40,7 @@ ON_STATIONS = [
     ("gpu-busy@b:gpu0", "b:gpu0"),
     ("nccl-socket-fallback@b", "b"),
     ("one-rail-only@a:rail1", "a:rail1"),
-    ("mpi-singletons@a", "a b"),
+    ("mpi-singletons@a", "a"),
     ("mpirun-wrong-interface@b", "a b"),
     ("version-skew@b", "a b"),
     ("nccl-wrong-values@a", "a b"),

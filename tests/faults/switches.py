@@ -13,6 +13,7 @@ TABLES = {
         [
             ("slow-path@e:rail1=12%", "e:rail1", "below-limit"),
             ("slow-path@e", "e", "below-limit"),
+            ("slow-path@leaf3", "leaf3", "bad-leaf-spine"),
             ("link-down@leaf3", "leaf3"),
             ("bad-leaf-spine@leaf2=12%", "leaf2"),
             ("bad-leaf-spine@leaf2=100%", "leaf2"),
