@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: screenshot demo test lab-test lint docs
+.PHONY: benchmarks screenshot demo test lab-test lint docs
 
 demo: .venv/installed
 	$(BIN)/railcheck demo
@@ -20,6 +20,9 @@ lint: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/python -m tests.reference
+
+benchmarks: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks
 
 screenshot: .venv/installed
 	$(BIN)/python -m tests.tui.screenshot docs/dashboard.svg
