@@ -24,7 +24,7 @@ def check_name(text: str, kind: str = "name") -> str:
     if len(text) > MAX_NAME_CHARACTERS or not _NAME.fullmatch(text):
         raise BadValue(
             f"{quoted(text)} cannot be a {kind}",
-            f"Use up to {MAX_NAME_CHARACTERS} letters, digits, '_', '-' and '.', with no '-' or '.' first",
+            f"Use up to {MAX_NAME_CHARACTERS} ASCII letters, digits, '_', '-' and '.', with no '-' or '.' first",
         )
     return text
 
@@ -36,7 +36,7 @@ def safe_name(text: str) -> str:
 
 def check_user(text: str) -> str:
     if not _USER.fullmatch(text):
-        raise BadValue(f"{quoted(text)} cannot be a user name", "Use letters, digits, '_', '-', '.' and '@'")
+        raise BadValue(f"{quoted(text)} cannot be a user name", "Use ASCII letters, digits, '_', '-', '.' and '@'")
     return text
 
 
