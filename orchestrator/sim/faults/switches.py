@@ -16,8 +16,11 @@ def _loss(text: str | None, default: float, *, total: bool = False) -> float:
 
 
 def _slow(site: SwitchSite) -> None:
-    for part in site.uplinks or [site.switch]:
-        part.share = 1 - _loss(site.value, 40, total=True)
+    share = 1 - _loss(site.value, 40, total=True)
+    if site.uplinks is None:
+        site.switch.share = share
+    for uplink in site.uplinks or ():
+        uplink.share = share
 
 
 def _slow_one_uplink(site: SwitchSite) -> None:
