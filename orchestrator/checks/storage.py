@@ -61,6 +61,7 @@ class Storage(Check):
     per_job_write: v.RateGbytesS | None = Field(None, description="The same for writes, where that differs.")
     concurrency: Share = Field(1, gt=0, le=1000, description="How much of that comes at once, such as 50%.")
     max_loss: Share = Field(0.1, ge=0, le=1, description="What either side may lose to the other, such as 10%.")
+    max_spread: Share = Field(0.1, ge=0, le=1, description="How far a node may be under the median node.")
     seconds: int = Field(15, ge=1, le=1800, description="How long each run of fio lasts.")
     streams: int = Field(8, ge=1, le=256, description="Threads on each node, each with a file of its own.")
     file_mib: int = Field(1024, ge=1, le=2**22, description="The size of each file.")
@@ -128,7 +129,7 @@ class Storage(Check):
             await _on_sound(everyone, make)
             for direction in DIRECTIONS:
                 await _on_sound(everyone, functools.partial(alone, direction))
-                for one in storage_figures.to_retest(everyone, direction):
+                for one in storage_figures.to_retest(everyone, direction, 1 - self.max_spread):
                     await _on_sound([one], functools.partial(solo, direction))
             fabric = await self._together(context, everyone, paths)
         finally:
@@ -141,7 +142,7 @@ class Storage(Check):
         least = round(100 * (1 - self.max_loss), 6)
         kept = Limit(min=least, basis=amount(least, "%"), source="the storage settings")
         required = {direction: self._required(direction) for direction in DIRECTIONS}
-        return storage_figures.judge(everyone, fabric, len(context.fabric.nodes), kept, required)
+        return storage_figures.judge(everyone, fabric, len(context.fabric.nodes), kept, 1 - self.max_spread, required)
 
     async def _together(
         self, context: Context, everyone: Sequence[NodeFigures], paths: Sequence[Path]

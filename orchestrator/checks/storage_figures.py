@@ -8,8 +8,6 @@ from orchestrator.probes.fio import DIRECTIONS, Direction, Files
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Limit, Problem, Result, Status, amount, node_of
 
-# Provisional.
-_LEAST_OF_PEERS = 0.9
 _MOST_RETESTED = 8
 _SEPARATE = (
     "See with `ip route get` or the client's own settings which port reaches the storage servers, and give storage "
@@ -41,10 +39,10 @@ def _median(nodes: Sequence[NodeFigures], direction: Direction) -> NodeFigures:
     return sorted(nodes, key=lambda figures: figures.alone[direction])[len(nodes) // 2]
 
 
-def to_retest(everyone: Sequence[NodeFigures], direction: Direction) -> list[NodeFigures]:
+def to_retest(everyone: Sequence[NodeFigures], direction: Direction, of_peers: float) -> list[NodeFigures]:
     """The median node and the slowest under it. Busy servers share unevenly, so each has to run by itself."""
     nodes = sorted((each for each in everyone if not each.problem), key=lambda each: each.alone[direction])
-    slow = [each for each in nodes if each.alone[direction] < _LEAST_OF_PEERS * nodes[len(nodes) // 2].alone[direction]]
+    slow = [each for each in nodes if each.alone[direction] < of_peers * nodes[len(nodes) // 2].alone[direction]]
     return [_median(nodes, direction), *slow[:_MOST_RETESTED]] if slow else []
 
 
@@ -80,16 +78,16 @@ def _fabric(figures: PathFigures, limit: Limit) -> Result:
     return about(path, result.model_copy(update=evidence))
 
 
-def _rate(figures: NodeFigures, direction: Direction, peer: NodeFigures) -> Result:
+def _rate(figures: NodeFigures, direction: Direction, peer: NodeFigures, of_peers: float) -> Result:
     node, solo = figures.files.node, direction in figures.solo and direction in peer.solo and figures is not peer
     own, usual = ((each.solo if solo else each.alone)[direction] for each in (figures, peer))
     result = Result(metric=direction, status="pass", value=own, unit="GB/s")
     if solo:
-        basis = f"{_LEAST_OF_PEERS:.0%} of what {peer.files.node} gets by itself"
-        limit = Limit(min=round(_LEAST_OF_PEERS * usual, 6), basis=basis, source="this run", provisional=True)
+        basis = f"{of_peers:.0%} of what {peer.files.node} gets by itself"
+        limit = Limit(min=round(of_peers * usual, 6), basis=basis, source="this run", provisional=True)
         reason = f"by itself; beside the other nodes, {amount(figures.alone[direction], 'GB/s')}"
         result = result.model_copy(update={"limit": limit, "reason": reason})
-    if own >= _LEAST_OF_PEERS * usual:
+    if own >= of_peers * usual:
         return result
     summary = f"{node} can {direction} {amount(own, 'GB/s')}, and {peer.files.node} {amount(usual, 'GB/s')}"
     summary += ", each by itself." if solo else "."
@@ -97,12 +95,10 @@ def _rate(figures: NodeFigures, direction: Direction, peer: NodeFigures) -> Resu
     return result.showing(_problem("fail" if solo else "warn", "slow-storage", [node], summary, remedy))
 
 
-def _node(
-    figures: NodeFigures, direction: Direction, peer: NodeFigures, limit: Limit, ports: list[str]
-) -> list[Result]:
+def _node(figures: NodeFigures, direction: Direction, rate: Result, limit: Limit, ports: list[str]) -> list[Result]:
     """`ports` are those of its own that the fabric's losses point to."""
     node, alone = figures.files.node, figures.alone[direction]
-    results = [_rate(figures, direction, peer)]
+    results = [rate]
     if direction in figures.loaded:
         kept = _kept(f"{direction} kept", alone, figures.loaded[direction], "GB/s", limit)
         summary = (
@@ -158,6 +154,7 @@ def judge(
     paths: Sequence[PathFigures],
     node_count: int,
     kept: Limit,
+    of_peers: float,
     required: Mapping[Direction, Limit | None],
 ) -> list[Result]:
     results = [
@@ -176,6 +173,8 @@ def judge(
     for direction in DIRECTIONS:
         retested = [figures for figures in measured if direction in figures.solo]
         peer = max(retested, key=lambda figures: figures.alone[direction]) if retested else _median(measured, direction)
-        each = [r for one in measured for r in _node(one, direction, peer, kept, shared.get(one.files.node, []))]
+        each: list[Result] = []
+        for one in measured:
+            each += _node(one, direction, _rate(one, direction, peer, of_peers), kept, shared.get(one.files.node, []))
         results += [*each, *_totals(measured, direction, each, required[direction], len(measured) == node_count)]
     return [*results, *fabric]

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from tests.lab.rdma.image import USER
 
-RAILS = (0, 1)
 BOOT_TIMEOUT_S = 300
 COMMAND_TIMEOUT_S = 120
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -55,8 +54,9 @@ def _pci_slot(rail):
 class Guest:
     """Its files live in `directory`. Sockets are named relative to it, since their paths are limited to 107 bytes."""
 
-    def __init__(self, name, number, directory):
+    def __init__(self, name, number, directory, rails):
         self.name = name
+        self.rails = rails
         self.number = number
         self.directory = directory
         self.host_key = make_key(directory / f"{name}.host_key")
@@ -72,12 +72,18 @@ class Guest:
         """Where frames for this guest's port are sent."""
         return f"{self.name}.rail{rail}"
 
-    def power_on(self, image, peer, login_key):
+    def cable_to(self, peer, rail):
+        """The options of a QEMU netdev whose frames go straight to the same rail of another guest."""
+        near = f"local.type=unix,local.path={self.socket_name(rail)}"
+        return f"dgram,{near},remote.type=unix,remote.path={peer.socket_name(rail)}"
+
+    def power_on(self, image, cables, login_key, descriptors=()):
+        """`cables` has a QEMU netdev's options for each rail, which may name these descriptors."""
         self._write_seed(login_key)
         ours, theirs = socket.socketpair()
         with ours, theirs, self._console.open("wb") as console:
-            argv = self._qemu_argv(image, peer, theirs.fileno())
-            self._spawn(argv, stdout=console, stderr=console, pass_fds=[theirs.fileno()])
+            argv = self._qemu_argv(image, cables, theirs.fileno())
+            self._spawn(argv, stdout=console, stderr=console, pass_fds=[theirs.fileno(), *descriptors])
             ours.settimeout(COMMAND_TIMEOUT_S)
             self._qmp = ours.makefile("rw")
         self._execute("qmp_capabilities")
@@ -111,7 +117,8 @@ class Guest:
     def set_plugged(self, rail, plugged):
         self._execute("set_link", name=f"rail{rail}", up=plugged)
 
-    def set_slow(self, rail, slow):
+    def set_slow(self, rail, slow, hold_ms=50):
+        self._execute("qom-set", path=f"/objects/slow{rail}", property="interval", value=hold_ms * 1000)
         self._execute("qom-set", path=f"/objects/slow{rail}", property="status", value="on" if slow else "off")
 
     def power_off(self):
@@ -136,7 +143,7 @@ class Guest:
     def _ssh_argv(self, *options):
         return ["ssh", "-F", "ssh_config", "-S", self._control, "-oBatchMode=yes", *options, f"root@{self.name}"]
 
-    def _qemu_argv(self, image, peer, monitor_fd):
+    def _qemu_argv(self, image, cables, monitor_fd):
         disk = str(image / "disk").replace(",", ",,")
         options = [
             ("-accel", "tcg"),
@@ -155,11 +162,9 @@ class Guest:
             ("-netdev", "user,id=management,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:0-:22"),
             ("-device", f"virtio-net-pci,netdev=management,romfile=,mac=52:54:00:00:{self.number:02x}:00"),
         ]
-        for rail in RAILS:
-            near = f"local.type=unix,local.path={self.socket_name(rail)}"
-            far = f"remote.type=unix,remote.path={peer.socket_name(rail)}"
+        for rail in self.rails:
             options += [
-                ("-netdev", f"dgram,id=rail{rail},{near},{far}"),
+                ("-netdev", f"{cables[rail]},id=rail{rail}"),
                 ("-device", f"virtio-net-pci,netdev=rail{rail},romfile=,mac={self.mac(rail)},addr={_pci_slot(rail)}"),
                 ("-object", f"filter-buffer,id=slow{rail},netdev=rail{rail},queue=rx,interval=50000,status=off"),
             ]
@@ -170,7 +175,7 @@ class Guest:
         host_key = "etc/ssh/ssh_host_ed25519_key"
         files = {
             **{f"lab/{script.name}": script.read_text() for script in SCRIPTS.glob("*.sh")},
-            "lab/rails": "".join(f"0000:00:{_pci_slot(rail)} {netdev(rail)} {device(rail)}\n" for rail in RAILS),
+            "lab/rails": "".join(f"0000:00:{_pci_slot(rail)} {netdev(rail)} {device(rail)}\n" for rail in self.rails),
             "lab/authorized_keys": f"{login_key}\n",
             "etc/hostname": f"{self.name}\n",
             "etc/hosts": f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {self.name}\n",

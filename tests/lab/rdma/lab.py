@@ -1,10 +1,12 @@
-"""Two guests joined by two Soft-RoCE rails, and the faults that can be put between them."""
+"""Guests joined by Soft-RoCE rails, and the faults that can be put between them."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.lab.rdma.guest import COMMAND_TIMEOUT_S, RAILS, Guest, device, make_key, netdev
+from tests.lab.rdma.guest import COMMAND_TIMEOUT_S, Guest, device, make_key, netdev
 from tests.lab.rdma.image import USER, cached_image
+from tests.lab.rdma.switch import switch_ports
 
 NODES = ("station-a", "station-b")
 PROGRAMS = ("qemu-system-x86_64", "setpriv", "ssh", "ssh-keygen")
@@ -12,15 +14,17 @@ MTU = 9000
 
 
 class Lab:
-    """A context manager. The guests live no longer than the thread that enters it."""
+    """A context manager. The guests live no longer than the thread that enters it.
 
-    nodes = NODES
-    rails = RAILS
+    Two are cabled to each other, and more to a switch on each rail.
+    """
+
     user = USER
     netdev = staticmethod(netdev)
     device = staticmethod(device)
 
-    def __init__(self, directory):
+    def __init__(self, directory, nodes=NODES, rails=2):
+        self.nodes, self.rails = nodes, tuple(range(rails))
         self.directory = Path(directory).resolve()
         self.ssh_config = self.directory / "ssh_config"
         self._guests = {}
@@ -29,14 +33,12 @@ class Lab:
     def __enter__(self):
         image = cached_image()
         login_key = make_key(self.directory / "login_key")
-        self._guests = {name: Guest(name, number, self.directory) for number, name in enumerate(NODES)}
-        first, second = self._guests.values()
+        self._guests = {name: Guest(name, number, self.directory, self.rails) for number, name in enumerate(self.nodes)}
         try:
-            first.power_on(image, second, login_key)
-            second.power_on(image, first, login_key)
+            (self._cable_directly if len(self.nodes) == 2 else self._cable_to_switches)(image, login_key)
             self._write_ssh_config()
-            first.log_in()
-            second.log_in()
+            for guest in self._guests.values():
+                guest.log_in()
         except BaseException:
             self.__exit__()
             raise
@@ -71,30 +73,30 @@ class Lab:
     def inventory(self):
         """The text of an inventory for this lab, with the default limits. More top-level keys can be appended."""
         config = str(self.ssh_config).replace("'", "''")
-        rails = "".join(f"  - {{device: {device(rail)}, subnet: 192.168.{100 + rail}.0/24}}\n" for rail in RAILS)
+        rails = "".join(f"  - {{device: {device(rail)}, subnet: 192.168.{100 + rail}.0/24}}\n" for rail in self.rails)
         return (
-            f"platform: generic\nssh: {{config: '{config}'}}\nnodes: [{', '.join(NODES)}]\n"
+            f"platform: generic\nssh: {{config: '{config}'}}\nnodes: [{', '.join(self.nodes)}]\n"
             f"rails:\n{rails}speed: 400 Gb/s\nmtu: {MTU}\n"
         )
 
     def reset(self):
-        """Make both guests fresh from the box: undo every fault and network setting, and end every process."""
+        """Make the guests fresh from the box: undo every fault and network setting, and end every process."""
         if self._crossed:
             self.cross_rails()
         for guest in self._guests.values():
             guest.set_running(True)
-            for rail in RAILS:
+            for rail in self.rails:
                 guest.set_plugged(rail, True)
                 guest.set_slow(rail, False)
-        self._on_both(lambda node: "sh /lab/reset.sh")
+        self.on_all(lambda node: "sh /lab/reset.sh")
 
     def configure(self):
         """Address every rail and bring it up with jumbo frames."""
-        self._on_both(
+        self.on_all(
             lambda node: " && ".join(
                 f"ip address replace {self.address(node, rail)}/24 dev {netdev(rail)}"
                 f" && ip link set {netdev(rail)} mtu {MTU} up"
-                for rail in RAILS
+                for rail in self.rails
             )
         )
 
@@ -102,12 +104,12 @@ class Lab:
         """Swap the two plugs at one node."""
         # QEMU looks up the far socket's path for every frame, so swapping the files takes effect at once.
         for guest in self._guests.values():
-            first, second = (self.directory / guest.socket_name(rail) for rail in RAILS)
+            first, second = (self.directory / guest.socket_name(rail) for rail in self.rails)
             spare = first.rename(self.directory / "spare")
             second.rename(first)
             spare.rename(second)
         self._crossed = not self._crossed
-        self._on_both(lambda node: " && ".join(f"ip neigh flush dev {netdev(rail)}" for rail in RAILS))
+        self.on_all(lambda node: " && ".join(f"ip neigh flush dev {netdev(rail)}" for rail in self.rails))
 
     def pull_cable(self, rail):
         """Unplug the cable that starts at this rail of the first node. Both of its ends lose carrier."""
@@ -123,6 +125,10 @@ class Lab:
     def set_mtu(self, node, rail, mtu):
         self.sh(node, f"ip link set {netdev(rail)} mtu {mtu:d}")
 
+    def slow_port(self, node, rail, hold_ms):
+        """Hold the frames of one port of a switch for up to this long."""
+        self._guests[node].set_slow(rail, True, hold_ms)
+
     def slow_rail(self, rail):
         """Cut a rail's bandwidth both ways by holding frames for up to 50 ms, with no loss and no other sign."""
         self._guests[NODES[0]].set_slow(rail, True)
@@ -135,14 +141,30 @@ class Lab:
         """Hand the rails to NetworkManager, which keeps asking for DHCP leases that never come."""
         self.sh(node, "sh /lab/network-manager.sh")
 
+    def _cable_directly(self, image, login_key):
+        first, second = self._guests.values()
+        for guest, peer in ((first, second), (second, first)):
+            guest.power_on(image, [guest.cable_to(peer, rail) for rail in self.rails], login_key)
+
+    def _cable_to_switches(self, image, login_key):
+        taps = switch_ports(len(self.nodes), self.rails, MTU)
+        try:
+            for guest in self._guests.values():
+                own = [taps[guest.number, rail] for rail in self.rails]
+                guest.power_on(image, [f"tap,fd={tap}" for tap in own], login_key, own)
+        finally:
+            for tap in taps.values():
+                os.close(tap)
+
     def _set_plugged(self, rail, plugged):
         first, second = self._guests.values()
         first.set_plugged(rail, plugged)
         second.set_plugged(1 - rail if self._crossed else rail, plugged)
 
-    def _on_both(self, command_for):
+    def on_all(self, command_for):
+        """Run each node's shell text, all at once, and return what they printed."""
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda node: self.sh(node, command_for(node)), NODES))
+            return list(pool.map(lambda node: self.sh(node, command_for(node)), self.nodes))
 
     def _write_ssh_config(self):
         ports = {name: guest.ssh_port() for name, guest in self._guests.items()}
