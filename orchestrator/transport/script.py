@@ -10,7 +10,7 @@ from orchestrator.transport.requests import DEFAULT_DEADLINE_S, Command, Locate,
 GRACE_S = 3
 """From TERM to KILL."""
 SILENCE_S = 4
-"""The node ends everything after this long without a heartbeat, or up to a second later."""
+"""The node ends everything after this long without a heartbeat, or up to half as long again."""
 
 LOGIN_COMMAND = "exec /bin/sh"
 """All that the login shell reads. It means the same to bash, tcsh and fish."""

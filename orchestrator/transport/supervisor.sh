@@ -201,7 +201,7 @@ rc_listeners() {
 rc_watch() {
     trap 'rc_quiet=0' WINCH
     rc_quiet=0
-    while [ $((rc_quiet += 1)) -le "$rc_silence_s" ]; do sleep 1; done
+    while [ $((rc_quiet += 1)) -le 2 ]; do sleep $((rc_silence_s / 2)); done
     exec 9<&-
     rc_stop_tools
     # Again, for a tool that was just starting.

@@ -31,14 +31,14 @@ def apart(connector):
 
 @synchronous
 async def test_a_busy_loop_stops_no_tool(apart, monkeypatch, tmp_path):
-    monkeypatch.setattr(script, "SILENCE_S", 1)
+    monkeypatch.setattr(script, "SILENCE_S", 2)
     monkeypatch.setattr(session, "HEARTBEAT_S", 0.1)
     lines = []
     async with apart as transport:
         waits = sh('echo; until [ -e "$1" ]; do sleep 0.1; done', tmp_path / "go", deadline_s=20)
         run = asyncio.create_task(transport.run("n", [waits], on_line=lines.append))
         assert await eventually(lambda: lines)
-        time.sleep(2.5)  # noqa: ASYNC251 - the stalled loop is what is tested
+        time.sleep(3.5)  # noqa: ASYNC251 - the stalled loop is what is tested
         (tmp_path / "go").touch()
         assert (await run)[0].ok
 
