@@ -33,12 +33,14 @@ class Job:
 
 def parse_nodes(text: str) -> tuple[Node, ...]:
     """Read `sinfo -h -N -o NODE_FORMAT`. An unknown partition gives no line."""
-    rows = [line.split("|", 4) for line in text.splitlines()]
+    rows = [line.split("|", 4) for line in text.split("\n")]
     # Wrappers print notices, and a reason can hold a line break.
     nodes = tuple(_node(*row) for row in rows if len(row) == 5)
     if text.strip() and not nodes:
         raise NotThisTool("sinfo")
-    return nodes
+    # What follows such a break can look like a row. It must not make a node idle that has a row of its own.
+    by_place = {(node.name, node.partition): node for node in sorted(nodes, key=lambda node: node.state != "idle")}
+    return tuple(by_place.values())
 
 
 def _node(name: str, partition: str, state: str, gres: str, reason: str) -> Node:

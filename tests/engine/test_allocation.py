@@ -113,6 +113,11 @@ def test_only_plain_idle_is_idle(state, cause, words):
     assert ([node.name for node in idle], problem.cause, words in problem.summary) == (["n1"], cause, True)
 
 
+def test_a_drain_reason_cannot_make_a_node_idle():
+    listed = parse_nodes("n1|a|allocated|(null)|none\nn2|a|drained|(null)|see\nn1|a|idle|(null)|none\n")
+    assert idleness.sort_out(Slurm(), ["n1", "n2"], listed)[0] == []
+
+
 def test_listed_nodes_are_taken_in_the_partition_that_has_most_of_them():
     rows = ["n1|cpu*", "n1|gpu", "n2|gpu", "n3|debug", "x1|cpu*", "x2|cpu*"]
     listed = parse_nodes("".join(f"{row}|idle|gpu:a100:4(S:0,2),gpu:4(S:1),shard:32|none\n" for row in rows))
