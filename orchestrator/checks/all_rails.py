@@ -59,7 +59,9 @@ class AllRails(Bandwidth):
             # The rail that has no figure blocks what it has to. Its partner may be sound.
             blocked = Result(metric="total", status="blocked", reason="not every rail was measured")
             return about(subject if fabric.direct else Group(node, ()), blocked)
-        limit = self._total_limit(fabric)
+        possible_gbps = sum((rail.limit and rail.limit.reference) or fabric.port_gbps for rail in rails)
+        share = round(possible_gbps / (fabric.rails * fabric.speed_gbps), 6)
+        limit = limits.part_of(self._total_limit(fabric), share, "scaled to its part of the uplinks")
         parameters = {name: value for name, value in rails[0].parameters.items() if name != "hop"}
         total = summed("total", rails, limit).model_copy(update={"parameters": parameters})
         if not total.problem:

@@ -9,7 +9,7 @@ from orchestrator.checks import gpu_readiness, limits, packing, schedule, send_t
 from orchestrator.checks.base import Check, Context, Group, Path, Requires, about
 from orchestrator.checks.pairwise import Pairwise
 from orchestrator.checks.write_runs import BANDWIDTH_TOOL, Memory, Writes
-from orchestrator.record.results import Limit, Result
+from orchestrator.record.results import Limit, Result, amount
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import LimitShape
 
@@ -60,11 +60,15 @@ class Bandwidth(Check):
         return len(self.rounds(schedule.Field.whole(fabric))) * (self.seconds + _SET_UP_S[self.buffer(fabric)])
 
     async def take(self, context: Context, what: str, paths: Sequence[Path]) -> list[Result]:
-        """One round, with each path held against line rate. `what` starts the sentence about a slow one."""
-        fabric = context.fabric
-        results = await write_runs.bandwidth(context.nodes, paths, self.writes(fabric))
-        limit = self.limits(fabric).get("bandwidth")
-        return judged(fabric, dict(zip(paths, results, strict=True)), dict.fromkeys(paths, limit), what)
+        """One round. A path is held against line rate, or its part of the uplinks. `what` names the figure."""
+        fabric, limit = context.fabric, self.limits(context.fabric).get("bandwidth")
+        expected = packing.expected_gbps(fabric, paths)
+        floors = {
+            gbps: limits.part_of(limit, gbps / fabric.port_gbps, f"scaled to its {amount(gbps, 'Gb/s')} of the uplinks")
+            for gbps in set(expected.values())
+        }
+        results = dict(zip(paths, await write_runs.bandwidth(context.nodes, paths, self.writes(fabric)), strict=True))
+        return judged(fabric, results, {path: floors[gbps] for path, gbps in expected.items()}, what)
 
 
 def judged(fabric: Fabric, measured: dict[Path, Result], floors: dict[Path, Limit | None], what: str) -> list[Result]:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from orchestrator.checks import limits, repeats, schedule, write_runs
-from orchestrator.checks.bandwidth import Bandwidth, judged
+from orchestrator.checks import repeats, schedule
+from orchestrator.checks.bandwidth import Bandwidth
 from orchestrator.checks.base import Context, Path
 from orchestrator.checks.pairwise import settled
-from orchestrator.record.results import Problem, Result, amount
+from orchestrator.record.results import Problem, Result
 from orchestrator.spec.fabric import Fabric
 
+_WHAT = "With every link loaded, bandwidth"
 _MORE_QUEUE_PAIRS = 4
 _MOST_QUEUE_PAIRS = 256
 # The share of the loss that more queue pairs have to win back, for hashing to be the cause.
@@ -78,22 +79,10 @@ class Load(Bandwidth):
     async def _measure(self, context: Context, field: schedule.Field, what: str) -> list[tuple[Path, Result]]:
         measured: list[tuple[Path, Result]] = []
         for paths in self.rounds(field):
-            take = functools.partial(self._take, context, self.writes(field.fabric), paths)
+            take = functools.partial(self.take, context, _WHAT, paths)
             results = await repeats.measure(context, take, (what, *(path.name for path in paths)), repeat=False)
             measured += zip(paths, results, strict=True)
         return measured
-
-    async def _take(self, context: Context, writes: write_runs.Writes, paths: Sequence[Path]) -> list[Result]:
-        fabric, limit = context.fabric, self.limits(context.fabric).get("bandwidth")
-        expected = schedule.expected_gbps(fabric, paths)
-        by_rate = {
-            gbps: limits.part_of(limit, gbps / fabric.port_gbps, f"scaled to its {amount(gbps, 'Gb/s')} of the uplinks")
-            for gbps in set(expected.values())
-        }
-        results = dict(zip(paths, await write_runs.bandwidth(context.nodes, paths, writes), strict=True))
-        return judged(
-            fabric, results, {path: by_rate[expected[path]] for path in paths}, "With every link loaded, bandwidth"
-        )
 
     async def _name_causes(
         self, context: Context, field: schedule.Field, on_uplinks: dict[tuple[str, ...], list[tuple[Path, Result]]]
@@ -101,10 +90,10 @@ class Load(Bandwidth):
         """The figures with more queue pairs are evidence, and not results: they are not what the step asks for."""
         fabric = context.fabric
         queue_pairs = min(self.queue_pairs * _MORE_QUEUE_PAIRS, _MOST_QUEUE_PAIRS)
-        writes = dataclasses.replace(self.writes(fabric), queue_pairs=queue_pairs)
+        wider = self.model_copy(update={"queue_pairs": queue_pairs})
         spread: dict[Path, Result] = {}
         for paths in self.rounds(field):
-            _, take = repeats.named(functools.partial(self._take, context, writes, paths), ("spread", paths[0].name))
+            _, take = repeats.named(functools.partial(wider.take, context, _WHAT, paths), ("spread", paths[0].name))
             spread |= zip(paths, await take(), strict=True)
         for parts, slow in on_uplinks.items():
             again = [result for path, result in spread.items() if _crosses(fabric, path, parts) and result.value]

@@ -104,22 +104,21 @@ def node_by_node(field: Field) -> list[Round]:
         paths += [path for ports in (*joined, *apart) for path in pairings.ring(ports, field.turn)]
         if alone := {ports[0] for ports in joined if len(ports) == 1}:
             company = [ports[:2] for ports in joined]
-            paths += [path for path in pairings.across(company, field.turn) if {path.source, path.target} & alone]
+            paths += [path for path in pairings.across(company, 0) if {path.source, path.target} & alone]
     return packing.pack(field.fabric, packing.by_nodes(paths), packing.own_nodes)
 
 
 def full_load(field: Field, *, side_by_side: bool = True) -> list[Round]:
     """Every port sends and receives at once, across the spines where there are any.
 
-    Unless `side_by_side`, a round has only the rails that share a leaf.
+    Unless `side_by_side`, a round has one rail.
     """
     paths = []
     for lane in field.lanes:
         joined, apart = field.leaves(lane)
         paths += pairings.shift(joined, field.turn) if joined else []
         paths += [path for ports in apart for path in pairings.ring(ports, field.turn)]
-    sharing = field.fabric.switching.rails_per_leaf if field.fabric.switching else 1
-    return packing.bundles(paths, lambda path: side_by_side or path.source.rail // sharing)
+    return packing.bundles(paths, lambda path: side_by_side or path.source.rail)
 
 
 def everything_at_once(context: Context, metric: str) -> list[Round]:

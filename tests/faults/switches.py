@@ -4,6 +4,9 @@ from tests.faults.small import RAILS
 
 LEAVES = "switches: {nodes_per_leaf: 3, uplinks: 3, uplink_speed: 400 Gb/s, spines: 3}\n"
 NINE = f"platform: generic\nnodes: [a, b, c, d, e, f, g, h, i]\n{RAILS}{LEAVES}"
+THIN = (
+    "nodes_per_unit: 2\nswitches: {nodes_per_leaf: 2, rails_per_leaf: 2, uplinks: 1, spines: 1, oversubscription: 4}\n"
+)
 SPARK = "platform: dgx-spark\nnodes: "
 ONE_SWITCH = f"platform: generic\nnodes: [a, b, c, d]\n{RAILS}"
 
@@ -26,6 +29,12 @@ TABLES = {
             ("pfc-ecn-mismatch@leaf1", "leaf1"),
             ("pfc-ecn-mismatch@c:rail0=12%", "c:rail0"),
         ],
+        "cluster",
+    ),
+    # The last node is alone on its leaf, whose one uplink cannot carry both of its rails.
+    "thin-uplinks": (
+        f"platform: generic\ngpus: 2\nnodes: [a, b, c, d, e]\n{RAILS}nodes_per_unit: 2\n{THIN}",
+        [],
         "cluster",
     ),
     "two-throttled": (f"{SPARK}[a, b]", [("spark-tx-throttle@a", "a:rail0")]),
