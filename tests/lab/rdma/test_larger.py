@@ -23,7 +23,7 @@ def test_four_guests_on_a_switch_name_the_one_slowed_port(guests, tmp_path):
         lab.configure()
         lab.slow_port("c", 0, HOLD_MS)
         railcheck = Railcheck(lab, tmp_path)
-        railcheck.inventory.write_text(lab.inventory() + "limits: {write-bw: {min: 0.015 Gb/s}}\n")
+        railcheck.inventory.write_text(lab.inventory() + "limits: {write-bw: {min: 0.02 Gb/s}}\n")
         record = railcheck("run", railcheck.playbook("check: link", "check: jumbo-ping", WRITE_BW), exits=1)
     assert findings(record) == [("below-limit", ["c:rail0"])]
 
