@@ -37,8 +37,8 @@ class Neighbours:
 
 
 def parse(text: str) -> Neighbours:
-    # Most of the cost of `split` is in undoing what pasting does to a log.
-    *whole, tail = text.split("\n") if text.startswith("lldp.") and "\r" not in text else split(text).all
+    # `split` undoes what pasting does to a log. That is slow, and lets a carriage return in a description start a line.
+    *whole, tail = text.split("\n") if text.startswith("lldp.") and "\n" in text else split(text).all
     if not text.startswith("lldp.") and (opened := _JSON.search(plain := "\n".join([*whole, tail]))):
         return _from_json(plain[opened.start() :])
     entries: list[tuple[str, list[tuple[str, str]]]] = []

@@ -6,6 +6,8 @@ from parsers.errors import NotThisTool
 
 NODE_FORMAT = "%N|%P|%T|%G|%E"
 JOB_FORMAT = "%i|%T|%N"
+# A reason is repeated in every result that it blocks.
+_LONGEST_REASON = 300
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def _node(name: str, partition: str, state: str, gres: str, reason: str) -> Node
     # As in gpu:h100:4(S:0,2),gpu:a100:4(S:1),shard:32
     counts = [entry.partition("(")[0].rpartition(":")[2] for entry in gres.split(",") if entry.startswith("gpu:")]
     gpus = sum(int(count) for count in counts if count.isdecimal())
-    why = "" if reason.strip() == "none" else reason.strip()
+    why = "" if reason.strip() == "none" else reason.strip()[:_LONGEST_REASON]
     return Node(name, partition.removesuffix("*"), partition.endswith("*"), state.lower(), gpus, why)
 
 

@@ -1,6 +1,5 @@
 """Versions out of `ldd`, a library's file name, nvidia-smi and a switch's description of itself."""
 
-import csv
 import re
 from dataclasses import dataclass
 
@@ -40,7 +39,7 @@ def rdma_core_release(path: str) -> str | None:
 
 def parse_gpus(text: str) -> list[GpuVersions]:
     """A query of GPU_FIELDS without a header. A version is None where there is an excuse such as [N/A]."""
-    rows = [row for row in csv.reader(text.splitlines(), skipinitialspace=True, quoting=csv.QUOTE_NONE) if row]
+    rows = [[cell.strip() for cell in line.split(",")] for line in text.splitlines() if line]
     if not rows or not all(len(row) == len(GPU_FIELDS) and _BUS_ID.fullmatch(row[0]) for row in rows):
         raise NotThisTool("nvidia-smi")
     return [

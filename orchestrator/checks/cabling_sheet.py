@@ -1,5 +1,6 @@
 """An installer's spreadsheet, read as rows of two ends. Nothing here knows the fabric."""
 
+import codecs
 import csv
 import io
 import re
@@ -75,6 +76,10 @@ def read(path: Path) -> list[Row]:
         raise _refusal(path, None, f"it cannot be read: {error.strerror}", "Correct `schedule`") from None
     if len(data) > MAX_BYTES:
         raise _refusal(path, None, f"it is larger than {MAX_BYTES // 2**20} MiB", "Keep only the fabric's cables")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise _refusal(path, None, "it is UTF-16", "Save it as CSV UTF-8, or give Export-Csv `-Encoding utf8`")
+    if not data.strip():
+        raise _refusal(path, None, "it is empty", "Start from `railcheck cables --csv`")
     # Notes in another encoding do no harm, and a name that is damaged matches nothing.
     text = data.decode("utf-8-sig", errors="replace")
     for separator in ",;\t|":

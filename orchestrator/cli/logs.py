@@ -1,5 +1,6 @@
 """`parse`."""
 
+import codecs
 import dataclasses
 import sys
 from pathlib import Path
@@ -30,7 +31,13 @@ def _read(file: str) -> str:
         raise Refusal("bad-input", f"{file} cannot be read: {error.strerror}.") from error
     if len(data) > most:
         raise Refusal("bad-input", f"{file} is larger than {_MAX_MIB} MiB. Cut it down to the run that you mean.")
-    return data.decode(errors="replace")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        message = (
+            f"{file} is UTF-16, as PowerShell's > writes it. Save it as UTF-8, or use `| Out-File -Encoding utf8`."
+        )
+        raise Refusal("bad-input", message)
+    # Web pages, mail and chat turn spaces into no-break ones.
+    return data.decode("utf-8-sig", errors="replace").replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _design(tool: str, platform: str | None, inventory: Path | None) -> Fabric | None:

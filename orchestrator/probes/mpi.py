@@ -23,7 +23,7 @@ async def launch(session: Session, members: Sequence[Ranks], deadline_s: float) 
     Jobs on disjoint nodes may run at once.
     """
     commands = await asyncio.gather(*(rank_command(session, m.node, m.argv, m.env) for m in members))
-    quoted = ranks.Quoted.of(commands, session.fabric.secrets)
+    quoted = ranks.Quoted.of(commands)
     if settings := session.fabric.slurm:
         answer = await srun.launch(session, settings, members, quoted, deadline_s)
     else:

@@ -2,13 +2,14 @@
 
 import asyncio
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from orchestrator.probes import host, login, network, rdma
 from orchestrator.probes.answers import Obstacle, tool_missing
 from orchestrator.probes.nodes import Session
+from orchestrator.spec.secrets import holds_mark
 from orchestrator.transport.requests import Command
 
 NOT_FOUND = 127
@@ -44,12 +45,12 @@ class Quoted:
     env: Mapping[str, str]
 
     @classmethod
-    def of(cls, commands: Sequence[Sequence[str]], secret_marks: Collection[str]) -> "Quoted":
+    def of(cls, commands: Sequence[Sequence[str]]) -> "Quoted":
         """A mark is replaced on the way to the node, by text that no quoting done here could have allowed for."""
         names: dict[str, str] = {}
 
         def quoted(word: str) -> str:
-            if any(mark in word for mark in secret_marks):
+            if holds_mark(word):
                 name = names.setdefault(word, f"RAILCHECK_WORD_{len(names)}")
                 return f'"${name}"'
             return shlex.quote(word)

@@ -3,12 +3,25 @@
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from orchestrator.record.changes import Change
 from orchestrator.record.results import Finding, Result, Status
 from orchestrator.record.run import BaselineUse, Record, Verdict
 from orchestrator.spec.fabric import Frozen
+
+# A node can print megabytes where a name belongs. The evidence keeps all of it.
+_LONGEST_FACT = 1000
+_LONGEST_SENTENCE = 10_000
+
+
+def _shortened(result: Result) -> Result:
+    if result.reason and len(result.reason) > _LONGEST_SENTENCE:
+        result = result.model_copy(update={"reason": f"{result.reason[: _LONGEST_SENTENCE - 3]}..."})
+    if (problem := result.problem) and len(problem.summary) > _LONGEST_SENTENCE:
+        problem = problem.model_copy(update={"summary": f"{problem.summary[: _LONGEST_SENTENCE - 3]}..."})
+        result = result.model_copy(update={"problem": problem})
+    return result
 
 
 class _Event(Frozen):
@@ -31,7 +44,7 @@ class StepStarted(_Event):
 class ResultTaken(_Event):
     event: Literal["result"] = "result"
     step: int
-    result: Result
+    result: Annotated[Result, AfterValidator(_shortened)]
 
     def apply(self, record: Record) -> None:
         record.step(self.step).results.append(self.result)
@@ -68,7 +81,7 @@ class ChangeSeen(_Event):
 class FactsSeen(_Event):
     event: Literal["facts"] = "facts"
     part: str
-    facts: dict[str, str]
+    facts: dict[str, Annotated[str, AfterValidator(lambda text: text[:_LONGEST_FACT])]]
 
     def apply(self, record: Record) -> None:
         record.facts.setdefault(self.part, {}).update(self.facts)

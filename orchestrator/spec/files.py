@@ -46,7 +46,7 @@ class NcclEntry(Frozen):
 
 
 class ToolsEntry(Frozen):
-    paths: dict[v.Name, v.RemotePath] = Field({}, description="A program's name to its full path on the nodes.")
+    paths: dict[v.Name, v.ProgramPath] = Field({}, description="A program's name to its full path on the nodes.")
     search: Annotated[tuple[v.SearchDirectory, ...], one_or_more(str)] = Field(
         (), description="Directories to search before the login PATH."
     )

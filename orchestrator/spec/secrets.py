@@ -8,9 +8,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.spec.document import Document
-from orchestrator.spec.wording import Where
-
 _NAME = re.compile(
     r"(TOKEN|PASSWORD|PASSWD|PASSPHRASE|SECRET|CREDENTIALS?|APIKEY|(^|_)(KEY|PASS|PWD|AUTH|PAT))\d*(_|$)", re.IGNORECASE
 )
@@ -19,7 +16,7 @@ _SWITCH = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
 # A login in a URL, or a token that its issuer's prefix gives away.
 _VALUE = re.compile(r"://[^/@\s:]*:[^/@\s]+@|^(hf_|nvapi-|gh[opsu]_|github_pat_|glpat-|sk-)[\w-]{16}")
 _ASSIGNMENT = re.compile(r"(?:--?[\w-]+=)?([A-Za-z_]\w*)=(.*)")
-_MARK = "<hidden "
+_MARK = "<hidden $"
 
 
 @dataclass(frozen=True)
@@ -28,8 +25,9 @@ class Secret:
     value: str = field(repr=False)
 
 
-def is_hidden(value: str) -> bool:
-    return value.startswith(_MARK)
+def holds_mark(text: str) -> bool:
+    """Also for a stored fabric, which has the marks and not the secrets."""
+    return _MARK in text
 
 
 def _looks_secret(name: str, value: str) -> bool:
@@ -37,34 +35,25 @@ def _looks_secret(name: str, value: str) -> bool:
     return bool(by_name or _VALUE.search(value))
 
 
-@dataclass(frozen=True)
-class Hider:
-    """Takes the secrets out of one file's values."""
+def hide_env(env: Mapping[str, str], key: str, secrets: dict[str, Secret]) -> dict[str, str]:
+    """`key` is where the file has them. What is taken out is added to `secrets`, by its mark."""
+    return {name: _hide(name, value, key, secrets) for name, value in env.items()}
 
-    document: Document
-    secrets: dict[str, Secret]
-    """By mark. What is taken out is added."""
 
-    def env(self, env: Mapping[str, str], *where: str) -> dict[str, str]:
-        return {name: self._value(name, value, (*where, name)) for name, value in env.items()}
+def hide_words(words: Sequence[str], key: str, secrets: dict[str, Secret]) -> tuple[str, ...]:
+    """The same for words such as those of `docker run -e NAME=VALUE`."""
+    return tuple(
+        word[: found.start(2)] + _hide(found[1], found[2], key, secrets)
+        if (found := _ASSIGNMENT.fullmatch(word))
+        else word
+        for word in words
+    )
 
-    def words(self, words: Sequence[str], *where: str) -> tuple[str, ...]:
-        """Such as those of `docker run -e NAME=VALUE`."""
-        return tuple(
-            word[: found.start(2)] + self._value(found[1], found[2], (*where, found[1]))
-            if (found := _ASSIGNMENT.fullmatch(word))
-            else word
-            for word in words
-        )
 
-    def _value(self, name: str, value: str, where: Where) -> str:
-        if not _looks_secret(name, value):
-            return value
-        # Commands nest in shell text. The mark is always within single quotes there, where only a quote is not literal.
-        if "'" in value:
-            remedy = "Use one without it, or set the variable in the login's own environment on the nodes"
-            self.document.report(where, f"the secret {name} holds a single quote", remedy)
-        # The $ keeps it from mpirun's MCA variables, which a shell reads within double quotes.
-        mark = f"{_MARK}${name} of {where[0]}.{where[1]}>"
-        self.secrets[mark] = Secret(name, value)
-        return mark
+def _hide(name: str, value: str, key: str, secrets: dict[str, Secret]) -> str:
+    if not _looks_secret(name, value):
+        return value
+    # The $ keeps it out of mpirun's MCA variables, which a shell reads within double quotes.
+    mark = f"{_MARK}{name} of {key}>"
+    secrets[mark] = Secret(name, value)
+    return mark

@@ -147,10 +147,16 @@ def _remote_path(text: str) -> str:
     return _literal(text)
 
 
+def _program_path(text: str) -> str:
+    if "=" in text:
+        raise BadValue(f"{quoted(text)} holds '=', so `env` would take it for a variable", "Name a link to it instead")
+    return _remote_path(text)
+
+
 def _search_directory(text: str) -> str:
     if ":" in text:
         raise BadValue(f"{quoted(text)} holds ':', which PATH cannot carry", "List each directory on its own")
-    return _remote_path(text)
+    return _program_path(text)
 
 
 def _words(value: object) -> object:
@@ -206,6 +212,7 @@ Date = Annotated[date, _from_text(parse_date)]
 TcpPort = Annotated[int, Field(ge=1, le=65535)]
 Environment = dict[Annotated[str, _from_text(_variable)], Verbatim]
 RemotePath = Annotated[str, _from_text(_remote_path)]
+ProgramPath = Annotated[str, _from_text(_program_path)]
 SearchDirectory = Annotated[str, _from_text(_search_directory)]
 Command = Annotated[
     tuple[Verbatim, ...], BeforeValidator(_words, json_schema_input_type=str | list[str]), AfterValidator(_command)

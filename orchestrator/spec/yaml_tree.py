@@ -4,6 +4,7 @@ The tree is built from the parser's events, so no scalar is converted, no tag is
 and a limit stops the reading at the point where it is passed.
 """
 
+import codecs
 import re
 from collections.abc import Iterator
 from copy import deepcopy
@@ -68,9 +69,13 @@ def _explain_syntax(error: yaml.MarkedYAMLError, content: bytes, index: int) -> 
     line = b"".join(lines[index : index + 1])
     if b"\t" in line:
         return "a tab is used where YAML allows only spaces", "Replace the tab with spaces"
-    # The parser takes it for text, and may stumble only on the next line.
-    if "\N{NO-BREAK SPACE}".encode() in b"".join(lines[max(index - 1, 0) : index + 1]):
-        return "this line or the one above holds a no-break space", "Replace it with a plain space"
+    if line.lstrip().removeprefix(codecs.BOM_UTF8).startswith(b"```"):
+        return "this line is Markdown's code fence", "Remove the lines of backticks"
+    # The parser takes it for text, and may stumble only on a later line.
+    first = max(min(index - 1, error.context_mark.line if error.context_mark else index), 0)
+    for above, text in reversed(list(enumerate(lines[first : index + 1], first))):
+        if "\N{NO-BREAK SPACE}".encode() in text:
+            return f"line {above + 1} holds a no-break space", "Replace it with a plain space"
     cause = f"this is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f", {error.context} from line {error.context_mark.line + 1}"

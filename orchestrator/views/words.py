@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from orchestrator.record.results import Result, amount, severity
 from orchestrator.record.run import Record, StepRecord
-from orchestrator.spec.secrets import is_hidden
+from orchestrator.spec.secrets import holds_mark
 from orchestrator.views.layers import layers
 
 # Control characters, and those that reorder or break lines. Tabs and newlines are dealt with apart.
@@ -92,7 +92,7 @@ def _shell_value(value: str) -> str:
 
 def nccl_exports(record: Record) -> list[str]:
     """Shell lines that give a job the environment that was proved. What differs between nodes is listed by node."""
-    secret = {(name, value) for env in record.nccl_env.values() for name, value in env.items() if is_hidden(value)}
+    secret = {(name, value) for env in record.nccl_env.values() for name, value in env.items() if holds_mark(value)}
     settings = [set(env.items()) - secret for env in record.nccl_env.values()]
     common = set.intersection(*settings) if settings else set()
     lines = [f"export {name}={_shell_value(value)}" for name, value in sorted(common)]

@@ -54,8 +54,9 @@ def test_as_people_save_it(load, text):
 @pytest.mark.parametrize(
     ("text", "row", "cause"),
     [
-        ("", None, "no row names a column"),
-        (sheet().encode("utf-16"), None, "CSV UTF-8"),
+        ("", None, "it is empty"),
+        ("node,length\na,3", None, "no row names a column"),
+        (sheet().encode("utf-16"), None, "it is UTF-16"),
         (sheet().replace("b,mlx5_1", "bb,mlx5_1"), 5, "'bb' is not a node"),
         (sheet().replace("b,mlx5_1", ",mlx5_1"), 5, "this row has no node"),
         (sheet().replace("b,mlx5_1", "b,mlx5_7"), 5, "'mlx5_7', is none of that node's"),

@@ -110,3 +110,19 @@ def test_real_logs(railcheck, entry):
     assert as_text.stdout.startswith(f"tool: {tool}")
     if tool.startswith(("perftest", "nccl", "nvbandwidth")):
         assert railcheck("parse", tool, CORPUS / entry["file"], *STATION, "--json").json["verdict"]
+
+
+@pytest.mark.parametrize(
+    "name", [WRITE, "ping/lab-healthy", "lldpctl/lab-json", "nvbandwidth/json", "lspci/bridge-and-nic"]
+)
+def test_a_log_as_people_save_it(parse, name):
+    tool, text = name.partition("/")[0], sample(name)
+    clean = parse(tool, text, "--json").json
+    for saved in ("\ufeff" + text.replace("\n", "\r\n"), text.replace(" ", "\N{NO-BREAK SPACE}")):
+        assert parse(tool, saved, "--json").json == clean
+
+
+def test_a_log_from_powershell_is_refused_by_its_cause(railcheck, tmp_path):
+    (tmp_path / "log").write_text(sample(WRITE), encoding="utf-16")
+    outcome = railcheck("parse", "perftest-bw", "log")
+    assert (outcome.exit_status, "log is UTF-16" in outcome.stderr) == (2, True)

@@ -15,6 +15,12 @@ def test_every_form_of_lldpctl_gives_the_same(form):
     )
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_description_cannot_rename_its_switch(ending):
+    text = sample("lldpctl/lab-keyvalue").replace("SN5600", "SN5600\rlldp.eth0.chassis.name=other")
+    assert {each.system_name for each in lldpctl.parse(text.replace("\n", ending)).neighbours} == {"leaf-a.example"}
+
+
 @pytest.mark.skipif(CORPUS is None, reason="RAILCHECK_CORPUS is not set")
 @pytest.mark.parametrize(
     ("name", "expected"),

@@ -16,6 +16,7 @@ from orchestrator.spec.slurm import hostlist
 
 WORD_BYTES = 128 * 1024
 NAMES = ("GPUS", "SHARED", "TOKEN")
+MARK = "<hidden $A of tools.env>"
 SECRET = "it's $(a) secret"
 ALL_BYTES = 2 * 1024 * 1024
 
@@ -34,14 +35,14 @@ def test_a_hostlist_is_short():
 def test_the_last_of_1280_nodes_finds_its_own_command():
     members = [Ranks(f"rack{n // 4:03}-gpu-node-{n:04}", 8, (), {}) for n in range(1280)]
     gpus = [",".join(f"GPU-{uuid.UUID(int=8 * n + gpu)}" for gpu in range(8)) for n in range(1280)]
-    commands = [("env", f"GPUS={own}", "SHARED=a|b 'c'", "TOKEN=MARK", "printenv", *NAMES) for own in gpus]
-    quoted = Quoted.of(commands, ["MARK"])
+    commands = [("env", f"GPUS={own}", "SHARED=a|b 'c'", f"TOKEN={MARK}", "printenv", *NAMES) for own in gpus]
+    quoted = Quoted.of(commands)
     words = srun.table(members, quoted.commands)
     assert (max(map(len, words)) < WORD_BYTES, sum(map(len, words)) < ALL_BYTES / 4) == (True, True)
 
     def started(rank):
         env = {"SLURMD_NODENAME": members[-1].node, "SLURM_PROCID": str(rank), "SLURM_LOCALID": "3"}
-        env |= {name: word.replace("MARK", SECRET) for name, word in quoted.env.items()}
+        env |= {name: word.replace(MARK, SECRET) for name, word in quoted.env.items()}
         return subprocess.run(["/bin/sh", "-c", srun.OWN_LINE, "sh", *words], env=env, capture_output=True, text=True)
 
     assert started(8 * 1279 + 3).stdout == f"{gpus[-1]}\na|b 'c'\n{SECRET}\n"

@@ -66,6 +66,8 @@ def test_anchors_and_merge_keys(fabric):
         ("- a\n- b", None, "a list instead of keys"),
         ("nodes:\n\t- a", 2, "Replace the tab"),
         ("nodes:\N{NO-BREAK SPACE}a\ngpus: 1", 2, "no-break space"),
+        ("gpus: 1\nmtu:\N{NO-BREAK SPACE}9000\n\nnodes: a", 4, "line 2 holds a no-break space"),
+        ("```yaml\nnodes: a\n```", 1, "code fence"),
         ("nodes: a\n  gpus: 1", 2, "not valid YAML"),
         (b"nodes: a\n# S\xfcd\n", 2, "not UTF-8"),
         ("nodes: a\n---\nnodes: b", 3, "a second YAML document"),
