@@ -1,0 +1,29 @@
+# Any image with a shell, and Python 3.11 or later with its venv module. docs/install.md has the mounts.
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS build
+# Such as mcp,fabric
+ARG EXTRAS=""
+COPY pyproject.toml README.md /source/
+COPY orchestrator /source/orchestrator
+COPY parsers /source/parsers
+COPY playbooks /source/playbooks
+# Compiled here, since the user cannot write bytecode, and only after the libraries' own test suites have gone.
+RUN python3 -m venv /opt/railcheck \
+    && cd /opt/railcheck \
+    && bin/pip install --no-cache-dir --no-compile "/source${EXTRAS:+[$EXTRAS]}" \
+    && bin/pip uninstall --yes pip setuptools \
+    && find lib -type d -name tests -prune -exec rm -r {} + \
+    && bin/python -m compileall -q -j 0 lib \
+    && chmod -R a+rX .
+
+FROM ${BASE}
+COPY --from=build /opt/railcheck /opt/railcheck
+# Open to every user id, since a container is run as whoever owns the mounted files.
+RUN mkdir -p -m 0777 /work /locks /home/railcheck /home/railcheck/.ssh
+ENV PATH=/opt/railcheck/bin:$PATH HOME=/home/railcheck RAILCHECK_LOCK_DIR=/locks
+# With no name on purpose: baselines and confirmations are signed by a person, who is given in USER.
+USER 10001:10001
+WORKDIR /work
+ENTRYPOINT ["railcheck"]
+CMD ["--help"]
