@@ -74,7 +74,8 @@ def storage(path, seconds):
 def test_storage_is_measured_and_leaves_no_file(configured, railcheck, directory):
     before = directory()
     railcheck.only_rail0()
-    record = railcheck("run", railcheck.playbook(storage(DIRECTORY, 16)))
+    # Beside perftest on one emulated core, fio can take 15 s to start, and must still overlap the load.
+    record = railcheck("run", railcheck.playbook(storage(DIRECTORY, 24)))
     metrics = {result["metric"] for result in results(record, "storage") if result["value"]}
     assert metrics >= {"read", "write", "read kept", "write kept", "write total under fabric load", "fabric kept"}
     assert directory() == before
