@@ -15,7 +15,9 @@ from orchestrator.spec.playbook import LimitShape
 
 # What one run costs beyond its traffic: connecting, and on a GPU making a context and registering its memory.
 _SET_UP_S: dict[Memory, float] = {"host": 2, "gpu": 5}
-PAIRS = "`all` tests every pair of ports in a lane, in 2(N-1) rounds. `rotating` takes other partners in each run."
+PAIRS = (
+    "`all` tests every pair of ports in a lane, in 2(N-1) rounds or more. `rotating` takes other partners in each run."
+)
 
 
 def perftest_tools(fabric: Fabric) -> tuple[str, ...]:
@@ -49,7 +51,10 @@ class Bandwidth(Check):
         return Requires(tools=(*perftest_tools(fabric), *own), locked_memory=True, gpu_perftest=on_gpu)
 
     def limits(self, fabric: Fabric) -> dict[str, Limit]:
-        return limits.known(bandwidth=limits.of_port(fabric, self.rail_limit(fabric)))
+        return limits.known(bandwidth=self.port_limit(fabric))
+
+    def port_limit(self, fabric: Fabric) -> Limit | None:
+        return limits.of_port(fabric, self.rail_limit(fabric))
 
     def rail_limit(self, fabric: Fabric) -> Limit | None:
         """A check with no limit of its own holds a rail to what it has to carry by itself."""
@@ -61,29 +66,26 @@ class Bandwidth(Check):
 
     async def take(self, context: Context, what: str, paths: Sequence[Path]) -> list[Result]:
         """One round. A path is held against line rate, or its part of the uplinks. `what` names the figure."""
-        fabric, limit = context.fabric, self.limits(context.fabric).get("bandwidth")
+        fabric, limit = context.fabric, self.port_limit(context.fabric)
         expected = packing.expected_gbps(fabric, paths)
         floors = {
             gbps: limits.part_of(limit, gbps / fabric.port_gbps, f"scaled to its {amount(gbps, 'Gb/s')} of the uplinks")
             for gbps in set(expected.values())
         }
-        results = dict(zip(paths, await write_runs.bandwidth(context.nodes, paths, self.writes(fabric)), strict=True))
-        return judged(fabric, results, {path: floors[gbps] for path, gbps in expected.items()}, what)
+        measured = zip(paths, await write_runs.bandwidth(context.nodes, paths, self.writes(fabric)), strict=True)
+        results = {path: limits.judge_path(fabric, path, each, floors[expected[path]], what) for path, each in measured}
+        for halves in packing.by_rail(paths if fabric.halves else ()):
+            results |= zip(halves, as_one_port([results[path] for path in halves]), strict=True)
+        return list(results.values())
 
 
-def judged(fabric: Fabric, measured: dict[Path, Result], floors: dict[Path, Limit | None], what: str) -> list[Result]:
+def as_one_port(halves: Sequence[Result]) -> Sequence[Result]:
     """The halves of a port need not split its rate evenly, so where their sum is enough, both are."""
-    results = {path: limits.judge_path(fabric, path, result, floors[path], what) for path, result in measured.items()}
-    for halves in packing.by_rail(measured if fabric.halves else ()):
-        spare = [
-            (r.value - r.limit.min) for r in map(results.__getitem__, halves) if r.value and r.limit and r.limit.min
-        ]
-        if len(spare) == fabric.planes and min(spare) < 0 <= sum(spare):
-            for path in halves:
-                results[path] = measured[path].model_copy(
-                    update={"reason": "the sum of the halves is within its limit"}
-                )
-    return list(results.values())
+    spare = [half.value - half.limit.min for half in halves if half.value and half.limit and half.limit.min]
+    if len(spare) < max(2, len(halves)) or not min(spare) < 0 <= sum(spare):
+        return halves
+    passed = {"status": "pass", "problem": None, "limit": None, "reason": "the sum of the halves is within its limit"}
+    return [half.model_copy(update=passed) for half in halves]
 
 
 class PairBandwidth(Bandwidth):
@@ -96,8 +98,9 @@ class PairBandwidth(Bandwidth):
 
     async def run(self, context: Context) -> None:
         fabric = context.fabric
-        what = "GPUDirect bandwidth" if self.buffer(fabric) == "gpu" else "Write bandwidth"
-        pairwise = Pairwise(context, functools.partial(self.take, context, what), crowding_expected=True)
+        on_gpu = self.buffer(fabric) == "gpu"
+        take = functools.partial(self.take, context, "GPUDirect bandwidth" if on_gpu else "Write bandwidth")
+        pairwise = Pairwise(context, take, crowding_expected=not on_gpu)
         results = await pairwise.run(self.rounds(schedule.field(context, "bandwidth")))
         known = {result.id: result for result in send_throttle.throttled(fabric, results)}
         for result in known.values():

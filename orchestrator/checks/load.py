@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from orchestrator.checks import repeats, schedule
+from orchestrator.checks import packing, repeats, schedule
 from orchestrator.checks.bandwidth import Bandwidth
 from orchestrator.checks.base import Context, Path
 from orchestrator.checks.pairwise import settled
@@ -91,12 +91,15 @@ class Load(Bandwidth):
         fabric = context.fabric
         queue_pairs = min(self.queue_pairs * _MORE_QUEUE_PAIRS, _MOST_QUEUE_PAIRS)
         wider = self.model_copy(update={"queue_pairs": queue_pairs})
-        spread: dict[Path, Result] = {}
+        spread: dict[str, list[Result]] = defaultdict(list)
+        # Twice, since one load can miss a slow uplink, which would look like a cure.
         for paths in self.rounds(field):
             _, take = repeats.named(functools.partial(wider.take, context, _WHAT, paths), ("spread", paths[0].name))
-            spread |= zip(paths, await take(), strict=True)
+            for path, result in zip([*paths, *paths], [*await take(), *await take()], strict=True):
+                for name in _crossed(fabric, path) if result.value else ():
+                    spread[name].append(result)
         for parts, slow in on_uplinks.items():
-            again = [result for path, result in spread.items() if _crosses(fabric, path, parts) and result.value]
+            again = spread[parts[0]]
             cause = _cause([result for _, result in slow], again)
             seen, remedy = _AILMENTS[cause]
             evidence = max(again, key=_loss).evidence if again else ()
@@ -138,10 +141,8 @@ def _unless_noise(
     return kept
 
 
-def _crosses(fabric: Fabric, path: Path, parts: Sequence[str]) -> bool:
-    leaves = {fabric.leaf(path.source), fabric.leaf(path.target)}
-    names = {name for leaf in leaves if leaf for name in (leaf.uplinks_name, *leaf.spines)}
-    return len(leaves) > 1 and not names.isdisjoint(parts)
+def _crossed(fabric: Fabric, path: Path) -> set[str]:
+    return {name for leaf, _ in packing.ways(fabric, path) for name in (leaf.uplinks_name, *leaf.spines)}
 
 
 def _loss(result: Result) -> float:

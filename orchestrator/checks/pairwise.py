@@ -1,6 +1,7 @@
 """Takes a step's paths, then retests until each failure is confirmed and put down to a part."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -9,15 +10,14 @@ from orchestrator.checks import packing, repeats
 from orchestrator.checks.base import Context, Path
 from orchestrator.checks.packing import Round
 from orchestrator.diagnosis import narrowing, retests, tomography
-from orchestrator.diagnosis.tomography import Culprit, Seen
-from orchestrator.record.results import Result, amount
+from orchestrator.diagnosis.tomography import IN_NODE, Culprit, Seen
+from orchestrator.record.results import Result, Suspect, amount
 
 Key = TypeVar("Key")
 
 # So far below what the uplinks carry that flows are unlikely to be in each other's way.
 _QUIET_UPLINK_SHARE = 0.25
-# Two attempts that differ by more than this were taken under different conditions.
-_NOISE_AT_MOST = 0.85
+_COMES_AND_GOES = "It is slow only at times, or only beside other traffic. See what `load` says, and run again."
 
 
 @dataclass
@@ -30,11 +30,12 @@ class Pairwise:
     whole_nodes: bool = False
     """A retest loads every rail of its nodes, and not just one."""
     crowding_expected: bool = False
-    """A path that is slow only beside others is sound."""
+    """A path is sound that is slow only beside its node's other rails, as where they share host memory."""
     benchmark: bool = True
     """Otherwise it is quick, has had its own second try, and is neither repeated nor carried over to a resumed run."""
     _results: dict[Path, Result] = field(default_factory=dict)
     _quiet: set[Path] = field(default_factory=set)
+    _crowded: set[str] = field(default_factory=set)
 
     async def run(self, rounds: Iterable[Round]) -> dict[Path, Result]:
         direct = self.context.fabric.direct
@@ -47,10 +48,11 @@ class Pairwise:
             by_subject = {result.subject: result for result in results}
             self._results |= {path: by_subject[path.name] for path in paths}
         if not direct and any(result.status == "fail" for result in self._results.values()):
+            self._crowded = _crowded(self._results)
             await self._witness(lambda culprit: True)
             if self.benchmark:
                 await self._repeat_unconfirmed()
-            await self._witness(lambda culprit: len(culprit.parts) > 1 and culprit.kind in ("port", "rail", "node"))
+            await self._witness(lambda culprit: len(culprit.parts) > 1 and culprit.kind in IN_NODE)
         return settled(self.context, self._results)
 
     def _culprits(self) -> tuple[list[Seen], list[Culprit]]:
@@ -84,7 +86,7 @@ class Pairwise:
                 first = self._results.get(path)
                 if first is None:
                     round_name = name if self.benchmark else None
-                    (self._results[path],) = self.context.report(result, take=take, round_name=round_name)
+                    (self._results[path],) = self.context.report(_apart(result), take=take, round_name=round_name)
                 elif first.value is not None and "fail" in (first.status, result.status):
                     self._results[path] = self._second_attempt(path, first, result)
                     self.context.revise(self._results[path])
@@ -100,16 +102,32 @@ class Pairwise:
     def _second_attempt(self, path: Path, first: Result, second: Result) -> Result:
         if first.status != "fail":
             return second.model_copy(update={"id": first.id, "round": first.round, "parameters": first.parameters})
-        both = repeats.second_attempt(first, second)
-        figures = sorted((first.value or 0, second.value or 0))
-        if self.crowding_expected and second.status == "pass" and figures[0] < _NOISE_AT_MOST * figures[1]:
-            reason = f"{amount(first.value or 0, first.unit)} beside the other paths of its round; this is by itself"
+        both = _apart(repeats.second_attempt(first, second))
+        if second.status != "pass" or not both.problem:
+            return both
+        if self.crowding_expected and not self._crowded.isdisjoint(packing.own_nodes(path)):
+            reason = f"{amount(first.value or 0, first.unit)} beside its node's other rails; this is by itself"
             return both.model_copy(update={"status": "pass", "problem": None, "reason": reason})
-        if both.status == "warn" and both.problem:
-            # The second attempt may have taken another uplink.
-            uplinks = tuple(leaf.uplinks_name for leaf, _ in packing.ways(self.context.fabric, path))
-            return both.showing(both.problem.model_copy(update={"parts": (*both.problem.parts, *uplinks)}))
-        return both
+        # The second attempt may have taken another uplink.
+        leaves = [leaf for leaf, _ in packing.ways(self.context.fabric, path)]
+        above = dict.fromkeys([*((leaf.uplinks_name,) for leaf in leaves), *(leaf.spines for leaf in leaves)])
+        suspects = tuple(Suspect(cause="slow-uplink", parts=parts, test="the load check") for parts in above)
+        remedy = both.problem.next if repeats.marginal(first) else _COMES_AND_GOES
+        return both.showing(both.problem.model_copy(update={"suspects": suspects, "next": remedy}))
+
+
+def _apart(result: Result) -> Result:
+    """A quiet figure is not like those of the full rounds, so it is kept out of baselines."""
+    return result if result.status == "fail" else result.model_copy(update={"parameters": {}})
+
+
+def _crowded(results: dict[Path, Result]) -> set[str]:
+    """The nodes that were slow on several rails in one round."""
+    rails = defaultdict(set)
+    for path, result in results.items():
+        for end in (path.source, path.target) if result.status == "fail" else ():
+            rails[end.node, result.round].add(end.rail)
+    return {node for (node, _), slow in rails.items() if len(slow) > 1}
 
 
 def settled(context: Context, results: dict[Key, Result]) -> dict[Key, Result]:

@@ -130,8 +130,14 @@ def many_to_one(field: Field, senders: int) -> list[Round]:
     paths = []
     for lane in field.lanes:
         joined, apart = field.leaves(lane)
-        merged = [[port for ports in joined for port in ports]] if any(len(ports) < 3 for ports in joined) else joined
-        groups = (group for ports in (*merged, *apart) for group in pairings.fan_in(ports, senders, field.turn))
+        groups = [group for ports in apart for group in pairings.fan_in(ports, senders, field.turn)]
+        for n, ports in enumerate(joined):
+            # A leaf with fewer than three ports borrows senders from the next.
+            others = [port for other in (*joined[n + 1 :], *joined[:n]) for port in other] if len(ports) < 3 else []
+            circle = [*ports, *others[: max(0, 3 - len(ports))]]
+            groups += [
+                group for group in pairings.fan_in(circle, senders, field.turn) if group and group[0].target in ports
+            ]
         paths += [path for group in groups if len(group) > 1 for path in group]
     together = packing.bundles(paths, lambda path: (path.target.node, path.target.rail))
     return packing.pack(field.fabric, together, packing.own_directions)

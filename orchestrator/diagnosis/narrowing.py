@@ -1,16 +1,18 @@
 """Puts each of a step's problems down to the part of the design that it is in."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from orchestrator.diagnosis import tomography
 from orchestrator.diagnosis.causes import CAUSES
-from orchestrator.diagnosis.tomography import Culprit, Seen
+from orchestrator.diagnosis.tomography import IN_NODE, Culprit, Seen
 from orchestrator.record.results import Problem, Result, Suspect, node_of
 from orchestrator.spec.fabric import Fabric, Port
 
 _PLAIN_LOSS = ("below-limit", "no-path", "packet-loss")
+_FAR_WORSE = 0.8
 _EVERYWHERE = "Every port shows this, so look first at what they share: design, cable type, switches."
 _TESTS = {
     "uplinks": "its uplinks show errors, drops or a low speed on the switch",
@@ -68,11 +70,26 @@ def _paths(fabric: Fabric, results: Sequence[Result]) -> Iterator[Result]:
     if not any(path.ok for path in seen) and len({path.source.node for path in seen}) > 2:
         yield from map(_everywhere, telling)
         return
-    for culprit in tomography.explain(fabric, seen):
+    culprits = tomography.explain(fabric, seen)
+    for culprit in (*culprits, *_beneath(fabric, telling, seen, culprits)):
         for result in (telling[n] for n in sorted(culprit.failures) if culprit.kind != "path"):
             assert result.problem
-            in_node = culprit.kind in ("port", "rail", "node")
-            yield _with(result, **(_in_node if in_node else _in_switch)(result.problem, culprit))
+            yield _with(result, **(_in_node if culprit.kind in IN_NODE else _in_switch)(result.problem, culprit))
+
+
+def _beneath(
+    fabric: Fabric, results: Sequence[Result], seen: Sequence[Seen], culprits: Sequence[Culprit]
+) -> list[Culprit]:
+    """A slow switch does not account for a port whose paths are all far worse than the rest of the switch's."""
+    worse: set[int] = set()
+    for culprit in (each for each in culprits if each.kind not in IN_NODE and each.always):
+        values = {n: results[n].value or 0 for n in culprit.failures if results[n].unit == "Gb/s"}
+        usual = statistics.median_high(values.values() or [0])
+        worse |= {n for n, value in values.items() if value < _FAR_WORSE * usual}
+    again = tomography.explain(
+        fabric, [path._replace(ok=n not in worse) for n, path in enumerate(seen)] if worse else []
+    )
+    return [culprit for culprit in again if culprit.kind in IN_NODE and len(culprit.parts) == 1]
 
 
 def _everywhere(result: Result) -> Result:

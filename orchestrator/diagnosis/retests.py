@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from orchestrator.diagnosis.tomography import Culprit, Seen
+from orchestrator.diagnosis.tomography import IN_NODE, Culprit, Seen
 from orchestrator.record.results import within
 from orchestrator.spec.fabric import Fabric, Port
 
@@ -19,7 +19,7 @@ def witnesses(
     pairs: list[Pair] = []
     for culprit in filter(wanted, culprits):
         failures = [seen[n] for n in sorted(culprit.failures)]
-        own = list(_with_good_partners(culprit, failures, partners)) if culprit.kind in ("port", "rail", "node") else []
+        own = list(_with_good_partners(culprit, failures, partners)) if culprit.kind in IN_NODE else []
         pairs += own or partners.samples(failures)
     return list(dict.fromkeys(pairs))
 

@@ -1,5 +1,6 @@
 """The smallest set of parts that accounts for the paths that failed, given those that passed."""
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Literal, NamedTuple, get_args
 from orchestrator.spec.fabric import Fabric, Port
 
 Kind = Literal["port", "rail", "node", "uplinks", "leaf", "spines", "path"]
+IN_NODE: tuple[Kind, ...] = ("port", "rail", "node")
 _SMALLEST_FIRST: tuple[Kind, ...] = get_args(Kind)
 _ROLES = (0, 1)
 # A loss that is close to the limit lets a few paths through a bad leaf pass.
@@ -85,14 +87,21 @@ def _cover(
 ) -> list[Part]:
     """Greedy set cover. A part's merit is told how many of the failures still open it would account for."""
     chosen, left = [], set(blamed)
-    gains = {part: len(failures) for part, failures in accounts.items()}
-    while gains:
-        chosen.append(best := max(gains, key=lambda part: merit(part, gains[part])))
-        for part in (part for n in accounts[best] & left for part in blamed[n]):
-            gains[part] -= 1
-            if not gains[part]:
-                del gains[part]
-        left -= accounts[best]
+
+    def entry(order: int, part: Part) -> tuple[list[int], int, Part]:
+        return [-value for value in merit(part, len(accounts[part] & left))], order, part
+
+    # Merits only fall, so one that has not changed since it was queued is still the best.
+    queue = sorted(entry(*each) for each in enumerate(accounts))
+    while left and queue:
+        _, order, part = queued = heapq.heappop(queue)
+        if left.isdisjoint(accounts[part]):
+            continue
+        if (now := entry(order, part)) == queued:
+            chosen.append(part)
+            left -= accounts[part]
+        else:
+            heapq.heappush(queue, now)
     return _needed(chosen, accounts)
 
 

@@ -16,7 +16,7 @@ class Block:
 
 class Blocks:
     def __init__(self) -> None:
-        self._by_part: dict[str, list[Block]] = defaultdict(list)
+        self._by_part: dict[str, dict[tuple[int, tuple[str, ...] | None], Block]] = defaultdict(dict)
 
     def add(self, step: int, result: Result) -> None:
         if result.status not in ("fail", "error", "blocked"):
@@ -32,7 +32,7 @@ class Blocks:
             parts = tuple(part for part in result.parts if node_of(part) in blamed) or result.parts or parts
         for part in parts:
             # Every GPU benchmark takes a node's GPUs together.
-            self._by_part[node_of(part) if ":gpu" in part else part].append(block)
+            self._by_part[node_of(part) if ":gpu" in part else part].setdefault((step, block.checks), block)
 
     def reason(self, parts: Iterable[str], steps: Collection[int], check: str) -> str | None:
         """The earliest thing in these steps that stands in the way of this check on these parts or what holds them."""
@@ -42,7 +42,7 @@ class Blocks:
             block
             for part in parts
             for name in within(part)
-            for block in self._by_part.get(name, ())
+            for block in self._by_part.get(name, {}).values()
             if block.step in steps and (block.checks is None or check in block.checks)
         ]
         return min(blocks, key=lambda block: block.step).reason if blocks else None

@@ -41,10 +41,11 @@ class Regression:
                 else:
                     context.revise(compared)
         for take, doubtful in suspects.items():
-            again = [result for _ in range(RETESTS) for result in await take()]
+            again: dict[tuple[str, str], list[Result]] = defaultdict(list)
+            for other in [result for _ in range(RETESTS) for result in await take()]:
+                again[other.subject, other.metric].append(other)
             for result, fleet in doubtful:
-                fresh = [other for other in again if (other.subject, other.metric) == (result.subject, result.metric)]
-                context.revise(self._decide(check, result, fresh, fleet))
+                context.revise(self._decide(check, result, again[result.subject, result.metric], fleet))
 
     def _compared(self, check: str, result: Result, fleet: Fleet, fresh: Sequence[float] = ()) -> Result:
         found = [self._reference.compare(check, result, len(fresh) or RETESTS, fresh)]
@@ -64,8 +65,9 @@ class Regression:
         if mean is None or (trouble and trouble.status == "fail"):
             return result.showing(trouble or _unconfirmed(first))
         result = self._compared(check, result, fleet, values)
-        if result.limit and result.limit.miss(mean):
-            return result.showing(next(other.problem for other in fresh if other.status == "fail"))
+        missed = next((other.problem for other in fresh if other.status == "fail"), None)
+        if missed and result.limit and result.limit.miss(mean):
+            return result.showing(missed)
         return result.showing(self._problem(check, result, len(values)))
 
     def _problem(self, check: str, result: Result, count: int) -> Problem | None:

@@ -46,7 +46,9 @@ class Earlier:
     def still_good(self, fabric: Fabric, now: Record, number: int, round_name: str) -> Sequence[Result]:
         """A round's results if all of them passed and nothing has touched their parts since; otherwise none."""
         results = self._rounds.get((_step_key(now, number), round_name), [])
-        if not all(result.status == "pass" for result in results) or self._edited(fabric, now.step(number).check):
+        # A figure that a quiet retest has replaced is no longer that of its round.
+        whole = all(result.status == "pass" and (result.parameters or not result.attempts) for result in results)
+        if not whole or self._edited(fabric, now.step(number).check):
             return []
         parts = {name for result in results for part in result.parts for name in within(part)}
         return [] if parts & self._touched(fabric, now) else results
@@ -79,6 +81,10 @@ class Earlier:
             *self._redesigned(fabric),
         }
         parts |= {node_of(part) for part in parts if ":gpu" in part}
+        # Whoever has worked on a switch may have changed any path through it.
+        mended = {node_of(part) for finding in before.findings if finding.status == "fail" for part in finding.parts}
+        leaves = (leaf for leaf in fabric.leaves if not mended.isdisjoint((leaf.name, *leaf.spines)))
+        parts |= {port.name for leaf in leaves for port in leaf.ports}
         return parts | {end.name for port in fabric.ports if port.name in parts for end in fabric.cable(port)}
 
     def _redesigned(self, fabric: Fabric) -> Iterable[str]:

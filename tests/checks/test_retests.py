@@ -1,0 +1,60 @@
+"""What retests, waivers, baselines and resuming make of a failure on switches."""
+
+from orchestrator.checks import incast
+from orchestrator.record.results import Limit, Result
+from tests.checks.designs import FOUR, port
+from tests.faults.small import RAILS
+
+LEAVES = "switches: {nodes_per_leaf: 4, uplinks: %d, spines: 2}\n"
+TWELVE = "nodes: n[1-12]\nrails: [{device: mlx5_0, subnet: 192.168.100.0/24}]\n"
+
+
+def found(record):
+    return {(finding.status, finding.cause, *finding.parts) for finding in record.findings}
+
+
+def test_a_path_that_was_slow_once_is_not_forgotten(rig):
+    record = rig("slow-uplink@leaf1:uplinks=70%", inventory=TWELVE + LEAVES % 4).run(["check: write-bw"])
+    assert "leaf1:uplinks" in {part for f in record.findings for each in (f, *f.suspects) for part in each.parts}
+
+
+def test_rails_that_only_share_host_memory_pass_and_stay_out_of_baselines(rig):
+    record = rig(inventory="platform: dgx-station-gb300\nnodes: [a, b, c, d]\n").run(["check: write-bw"])
+    assert (record.verdict, record.findings) == ("pass", [])
+    assert {(len(result.attempts), bool(result.parameters)) for _, result in record.results()} == {(2, False)}
+
+
+def test_a_waived_leaf_does_not_hide_a_far_worse_port(rig):
+    waiver = "waivers: [{part: leaf0, check: write-bw, reason: Known, expires: 2999-01-01}]\n"
+    faults = ("bad-leaf-spine@leaf0=15%", "slow-path@n2:rail0=90%")
+    record = rig(*faults, inventory=TWELVE + LEAVES % 4 + waiver).run(["check: write-bw"])
+    assert found(record) == {("warn", "bad-leaf-spine", "leaf0"), ("fail", "below-limit", "n2:rail0")}
+
+
+def test_many_to_one_does_not_blame_the_receivers_of_a_slow_sender(rig):
+    record = rig("slow-path@a:rail0=60%", inventory=f"nodes: [a, b, c, d, e]\n{RAILS}").run(["check: incast"])
+    assert found(record) == {("fail", "below-limit", "a:rail0")}
+
+
+def test_a_sender_may_not_starve():
+    flows = [Result(metric="", status="pass", value=gbps, parts=("b:rail0", "a:rail0")) for gbps in (390, 2)]
+    (result,) = incast._judge(FOUR, port("a0"), flows, Limit(min=360, basis=""))
+    assert (result.status, result.value) == ("fail", 392)
+
+
+def test_resuming_measures_again_through_a_switch_that_failed(railcheck, tmp_path):
+    (tmp_path / "fabric.yaml").write_text(TWELVE + LEAVES % 4)
+    (tmp_path / "p.yaml").write_text("steps: [{number: 1, check: load}, {number: 2, check: incast}]")
+    assert railcheck("run", "p.yaml", "--sim", "--fault", "pfc-ecn-mismatch@leaf0").exit_status == 1
+    again = railcheck("run", "--resume", "latest", "--fault", "oversubscription@leaf0:uplinks", "--json").json
+    assert [(finding["cause"], finding["parts"]) for finding in again["findings"]] == [
+        ("oversubscription", ["leaf0:uplinks"])
+    ]
+
+
+def test_partners_change_from_run_to_run(railcheck, tmp_path):
+    (tmp_path / "fabric.yaml").write_text(f"nodes: [a, b, c, d]\n{RAILS}")
+    (tmp_path / "p.yaml").write_text("steps: [{number: 1, check: write-lat}]")
+    runs = [railcheck("run", "p.yaml", "--sim", "--json").json["steps"][0]["results"] for _ in range(2)]
+    first, second = ({result["subject"] for result in results} for results in runs)
+    assert first != second and len(first) == len(second) == 8
