@@ -13,6 +13,7 @@ from orchestrator.cli import options as o
 from orchestrator.cli.baseline_app import app as baseline_app
 from orchestrator.cli.reference_app import app as reference_app
 from orchestrator.cli.stored_app import app as stored_app
+from orchestrator.cli.streams import dispensable_stderr
 from orchestrator.launch.request import INVENTORY, Request
 
 # The demo's five simulated minutes then take about 20 s.
@@ -227,9 +228,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        return int(app(args or ["--help"], prog_name="railcheck", standalone_mode=False) or 0)
-    except Exception as error:
-        from orchestrator.cli import output
+    with dispensable_stderr():
+        try:
+            return int(app(args or ["--help"], prog_name="railcheck", standalone_mode=False) or 0)
+        except Exception as error:
+            from orchestrator.cli import output
 
-        return output.fail(error, as_json="--json" in args or "--summary" in args, as_event="--events" in args)
+            return output.fail(error, as_json="--json" in args or "--summary" in args, as_event="--events" in args)

@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestrator.checks.cabling import Cabling
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import connecting, output
+from orchestrator.cli.streams import reader_may_leave
 from orchestrator.engine.cables import Watch, planned
 from orchestrator.engine.plan import Plan
 from orchestrator.engine.reconnecting import Reconnecting
@@ -73,7 +74,7 @@ def _cabling(plan: Plan) -> Cabling:
 def _export(fabric: Fabric, to: Path | None) -> int:
     text = cable_sheet.render(fabric)
     if to is None:
-        with output.reader_may_leave():
+        with reader_may_leave():
             sys.stdout.buffer.write(text.encode())
             sys.stdout.flush()
         return 0
@@ -96,7 +97,7 @@ def _watch(request: Request, plan: Plan, until_right: bool, timeout_s: float | N
     display: view.Display = view.Display(watch.last, stderr=as_json)
     work = transports.Work[None](virtual_time=request.sim, pace=1)
     # Ctrl-C is the usual way out, so the exit status is still that of the last look.
-    with connecting.signals(work.stop), output.reader_may_leave(), display, contextlib.suppress(asyncio.CancelledError):
+    with connecting.signals(work.stop), reader_may_leave(), display, contextlib.suppress(asyncio.CancelledError):
         work.finish(watch.run(display, until_right=until_right, timeout_s=timeout_s))
     if as_json:
         output.answer(watch.last, (), as_json=True)

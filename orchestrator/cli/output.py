@@ -1,10 +1,8 @@
 """How commands answer: text or one JSON document, and errors with a stable code."""
 
-import errno
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,13 +11,11 @@ from pydantic_core import to_json
 from rich.console import RenderableType
 from typer import TyperException
 
+from orchestrator.cli.streams import end_stdout, reader_may_leave
 from orchestrator.launch.errors import Refusal, as_refusal, own_fault
 from orchestrator.views import terminal
 from orchestrator.views.documents import FailureEvent
 from orchestrator.views.words import printable
-
-# Windows reports a write to a closed pipe as an invalid argument.
-_READER_GONE = {errno.EPIPE, errno.EINVAL} if sys.platform == "win32" else {errno.EPIPE}
 
 
 def require_writable(path: Path) -> None:
@@ -28,17 +24,6 @@ def require_writable(path: Path) -> None:
     # Writing is by renaming, which would put a file in the place of a device or a pipe.
     if (path.exists() and not path.is_file()) or not directory.is_dir() or not os.access(directory, os.W_OK):
         raise Refusal("bad-usage", f"{path} cannot be written. Give a regular file in a directory that exists.")
-
-
-@contextmanager
-def reader_may_leave() -> Iterator[None]:
-    """As under `| head`. That must neither end a run nor change its exit status."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in _READER_GONE:
-            raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def answer(document: BaseModel, lines: Iterable[RenderableType], *, as_json: bool) -> None:
@@ -64,9 +49,8 @@ def fail(error: Exception, *, as_json: bool, as_event: bool = False) -> int:
     if refusal is None:
         refusal = own_fault(error)
     document = refusal.document()
-    if as_json or as_event:
-        line = FailureEvent(error=document.error, time=datetime.now(UTC)) if as_event else document
-        print(line.model_dump_json(ensure_ascii=True))
-    else:
+    line = FailureEvent(error=document.error, time=datetime.now(UTC)) if as_event else document
+    text = f"{line.model_dump_json(ensure_ascii=True)}\n" if as_json or as_event else ""
+    if not (end_stdout(text) and text):
         print(printable(str(refusal), lines=True), file=sys.stderr)
     return refusal.exit_status

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.cli import connecting, output
+from orchestrator.cli import connecting, output, streams
 from orchestrator.engine.plan import outline
 from orchestrator.launch.errors import EXIT, Refusal
 from orchestrator.launch.request import Request
@@ -66,7 +66,7 @@ def _run_in_lines(request: Request, views: Views) -> tuple[Record, int]:
 
 
 def _print_event(event: Event) -> None:
-    with output.reader_may_leave():
+    with streams.reader_may_leave():
         print(event.model_dump_json(ensure_ascii=True), flush=True)
 
 

@@ -54,10 +54,8 @@ class Progress:
         if isinstance(event, StepFinished) and not self._console.is_terminal:
             step = self._record.step(event.step)
             mark = ("replayed " if self._record.replay_of else "") + ("simulated " if self._record.simulated else "")
-            # Losing the reader of the progress is no reason to lose the run.
-            with contextlib.suppress(BrokenPipeError):
-                line = words.printable(f"{mark}step {step.number} {step.check}: {step.status}")
-                print(line, file=self._console.file, flush=True)
+            line = words.printable(f"{mark}step {step.number} {step.check}: {step.status}")
+            print(line, file=self._console.file, flush=True)
 
     def _render(self) -> RenderableType:
         if self._record is None:
