@@ -1,4 +1,4 @@
-# Any image with a shell, and Python 3.11 or later with its venv module. docs/install.md has the mounts.
+# Any image with a shell, libstdc++, and Python 3.11 or later with its venv module. docs/install.md has the mounts.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
@@ -9,12 +9,14 @@ COPY orchestrator /source/orchestrator
 COPY parsers /source/parsers
 COPY playbooks /source/playbooks
 # Compiled here, since the user cannot write bytecode, and only after the libraries' own test suites have gone.
+# The import stops a build on a base without libstdc++, which would otherwise fail only at the first baseline.
 RUN python3 -m venv /opt/railcheck \
     && cd /opt/railcheck \
     && bin/pip install --no-cache-dir --no-compile "/source${EXTRAS:+[$EXTRAS]}" \
     && bin/pip uninstall --yes pip setuptools \
     && find lib -type d -name tests -prune -exec rm -r {} + \
     && bin/python -m compileall -q -j 0 lib \
+    && bin/python -c "import pandas" \
     && chmod -R a+rX .
 
 FROM ${BASE}

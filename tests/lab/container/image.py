@@ -28,7 +28,7 @@ def root_file_system(root):
     options = (
         "--mode=root",
         "--variant=essential",
-        "--include=python3-venv",
+        "--include=python3-venv,libstdc++6",
         "--dpkgopt=path-exclude=/usr/share/doc/*",
     )
     _run("mmdebstrap", *options, release, root, *debian_sources(release))

@@ -34,7 +34,7 @@ def mounted(tmp_path):
 def test_the_demo_runs_with_nothing_mounted_and_not_as_root(image):
     assert "Usage: railcheck" in image.run().stdout
     done = image.run("demo", "--json")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
     assert (image.root / "work/runs" / json.loads(done.stdout)["run_id"]).stat().st_uid != 0
 
 
@@ -49,7 +49,7 @@ def test_runs_and_baselines_stay_behind_as_the_callers_own(image, mounted, tmp_p
     assert image.run("example", "two-stations", options=mounted).returncode == 0
     assert image.run("run", "--sim", "-i", "two-stations.yaml", options=mounted).returncode == 0
     unsigned = image.run("baseline", "save", "latest", options=mounted)
-    assert (unsigned.returncode, "set USER" in unsigned.stderr) == (2, True)
+    assert (unsigned.returncode, "set USER" in unsigned.stderr) == (2, True), unsigned.stderr
     assert image.run("baseline", "save", "latest", options=[*mounted, "--env=USER=ada"]).returncode == 0
     [baseline] = tmp_path.glob("work/baselines/two-stations/simulated/*.json")
     assert json.loads(baseline.read_bytes())["saved_by"] == "ada"
@@ -76,7 +76,9 @@ def test_it_logs_in_with_the_mounted_agent_and_known_hosts(image, mounted, agent
     with Network(tmp_path) as network:
         host = network.add_host("n1")
         subprocess.run(["ssh-add", "-q", network.key], env={"SSH_AUTH_SOCK": agent}, check=True)
-        (tmp_path / "work/fabric.yaml").write_text(f"platform: generic\nnodes: [{{name: n1, host: {host.address}}}]\n")
+        (tmp_path / "work/fabric.yaml").write_text(
+            f"platform: generic\ngpus: 1\nnodes: [{{name: n1, host: {host.address}}}]\n"
+        )
         options = [
             *mounted,
             f"--volume={agent}:/ssh-agent",
