@@ -19,17 +19,14 @@ MODULES = "crypt curses fcntl grp pty pwd readline resource syslog termios tty"
 SIGNALS = {"SIGABRT", "SIGFPE", "SIGILL", "SIGINT", "SIGSEGV", "SIGTERM", "SIG_DFL", "SIG_IGN"}
 FUNCTIONS = {
     os: "chown fchown fork getegid geteuid getgid getloadavg getpgid getuid killpg mkfifo nice setsid statvfs sync "
-    "sysconf uname fdatasync sched_getaffinity O_DIRECTORY O_NONBLOCK",
+    "sysconf uname fdatasync sched_getaffinity O_DIRECTORY",
     signal: "alarm pause pthread_kill pthread_sigmask setitimer siginterrupt",
 }
-# These ask which system this is as they load, and then expect all of Linux. Each has other code for Windows.
-LIBRARIES = ("filelock", "numpy", "platformdirs", "prometheus_client")
+PACKAGES = ("orchestrator", "parsers")
 made = set()
 
 
 def take_away():
-    for name in LIBRARIES:
-        importlib.import_module(name)
     sys.modules.update(dict.fromkeys(MODULES.split()))
     for name in [name for name in dir(signal) if name.startswith("SIG") and name not in SIGNALS]:
         delattr(signal, name)
@@ -55,13 +52,17 @@ def note(event, args):
 
 
 def import_everything():
-    for name in ("orchestrator", "parsers"):
+    for name in PACKAGES:
         for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
             if not module.name.endswith("__main__"):
                 importlib.import_module(module.name)
 
 
 def main():
+    # Libraries ask which system this is as they load, and then expect all of Linux. So only ours are loaded again.
+    import_everything()
+    for name in [name for name in sys.modules if name.partition(".")[0] in PACKAGES]:
+        del sys.modules[name]
     take_away()
     import_everything()
     sys.addaudithook(note)

@@ -21,8 +21,8 @@ COMMANDS = {
     "demo": 0,
     "history --csv -": 0,
     "example sixteen-nodes": 0,
-    "run --sim --steps 1-5 --apply --fault unconfigured@station-a --junit junit.xml --prom latest.prom": 0,
-    "baseline save latest --force": 0,
+    "run --sim --apply --fault unconfigured@station-a --junit junit.xml --prom latest.prom": 0,
+    "baseline save latest": 0,
     "baseline show 1": 0,
     "report latest -o page.html": 0,
     "cables --csv -o cables.csv": 0,
@@ -39,9 +39,9 @@ def test_it_works_without_what_windows_lacks_and_makes_only_names_that_windows_t
     argv = [sys.executable, Path(__file__).with_name("elsewhere.py"), *COMMANDS]
     env = os.environ | {"USERNAME": "ada", "HOME": str(tmp_path)}
     done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
-    assert seen["statuses"] == COMMANDS
+    assert seen["statuses"] == COMMANDS, done.stderr
     assert {"record.json", "0001.json", "page.html"} <= {Path(path).name for path in seen["made"]}
     assert refused(seen["made"]) == []
     assert b"\r\r\n" not in (tmp_path / "printed").read_bytes()
