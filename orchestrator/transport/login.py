@@ -186,10 +186,11 @@ class Logins(Generic[C]):
         reason = (
             f"no answer within {self._routes.timeout_s(hop):g} s" if isinstance(error, TimeoutError) else why(error)
         )
+        check = "its sshd's MaxStartups is not dropping logins" if _dropped(error) else "the host is up"
         return LoginFailed(
             "node-unreachable",
             f"Could not connect to {hop}: {reason}.",
-            f"Check that the host is up, that its name and port are right, and that `ssh {hop.alias}` works from here.",
+            f"Check that {check}, that its name and port are right, and that `ssh {hop.alias}` works from here.",
         )
 
     def _password(self, hop: Hop) -> Password:
