@@ -1,79 +1,165 @@
-"""One answer that is empty, cut short or failed never hides a fault, and never breaks railcheck."""
+"""An answer that is empty, cut short, garbled or failed never hides a fault, and never breaks railcheck.
 
+DAMAGE_ROUNDS=50 makes a wide sweep of it. `Rig.run` itself fails on an internal error.
+"""
+
+import os
+import re
+from collections import defaultdict
 from dataclasses import replace
+from random import Random
 
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+import pytest
 
-from tests.conftest import STATIONS, Rig
+from orchestrator.checks.catalog import CATALOG
+from orchestrator.checks.operator import Operator
+from orchestrator.probes import scenes
+from orchestrator.probes.log import Exchange
+from orchestrator.spec.load import load_playbook
+from tests.faults import handover
 
+ROUNDS = range(int(os.environ.get("DAMAGE_ROUNDS", "1")))
+RAIL = "rails: [{device: mlx5_0, subnet: 10.0.0.0/16}]\n"
+LEAVES = "nodes: [a, b, c, d]\nswitches: {nodes_per_leaf: 2, uplinks: 2, uplink_speed: 400 Gb/s, spines: 1}\n"
+FABRICS = {
+    "stations": "platform: dgx-station-gb300\nnodes: [a, b]\n"
+    "settings: {storage: {directory: /mnt/scratch, jobs: 2, per_job: 14 GB/s}, soak: {seconds: 120}}\n",
+    "approved": handover.ALONE[0][3],
+    "roce": f"{LEAVES}{RAIL}gpus: 1\nrouted: leaf\n",
+    "infiniband": f"{LEAVES}rails: [mlx5_0]\nlink_layer: infiniband\ngpus: 1\n",
+    "planes": "nodes: [a, b, c]\nspeed: 800 Gb/s\nplanes: 2\n"
+    "rails: [{device: [mlx5_0, mlx5_1], subnet: 10.0.0.0/16}]\n",
+    "nvl72": "platform: gb300-nvl72\nnodes: [a, b]\n",
+    "slurm": f"nodes: [a, b]\n{RAIL}gpus: 1\nslurm: {{partition: batch}}\n",
+}
 # A fault, and the check that shows it. It runs alone, since other steps would give it a second chance to be seen.
 PLANTED = [
-    ("wrong-link-speed@station-a:rail1", "link"),
-    ("mtu-host-mismatch@station-b:rail0", "addressing"),
-    ("same-subnet-arp-flux@station-a:rail0", "addressing"),
-    ("mtu-host-mismatch@station-b:rail0", "roce"),
-    ("mtu-switch-blackhole@station-a:rail1", "jumbo-ping"),
-    ("slow-path@station-a:rail0", "write-bw"),
-    ("link-flap@station-a:rail0", "counters"),
-    ("dirty-optic-ber@station-b:rail1", "counters"),
-    ("data-direct-acs@station-a", "topology"),
-    ("acs-redirect@station-a", "gpudirect-bw"),
-    ("gpu-busy@station-a", "nvbandwidth"),
+    ("stations", "wrong-link-speed@a:rail1", "link"),
+    ("stations", "mtu-host-mismatch@b:rail0", "addressing"),
+    ("stations", "same-subnet-arp-flux@a:rail0", "addressing"),
+    ("stations", "mtu-host-mismatch@b:rail0", "roce"),
+    ("stations", "mtu-switch-blackhole@a:rail1", "jumbo-ping"),
+    ("stations", "slow-path@a:rail0", "write-bw"),
+    ("stations", "link-flap@a:rail0", "counters"),
+    ("stations", "dirty-optic-ber@b:rail1", "counters"),
+    ("stations", "data-direct-acs@a", "topology"),
+    ("stations", "acs-redirect@a", "gpudirect-bw"),
+    ("stations", "gpu-busy@a", "nvbandwidth"),
+    ("stations", "slow-storage@b", "storage"),
+    ("approved", "firmware-skew@a", "firmware"),
+    ("stations", "link-stays-down@a:rail0", "drill"),
+    ("roce", "route-missing@c:rail0", "addressing"),
+    ("roce", "bad-leaf-spine@leaf1:uplinks", "load"),
+    ("roce", "pfc-ecn-mismatch@leaf1", "incast"),
+    ("roce", "cables-swapped@a:rail0", "cabling"),
+    ("infiniband", "ib-sm-or-pkey@b:rail0", "link"),
+    ("infiniband", "ib-mtu-low@c:rail0", "link"),
+    ("infiniband", "link-flap@c:rail0", "counters"),
+    ("planes", "wrong-link-speed@b:rail0.1", "link"),
+    ("nvl72", "nvlink-down@b:gpu3", "nvlink"),
+    ("slurm", "slurm-node-taken@b", "write-bw"),
+    ("slurm", "nccl-wrong-values@a", "nccl"),
 ]
-HARMS = st.one_of(st.just("empty"), st.just("fail"), st.floats(0, 1))
-SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+HARMS = {
+    "failed": lambda output, _: replace(output, stdout="", stderr="Killed\n", exit_status=137, ending="exited"),
+    "empty": lambda output, _: replace(output, stdout=""),
+    "cut": lambda output, chance: replace(output, stdout=output.stdout[: chance.randint(0, len(output.stdout))]),
+    "garbled": lambda output, chance: replace(
+        output, stdout=re.sub(r"\d+", lambda number: chance.choice([number[0], "\ufffd"]), output.stdout)
+    ),
+}
 
 
-def harmed(output, harm):
-    """A number is the share of the text that is kept."""
-    if harm == "fail":
-        return replace(output, stdout="", stderr="Killed\n", exit_status=137)
-    return replace(output, stdout="" if harm == "empty" else output.stdout[: int(harm * len(output.stdout))])
+def any_harm(chance):
+    name = chance.choice(list(HARMS))
+    return lambda output: HARMS[name](output, chance)
 
 
-def run(directory, faults, checks, victim=None, harm=None):
-    """The record, and the number of answers that it took."""
-    rig = Rig(directory, STATIONS, faults)
-    honest, count = rig.transport.run, 0
-
-    async def damaging(*args, **options):
-        nonlocal count
-        outputs = await honest(*args, **options)
-        first, count = count, count + len(outputs)
-        return [harmed(output, harm) if n == victim else output for n, output in enumerate(outputs, first)]
-
-    rig.transport.run = damaging
-    return rig.run([f"title: Step, check: {check}" for check in checks]), count
+def without(output, pattern):
+    return replace(output, stdout=re.sub(pattern, "", output.stdout, flags=re.MULTILINE))
 
 
-def damaged_run(directory, faults, checks, data, counts):
-    if (faults, checks) not in counts:
-        counts[faults, checks] = run(directory, faults, checks)[1]
-    victim = data.draw(st.integers(0, counts[faults, checks] - 1))
-    return run(directory, faults, checks, victim, data.draw(HARMS))[0]
+@pytest.fixture
+def run(rig, monkeypatch):
+    """Runs checks, none of which needs another. `choose` is given each answer's step and kind, and may give a harm."""
+    honest = Exchange.answered
+
+    def run(fabric, faults, checks, choose):
+        def answered(exchange, outputs):
+            outputs = list(outputs)
+            for place, request in enumerate(exchange.distinct):
+                if harm := choose(scenes.current().partition("/")[0], re.sub(r"\d+", "", str(request))):
+                    outputs[place] = harm(outputs[place])
+                    print(f"Harmed {request}: {outputs[place]}")
+            return honest(exchange, outputs)
+
+        monkeypatch.setattr(Exchange, "answered", answered)
+        steps = [f"check: {check}" for check in checks]
+        return rig(*faults, inventory=FABRICS[fabric]).run(steps, operator=Operator(allows_drills=True))
+
+    return run
 
 
-def test_damage_never_hides_a_fault(tmp_path):
-    counts = {}
+@pytest.mark.parametrize("row", PLANTED, ids=" ".join)
+def test_one_damaged_answer_never_hides_a_fault(run, row):
+    fabric, fault, check = row
+    kinds = []
+    assert run(fabric, [fault], [check], lambda *kind: kinds.append(kind)).verdict != "pass"
+    for seed in ROUNDS:
+        chance = Random(f"{row} {seed}")
+        # By kind first, so that what is asked once is hit as often as what is asked for every port.
+        kind = chance.choice(sorted(set(kinds)))
+        victim = chance.choice([place for place, each in enumerate(kinds) if each == kind])
+        turns = iter([None] * victim + [any_harm(chance)])
+        assert run(fabric, [fault], [check], lambda *_, turns=turns: next(turns, None)).verdict != "pass"
 
-    @settings(SEEDED, max_examples=40)
-    @given(st.sampled_from(PLANTED), st.data())
-    def check(planted, data):
-        assert damaged_run(tmp_path, planted[:1], planted[1:], data, counts).verdict != "pass"
 
-    check()
+@pytest.mark.parametrize("seed", ROUNDS)
+@pytest.mark.parametrize(
+    ("fabric", "playbook"),
+    [("stations", "handover"), *((fabric, "cluster") for fabric in ("roce", "infiniband", "planes", "nvl72", "slurm"))],
+)
+def test_a_damaged_answer_in_each_step_is_never_an_internal_error(run, fabric, playbook, seed):
+    chance, seen, harmed = Random(f"{fabric} {seed}"), defaultdict(set), set()
+
+    def choose(step, kind):
+        if step in harmed or kind in seen[step]:
+            return None
+        seen[step].add(kind)
+        if chance.random() > 1 / 5:
+            return None
+        harmed.add(step)
+        return any_harm(chance)
+
+    checks = dict.fromkeys(step.check for step in load_playbook(playbook, CATALOG).steps if step.check != "manual")
+    record = run(fabric, [], checks, choose)
+    assert harmed
+    assert record.verdict == "pass" or record.findings
 
 
-def test_damage_is_never_an_internal_error(tmp_path):
-    counts = {}
-    names = sorted({check for _, check in PLANTED} | {"cabling", "write-lat", "all-rails"})
+@pytest.mark.parametrize(
+    ("fabric", "faults", "check", "command", "harm"),
+    [
+        ("stations", [], "counters", "ethtool -S", lambda output: without(output, "^.*_err.*\n")),
+        ("roce", ["acs-redirect@a"], "topology", "lspci", lambda output: without(output, r"^\s*ACSCtl(?s:.*)")),
+        ("nvl72", [], "nvlink", "nvidia-imex-ctl", lambda output: HARMS["failed"](output, None)),
+    ],
+    ids=["counters that come later", "lspci cut between lines", "a tool that was killed"],
+)
+def test_damage_that_looks_like_an_answer_is_neither_a_pass_nor_a_failure(run, fabric, faults, check, command, harm):
+    def choose(step, kind):
+        return harm if command in kind and (check != "counters" or step == "begin") else None
 
-    @settings(SEEDED, max_examples=30)
-    @given(st.sampled_from(names), st.data())
-    def check(name, data):
-        record = damaged_run(tmp_path, (), ("access", "preflight", name), data, counts)
-        assert "internal-error" not in [finding.cause for finding in record.findings]
-        assert record.verdict == "pass" or record.findings
+    record = run(fabric, faults, [check], choose)
+    assert (record.verdict, {finding.cause for finding in record.findings}) == ("incomplete", {"tool-failed"})
 
-    check()
+
+@pytest.mark.parametrize(
+    ("fault", "check", "cause"),
+    [("mtu-switch-blackhole@a:rail1", "jumbo-ping", "mtu-switch-blackhole"), ("ssh-on-rail@a:rail0", "drill", None)],
+)
+def test_an_empty_list_of_interfaces_does_not_hold_for_the_run(run, fault, check, cause):
+    harms = iter([lambda output: replace(output, stdout="")] * 2)
+    record = run("stations", [fault], [check], lambda _, kind: next(harms, None) if "/parent" in kind else None)
+    assert [finding.cause for finding in record.findings] == ([cause] if cause else [])
+    assert "a:rail0" not in [result.subject for _, result in record.results()]

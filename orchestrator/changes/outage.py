@@ -66,6 +66,8 @@ async def read(session: Session, port: Port) -> Setup:
 
 async def spare_the_login(session: Session, port: Port) -> None:
     """Raises an obstacle if this login would go with the port's link."""
+    if not session.fabric.infiniband:
+        await rdma.netdev(session, port)  # An Ethernet port whose interface is unknown may be the one.
     netdev = (await rdma.netdevs(session, port.node)).get(port)
     if netdev in await login.carrying_ssh(session, port.node):
         summary = f"railcheck does not drill {port}: {netdev} carries this SSH login."

@@ -100,8 +100,9 @@ def judge(fabric: Fabric, port: Port, before: Snapshot, after: Snapshot) -> list
         return [_unmeasured("counters", (port.node,), "counters-reset", f"{port.node} restarted during the run.")]
     if any(delta < 0 for _, deltas in watched for delta in deltas.values()):
         return [_unmeasured("counters", (port.name,), "counters-reset", f"The counters of {port} were cleared.")]
-    if gone := [name for family in FAMILIES for name in family.names if name in before.counters.keys() - shared]:
-        return [_unmeasured("counters", (port.name,), "tool-failed", f"{port} no longer shows its counter {gone[0]}.")]
+    if once := sorted(_watched(before).keys() ^ _watched(after).keys()):
+        summary = f"{port} showed its counter {once[0]} in only one of two readings."
+        return [_unmeasured("counters", (port.name,), "tool-failed", summary)]
     results = [
         _judge_family(fabric, port, family, deltas, after.time_s - before.time_s)
         for family, deltas in watched

@@ -1,5 +1,6 @@
 """A node's NVLinks, and its place in an NVLink domain."""
 
+import re
 from collections.abc import Sequence
 
 from orchestrator.probes.answers import Answer
@@ -8,6 +9,9 @@ from orchestrator.probes.nodes import Session
 from parsers import nvidia_smi, nvlink
 
 IMEX_TOOL = "nvidia-imex-ctl"
+_BOND = re.compile(r"NV[0-9]{1,4}")
+# A tool that crashed or was killed has said nothing about the service.
+_BY_SIGNAL = range(129, 160)
 
 
 async def links(session: Session, node: str, gpus: Sequence[Gpu]) -> list[nvlink.GpuLinks]:
@@ -33,6 +37,8 @@ async def fabric_states(session: Session, node: str, gpus: Sequence[Gpu]) -> lis
 async def imex(session: Session, node: str) -> nvlink.ImexDomain | Answer:
     """The domain as this node sees it, or the tool's refusal where the service does not answer."""
     answer = (await session.run(node, IMEX_TOOL, "-N")).ran()
+    if answer.output.exit_status in _BY_SIGNAL:
+        raise answer.unreadable(answer.complaint)
     if "Node #" not in answer.output.stdout and not answer.output.ok:
         return answer
     domain = answer.parsed(nvlink.parse_imex, answer.output.stdout)
@@ -49,7 +55,7 @@ async def between_gpus_gbytes_s(session: Session, node: str, gpus: Sequence[Gpu]
         topology = answer.parsed(nvidia_smi.parse_topology)
         if topology.error:
             raise answer.unreadable(topology.error)
-        bonds = [[int(path[2:]) for path in gpu.paths.values() if path.startswith("NV")] for gpu in topology.gpus]
+        bonds = [[int(path[2:]) for path in gpu.paths.values() if _BOND.fullmatch(path)] for gpu in topology.gpus]
         joined = [own for own in bonds if own and len(own) >= len(gpus) - 1]
         if len(joined) < len(gpus):
             return 0

@@ -156,6 +156,9 @@ async def redirects(session: Session, node: str, bridge: str) -> bool:
     devices = answer.parsed(lspci.parse).devices
     if not devices or devices[0].access_denied:
         raise answer.unreadable(f"it does not show the capabilities of {bridge}")
+    # A blank line ends each device. Before it, that no access control is listed does not mean that there is none.
+    if devices[0].acs_control is None and not answer.output.stdout.endswith("\n\n"):
+        raise answer.unreadable(f"it stops before the end of the capabilities of {bridge}")
     control = devices[0].acs_control or {}
     return bool(control.get("ReqRedir") or control.get("CmpltRedir"))
 

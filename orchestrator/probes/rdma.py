@@ -1,5 +1,6 @@
 """RDMA devices: their netdev, state, GIDs and MTU."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from ipaddress import IPv4Address
@@ -17,6 +18,7 @@ _HEADROOM_BYTES = 96
 FULL_MEMBER = 0x8000
 """The bit of a partition key that lets its holder talk to every other."""
 _GID_TABLES = ("gids", "gid_attrs/types", "gid_attrs/ndevs")
+_LINK_LAYER = re.compile(rf"{DEVICES}/([^/]+)/ports/([0-9]{{1,3}})/link_layer")
 _USUAL_GID = 3
 _IPV4_MAPPED = bytes(10) + b"\xff\xff"
 
@@ -32,8 +34,12 @@ def mtu_for(netdev_mtu: int) -> int:
 
 async def link_layers(session: Session, node: str) -> dict[tuple[str, int], str]:
     """Every RDMA port of a node, by device and port number."""
-    found = await host.read(session, node, f"{DEVICES}/*/ports/*/link_layer")
-    return {(parts[-4], int(parts[-2])): layer for path, layer in found.items() if (parts := path.split("/"))}
+    pattern, layers = f"{DEVICES}/*/ports/*/link_layer", {}
+    for path, layer in (await host.read(session, node, pattern)).items():
+        if not (named := _LINK_LAYER.fullmatch(path)):
+            raise host.unreadable(node, pattern)
+        layers[named[1], int(named[2])] = layer
+    return layers
 
 
 async def pci_addresses(session: Session, node: str) -> dict[str, str]:
@@ -79,7 +85,15 @@ async def require_port(session: Session, port: Port) -> None:
 
 async def netdevs(session: Session, node: str) -> Mapping[Port, str]:
     """The network interface of each of the node's ports that has one. InfiniBand has them only with IPoIB."""
-    return await session.once(node, "netdevs", lambda: _read_netdevs(session, node))
+
+    async def learn() -> dict[Port, str]:
+        found = await _read_netdevs(session, node)
+        # The whole run goes by this, and a port that is left out is not known to carry the login.
+        if session.fabric.addressed and len(found) < len(session.fabric.node(node).ports):
+            found |= await _read_netdevs(session, node)
+        return found
+
+    return await session.once(node, "netdevs", learn)
 
 
 async def _read_netdevs(session: Session, node: str) -> dict[Port, str]:
