@@ -78,7 +78,7 @@ async def _look(session: Session, node: str, ports: Sequence[Port]) -> dict[Port
         return dict.fromkeys(ports, _End(obstacle, session.evidence))
     for port, address in found.items():
         # A jumbo ping can pass towards a port with a small MTU, which accepts the packet and fragments its reply.
-        small = isinstance(address, IPv4Address) and entries[port].mtu < fabric.mtu
+        small = isinstance(address, IPv4Address) and port in entries and entries[port].mtu < fabric.mtu
         if small and (problem := wrong_mtu(fabric, port, entries[port].mtu)):
             found[port] = Obstacle(problem)
     return {port: _End(address, session.evidence) for port, address in found.items()}

@@ -125,7 +125,7 @@ class Recording:
         if measures or (not self._waiting and asyncio.get_running_loop().time() - self._answered_s > _PAUSE_S):
             self._fresh.clear()
         left = by_scene.get(scene)
-        if left is None and not measures and self.has(scene) and (len(by_scene) == 1 or scenes.lasting()):
+        if left is None and not measures and self.has(scene) and scenes.lasting():
             # A fact that is learned once in a run, by whichever step comes to need it first.
             left = next((deque([each[0]]) for each in by_scene.values() if each), None)
         # Today's checks may look more often than the recorded ones did, with nothing happening in between.

@@ -4,9 +4,7 @@ from tests.faults.small import RAILS
 
 LEAVES = "switches: {nodes_per_leaf: 3, uplinks: 3, uplink_speed: 400 Gb/s, spines: 3}\n"
 NINE = f"platform: generic\nnodes: [a, b, c, d, e, f, g, h, i]\n{RAILS}{LEAVES}"
-THIN = (
-    "nodes_per_unit: 2\nswitches: {nodes_per_leaf: 2, rails_per_leaf: 2, uplinks: 1, spines: 1, oversubscription: 4}\n"
-)
+THIN = "switches: {nodes_per_leaf: 2, rails_per_leaf: 2, uplinks: 1, spines: 1, oversubscription: 4}\n"
 SPARK = "platform: dgx-spark\nnodes: "
 ONE_SWITCH = f"platform: generic\nnodes: [a, b, c, d]\n{RAILS}"
 

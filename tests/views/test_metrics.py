@@ -189,7 +189,7 @@ def test_a_simulated_fabric_has_every_port_and_gpu(rig):
     server = rig(inventory="name: server\nplatform: dgx-station-gb300\nnodes: [a]\ngpus: {count: 4}\n").run()
     scrape = Scrape(server, rig().run())
     pairs = scrape.by(BANDWIDTH, "gpu", "direction", metric="device_to_device")
-    assert pairs.keys() == {f"gpu{index} {way}" for index in range(4) for way in ("send", "receive")}
+    assert pairs.keys() == {f"gpu{index} -" for index in range(4)}
     rails = scrape.by(BANDWIDTH, "node", "rail", "direction", check="gpudirect-bw")
     assert len(rails) == 8
     assert all(45e9 < value < 50e9 for value in rails.values())
