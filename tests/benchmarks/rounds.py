@@ -50,9 +50,8 @@ def count(faults):
 def main():
     with ProcessPoolExecutor() as pool:
         for name, (rounds, findings) in zip(CASES, pool.map(count, CASES.values()), strict=True):
-            print(
-                f"{name}: {', '.join(f'{step} {n}' for step, n in rounds.items())}\n  {'; '.join(findings) or 'no finding'}"
-            )
+            print(f"{name}: {', '.join(f'{step}: {n}' for step, n in rounds.items())}")
+            print(f"  {'; '.join(findings) or 'no finding'}", flush=True)
 
 
 if __name__ == "__main__":
