@@ -74,7 +74,8 @@ class Bandwidth(Check):
         }
         measured = zip(paths, await write_runs.bandwidth(context.nodes, paths, self.writes(fabric)), strict=True)
         results = {path: limits.judge_path(fabric, path, each, floors[expected[path]], what) for path, each in measured}
-        for halves in packing.by_rail(paths if fabric.halves else ()):
+        # Across the spines each half takes an uplink of its own, and the other must not make up for a slow one.
+        for halves in packing.by_rail(path for path in paths if fabric.halves and not packing.ways(fabric, path)):
             results |= zip(halves, as_one_port([results[path] for path in halves]), strict=True)
         return list(results.values())
 

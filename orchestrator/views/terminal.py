@@ -26,6 +26,7 @@ _PARTS_SHOWN = 8
 _FINDINGS_OF_A_CAUSE = 3
 _FINDINGS_SHOWN = 20
 _LINES_SHOWN = 32
+_EXPORT_CHARACTERS = 1200
 _RESULTS_SHOWN = 200
 _PIPE_WIDTH = 120
 
@@ -109,7 +110,7 @@ def summary(record: Record, *, full: bool = False) -> Lines:
         yield Text()
         yield text("NCCL passed with this environment:", "bold")
         # Some of the lines would be worse than none, since they are there to be copied.
-        if full or len(exports) <= _LINES_SHOWN:
+        if full or sum(map(len, exports)) <= _EXPORT_CHARACTERS:
             yield from (text(f"  {line}") for line in exports)
         else:
             yield text(

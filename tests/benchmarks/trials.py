@@ -97,6 +97,8 @@ def run_series(series, seeds, sizes):
             outcomes.append(outcome)
             if missed(series, outcome):
                 print(outcome, flush=True)
+            if len(outcomes) % 50 == 0:
+                print(f"{series}: {len(outcomes)} of {len(seeds)} done", file=sys.stderr)
     verdicts = Counter(outcome.verdict for outcome in outcomes)
     right = sum(not missed(series, outcome) for outcome in outcomes)
     largest = sum(outcome.nodes >= 63 for outcome in outcomes)
