@@ -11,8 +11,8 @@ from orchestrator.engine.plan import make_plan
 from orchestrator.record.results import node_of, touch, within
 from orchestrator.spec.load import load_playbook
 
-# The chance of a size goes down as it doubles, so that each size gets about the same share of the time.
-SIZES = {4: 32, 8: 16, 16: 8, 32: 4, 64: 2, 128: 1}
+# Sizes and their weights. A run costs in proportion to its size, so the large ones are few.
+SIZES = {4: 120, 8: 48, 16: 24, 32: 5, 64: 2, 128: 1}
 # Each with the speed of a rail, and the planes that it can be split into.
 PLATFORMS = {
     "hgx-h100": (400, [1]),

@@ -101,8 +101,11 @@ def run_series(series, seeds, sizes):
                 print(f"{series}: {len(outcomes)} of {len(seeds)} done", file=sys.stderr)
     verdicts = Counter(outcome.verdict for outcome in outcomes)
     right = sum(not missed(series, outcome) for outcome in outcomes)
-    largest = sum(outcome.nodes >= 63 for outcome in outcomes)
-    print(f"{series}: {right} of {len(outcomes)} right; verdicts {dict(verdicts)}; {largest} had 63 nodes or more")
+    by_size = Counter(min(sizes, key=lambda size: abs(size - outcome.nodes)) for outcome in outcomes)
+    print(
+        f"{series}: {right} of {len(outcomes)} right; verdicts {dict(verdicts)}; sizes {dict(sorted(by_size.items()))}",
+        flush=True,
+    )
 
 
 def main(series=None, seeds=None, most_nodes="128"):

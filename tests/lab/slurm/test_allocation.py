@@ -35,8 +35,9 @@ def loading(cluster, directory, settings=PARTITION):
 
 
 def assert_released(cluster):
-    assert wait_until(lambda: not cluster.jobs(), timeout_s=10)
-    assert not strays([cluster.head, *cluster.nodes])
+    """Each host's watchdog takes up to 10 s by itself, and Slurm then has to finish the job."""
+    assert wait_until(lambda: not cluster.jobs(), timeout_s=20)
+    assert wait_until(lambda: not strays([cluster.head, *cluster.nodes]), timeout_s=10)
 
 
 def test_only_idle_nodes_are_taken_and_the_run_replays(cluster, tmp_path):
