@@ -50,9 +50,10 @@ def as_before(designed: Limit | None, before: Result, when: str, share: float = 
     return Limit(min=round(own, 6), basis=basis, source="this run")
 
 
-def everything(context: Context, metric: str) -> list[Path]:
+def everything(context: Context, metric: str, *, filling_ports: bool = False) -> list[Path]:
     """Every port that can be tested sends and receives. The others are reported."""
-    return [path for paths in schedule.everything_at_once(context, metric) for path in paths]
+    rounds = schedule.everything_at_once(context, metric, filling_ports=filling_ports)
+    return [path for paths in rounds for path in paths]
 
 
 async def measure(nodes: Nodes, paths: Sequence[Path], seconds: int, scene: str) -> list[Result]:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.checks import packing, pairings
@@ -121,8 +121,15 @@ def full_load(field: Field, *, side_by_side: bool = True) -> list[Round]:
     return packing.bundles(paths, lambda path: side_by_side or path.source.rail)
 
 
-def everything_at_once(context: Context, metric: str) -> list[Round]:
-    return full_load(field(context, metric))
+def everything_at_once(context: Context, metric: str, *, filling_ports: bool = False) -> list[Round]:
+    """Oversubscribed uplinks leave the ports room to spare, so `filling_ports` then stays inside the leaves."""
+    found, design = field(context, metric), context.fabric.switching
+    if filling_ports and design and design.oversubscription > 1:
+        lanes = (pairings.by_leaf(found.fabric, lane) for lane in found.lanes)
+        # A port that is alone on its leaf needs the spines, and somebody across them.
+        apart = {leaf for lane in lanes if all(len(ports) > 1 for ports in lane.values()) for leaf in lane if leaf}
+        found = replace(found, cut_off={*found.cut_off, *apart})
+    return full_load(found)
 
 
 def many_to_one(field: Field, senders: int) -> list[Round]:

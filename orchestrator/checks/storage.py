@@ -100,7 +100,7 @@ class Storage(Check):
         free = unblocked(context, "storage", fabric.nodes)
         if not (nodes := await storage_place.usable(context, free, self.directory or "", size_bytes)):
             return
-        paths = full_load.everything(context, "fabric kept") if _has_paths(fabric) else []
+        paths = full_load.everything(context, "fabric kept", filling_ports=True) if _has_paths(fabric) else []
         if not _has_paths(fabric):
             reason = "there are no two nodes with rails to load"
             context.report(Result(subject="all", metric="fabric kept", status="skipped", reason=reason))

@@ -90,6 +90,8 @@ def _also(fabric, kind, part):
         return next(leaf.spines for leaf in fabric.leaves if part in leaf.spines)
     if kind in ("rails-crossed", "same-subnet-arp-flux"):
         return (node_of(part),)
+    if kind == "allocation-lost":
+        return tuple(node.name for node in fabric.nodes)
     if kind == "mtu-1500-everywhere":
         return tuple(node.name + part.removeprefix(node_of(part)) for node in fabric.nodes)
     return ()

@@ -16,6 +16,13 @@ TABLES = {
         [("storage-shares-fabric@c:rail0", "c:rail0"), ("storage-not-mounted@b", "b")],
         ["check: storage"],
     ),
+    "storage-oversubscribed": (
+        FOUR
+        + STORAGE % 4
+        + "nodes_per_unit: 2\nswitches: {nodes_per_leaf: 2, uplinks: 1, spines: 1, oversubscription: 2}",
+        [("storage-shares-fabric@c:rail0", "c:rail0")],
+        ["check: storage"],
+    ),
     "soak-pair": (
         STATIONS,
         [
