@@ -86,10 +86,12 @@ async def test_the_rest_of_a_batch_survives_its_shell(local, connector):
 @both_ways
 @synchronous
 async def test_what_a_tool_leaves_behind_is_stopped(local, together):
-    batch = [sh("sleep 60 & echo $!"), sh("setsid sleep 60 & echo $!"), sh("env -i timeout 60 sleep 60 & echo $!")]
+    # What a quick look leaves behind is known only by its environment, or else lasts until the session ends.
+    looks = ["sleep 60 & echo $!", "setsid sleep 60 & echo $!"]
+    batch = [*map(sh, looks), *(sh(each, deadline_s=60) for each in [*looks, "env -i timeout 60 sleep 60 & echo $!"])]
     async with local() as transport:
         outputs = await transport.run("n", batch, together=together)
-        assert [(output.ok, alive(output.stdout)) for output in outputs] == [(True, False)] * 3
+        assert [(output.ok, alive(output.stdout)) for output in outputs] == [(True, False)] * 5
 
 
 @both_ways
