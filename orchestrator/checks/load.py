@@ -10,6 +10,7 @@ from orchestrator.checks import packing, repeats, schedule
 from orchestrator.checks.bandwidth import Bandwidth
 from orchestrator.checks.base import Context, Path
 from orchestrator.checks.pairwise import settled
+from orchestrator.record.measurements import loss
 from orchestrator.record.results import Problem, Result
 from orchestrator.spec.fabric import Fabric
 
@@ -127,8 +128,7 @@ def _unless_noise(
     """A narrow miss is a warning where the other load found nothing on its ports or its uplinks."""
 
     def places(path: Path) -> set[object]:
-        leaves = {context.fabric.leaf(path.source), context.fabric.leaf(path.target)}
-        return {path.source, path.target, *(leaves if len(leaves) > 1 else ())}
+        return {path.source, path.target, *(leaf for leaf, _ in packing.ways(context.fabric, path))}
 
     troubled = {place for path, result in other if result.status != "pass" for place in places(path)}
     sent = {path.source: result for path, result in other}
@@ -147,7 +147,8 @@ def _crossed(fabric: Fabric, path: Path) -> set[str]:
 
 def _loss(result: Result) -> float:
     """The share by which a path is under what it could get."""
-    return 1 - (result.value or 0) / result.limit.reference if result.limit and result.limit.reference else 0
+    reference = result.limit.reference if result.limit else None
+    return loss(result.value or 0, reference, result.unit) if reference else 0
 
 
 def _cause(slow: Sequence[Result], spread: Sequence[Result]) -> str:

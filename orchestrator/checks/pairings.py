@@ -38,16 +38,14 @@ def shift(leaves: Sequence[Sequence[Port]], turn: int) -> list[Path]:
 
     From three leaves on each has two partners, which tells bad uplinks from theirs.
     """
-    order = [ports[(n + turn * k) % len(ports)] for k, ports in enumerate(shuffled(leaves, turn)) for n in _all(ports)]
+    order = [
+        ports[(n + turn * k) % len(ports)] for k, ports in enumerate(shuffled(leaves, turn)) for n in range(len(ports))
+    ]
     stride = max(map(len, leaves))
     cycles = math.gcd(len(order), stride)
     # Every other cycle starts one leaf later, so that a round has half of a leaf sending and the other half receiving.
     places = [first + (step + first) * stride for first in range(cycles) for step in range(len(order) // cycles)]
     return [Path(order[place % len(order)], order[(place + stride) % len(order)]) for place in places]
-
-
-def _all(ports: Sequence[Port]) -> range:
-    return range(len(ports))
 
 
 def across(leaves: Sequence[Sequence[Port]], turn: int) -> list[Path]:
