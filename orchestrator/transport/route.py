@@ -61,6 +61,13 @@ class Gateway:
     defaults: Defaults
 
 
+class _Config(SSHClientConfig):
+    """Keeps ProxyCommand as the one line that ssh gives to a shell. asyncssh splits it, which loses pipes and `~`."""
+
+    _handlers = SSHClientConfig._handlers | {"proxycommand": ("ProxyCommand", SSHClientConfig._set_string)}
+    _shell_expand = SSHClientConfig._shell_expand | {"ProxyCommand"}
+
+
 class Routes:
     def __init__(self, ssh: Ssh, defaults: Defaults | None = None) -> None:
         default = Path("~/.ssh/config").expanduser()
@@ -144,7 +151,7 @@ class Routes:
         return hop
 
     def _load(self, local_user: str, user: str | None, alias: str, port: int | None, *, final: bool) -> SSHClientConfig:
-        config = SSHClientConfig.load(
+        config = _Config.load(
             None, self.config_files, False, False, final, local_user, user or (), alias, port or ()
         )
         return cast("SSHClientConfig", config)
