@@ -1,4 +1,4 @@
-"""Every check, by name. A module in this package that defines a named `Check` is found without being listed."""
+"""Every check, by name. A module under this package that defines a named `Check` is found without being listed."""
 
 import importlib
 import pkgutil
@@ -16,7 +16,7 @@ def _named(kind: type[Check]) -> Iterator[type[Check]]:
         yield from _named(subclass)
 
 
-for _module in pkgutil.iter_modules(checks.__path__, f"{checks.__name__}."):
+for _module in pkgutil.walk_packages(checks.__path__, f"{checks.__name__}."):
     importlib.import_module(_module.name)
 
 CHECKS = {check.name: check for check in _named(Check)}  # type: ignore[type-abstract]

@@ -4,7 +4,10 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
-from orchestrator.checks import limits, nccl, nccl_limits, nvbandwidth
+from orchestrator.checks import limits
+from orchestrator.checks.gpus import nvbandwidth
+from orchestrator.checks.nccl import check as nccl
+from orchestrator.checks.nccl import limits as nccl_limits
 from orchestrator.probes import rdma
 from orchestrator.record.results import Limit, Result, Status
 from orchestrator.spec.fabric import Fabric

@@ -7,7 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from orchestrator.checks.cabling import Cabling
+from orchestrator.checks.cabling.check import Cabling
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import connecting, output
 from orchestrator.cli.streams import reader_may_leave

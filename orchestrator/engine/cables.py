@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.checks.base import Check, Subject, Take
-from orchestrator.checks.cabling import Cabling
-from orchestrator.checks.cabling_schedule import partner, plug, sockets
-from orchestrator.checks.cabling_segments import switch_of
-from orchestrator.checks.link import Link
+from orchestrator.checks.cabling.check import Cabling
+from orchestrator.checks.cabling.schedule import partner, plug, sockets
+from orchestrator.checks.cabling.segments import switch_of
 from orchestrator.checks.operator import Operator
+from orchestrator.checks.ports.link import Link
 from orchestrator.engine.reconnecting import Reconnecting
 from orchestrator.probes.nodes import Nodes
 from orchestrator.record.cables import WRONG, CabledPort, Cables, Sight, State

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from orchestrator.checks.base import Check
-from orchestrator.checks.cabling import Cabling
+from orchestrator.checks.cabling.check import Cabling
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.engine.plan import Plan, make_plan
 from orchestrator.engine.replay import Recording

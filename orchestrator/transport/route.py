@@ -151,9 +151,7 @@ class Routes:
         return hop
 
     def _load(self, local_user: str, user: str | None, alias: str, port: int | None, *, final: bool) -> SSHClientConfig:
-        config = _Config.load(
-            None, self.config_files, False, False, final, local_user, user or (), alias, port or ()
-        )
+        config = _Config.load(None, self.config_files, False, False, final, local_user, user or (), alias, port or ())
         return cast("SSHClientConfig", config)
 
 

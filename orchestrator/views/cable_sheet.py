@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.checks.cabling_schedule import partner, plugs, sockets, uplinks
+from orchestrator.checks.cabling.schedule import partner, plugs, sockets, uplinks
 from orchestrator.spec.fabric import Fabric
 from orchestrator.views.reports.table import csv_text
 

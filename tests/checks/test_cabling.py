@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 
 from orchestrator import sim
-from orchestrator.checks import cabling_direct, cabling_labels, cabling_segments, cabling_strays
-from orchestrator.checks.cabling_schedule import Wanted, designed, sockets
-from orchestrator.checks.cabling_segments import Right
-from orchestrator.checks.cabling_strays import Stray
-from orchestrator.checks.cabling_switches import Survey
+from orchestrator.checks.cabling import direct, labels, segments, strays
+from orchestrator.checks.cabling.schedule import Wanted, designed, sockets
+from orchestrator.checks.cabling.segments import Right
+from orchestrator.checks.cabling.strays import Stray
+from orchestrator.checks.cabling.switches import Survey
 from orchestrator.probes.discovery import Neighbour, Unseen
 from orchestrator.record.results import Problem
 from orchestrator.spec.switches import Switching
@@ -36,7 +36,7 @@ def found(record):
     [("b0", "right"), ("b1", "rails-crossed a0 a1 b0 b1"), ("a1", "rails-crossed a0 a1 b0 b1"), ("a1 b0 b1", "unseen")],
 )
 def test_a_direct_cable(heard, expected):
-    assert said(cabling_direct.judge(PAIR, A0, list(map(port, heard.split())))) == expected
+    assert said(direct.judge(PAIR, A0, list(map(port, heard.split())))) == expected
 
 
 @pytest.mark.parametrize(
@@ -53,8 +53,8 @@ def test_a_direct_cable(heard, expected):
     ],
 )
 def test_a_port_among_its_neighbours(heard, expected):
-    where = cabling_segments.place(FOUR, [A0, *map(port, heard.split())], {})[A0]
-    assert said(cabling_strays.problems(FOUR, [where])[A0] if isinstance(where, Stray) else where) == expected
+    where = segments.place(FOUR, [A0, *map(port, heard.split())], {})[A0]
+    assert said(strays.problems(FOUR, [where])[A0] if isinstance(where, Stray) else where) == expected
 
 
 def as_built(fabric, name=lambda leaf: f"sw-{leaf}", label=lambda number: f"swp{number}"):
@@ -66,7 +66,7 @@ def as_built(fabric, name=lambda leaf: f"sw-{leaf}", label=lambda number: f"swp{
 
 def judged(fabric, seen, schedule=None):
     placed = Survey(fabric, schedule or designed(fabric), seen, set(fabric.ports) - seen.keys()).placings()
-    problems = cabling_strays.problems(fabric, [where for where in placed.values() if isinstance(where, Stray)])
+    problems = strays.problems(fabric, [where for where in placed.values() if isinstance(where, Stray)])
     return {said(problems.get(end, where)) for end, where in placed.items()} - {"right"}
 
 
@@ -124,11 +124,11 @@ def test_one_port_alone_does_not_show_which_leaf_it_is_on():
 
 
 def test_with_no_design_a_rail_may_span_switches_and_share_them():
-    assert {said(where) for where in cabling_segments.by_switch(EIGHT, as_built(EIGHT)).values()} == {"right"}
+    assert {said(where) for where in segments.by_switch(EIGHT, as_built(EIGHT)).values()} == {"right"}
     one = {end: Neighbour("only", vlan=str(end.rail)) for end in FOUR.ports}
-    assert {said(where) for where in cabling_segments.by_switch(FOUR, one).values()} == {"right"}
+    assert {said(where) for where in segments.by_switch(FOUR, one).values()} == {"right"}
     flat = {end: replace(each, vlan="1") for end, each in one.items()}
-    assert {said(where) for where in cabling_segments.by_switch(FOUR, flat).values()} == {"unseen"}
+    assert {said(where) for where in segments.by_switch(FOUR, flat).values()} == {"unseen"}
 
 
 def _twin(number):
@@ -156,7 +156,7 @@ def test_port_spellings(stated, label):
 
 
 def test_ports_that_are_counted_in_another_way_are_neither_right_nor_wrong():
-    spelling = cabling_labels.learn((str(number), f"Ethernet{8 * number - 8}") for number in range(1, 33))
+    spelling = labels.learn((str(number), f"Ethernet{8 * number - 8}") for number in range(1, 33))
     assert spelling.same("2", "Ethernet8") is None
     assert spelling.same("2", "swp3") is False
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.checks import gpu_readiness, nvbandwidth, topology
+from orchestrator.checks.gpus import gpu_readiness, nvbandwidth, topology
 from orchestrator.probes import gpus
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.pci import Hop, Link, Place

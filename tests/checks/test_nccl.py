@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.checks.nccl import COLLECTIVES
-from orchestrator.checks.nccl_limits import of_rails
+from orchestrator.checks.nccl.check import COLLECTIVES
+from orchestrator.checks.nccl.limits import of_rails
 from orchestrator.probes.open_mpi import OpenMpi
 from orchestrator.transport.requests import Command
 from orchestrator.views.words import nccl_exports

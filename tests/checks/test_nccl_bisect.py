@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from orchestrator.checks.nccl_bisect import bisect
+from orchestrator.checks.nccl.bisect import bisect
 from orchestrator.record.results import Problem, Result
 
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from orchestrator.checks import nccl_limits, nccl_scopes
-from orchestrator.checks.nccl import Nccl
+from orchestrator.checks.nccl import limits as nccl_limits
+from orchestrator.checks.nccl import scopes as nccl_scopes
+from orchestrator.checks.nccl.check import Nccl
 from orchestrator.transport.requests import Command
 
 SMALL_HGX = "platform: hgx-h100\ngpus: {count: 2}\nrails: [mlx5_0, mlx5_1]\n"

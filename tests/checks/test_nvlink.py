@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.checks import nvlink, nvlink_domain
+from orchestrator.checks.gpus import nvlink, nvlink_domain
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.gpus import Gpu
 from orchestrator.spec.fabric import Gpus

@@ -2,8 +2,9 @@
 
 import pytest
 
-from orchestrator.checks import jumbo_ping, limits
+from orchestrator.checks import limits
 from orchestrator.checks.base import Path
+from orchestrator.checks.paths import jumbo_ping
 from orchestrator.record.results import Result
 from tests.checks.designs import FOUR, PAIR, STATIONS, design, port, said
 

@@ -5,7 +5,8 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 import pytest
 
-from orchestrator.checks import addressing, addressing_routes, ber, counters, link, link_devices, preflight, roce
+from orchestrator.checks.nodes import preflight
+from orchestrator.checks.ports import addressing, addressing_routes, ber, counters, link, link_devices, roce
 from orchestrator.probes.infiniband import Status
 from orchestrator.spec.fabric import Infiniband
 from parsers.iproute import Address, Interface

@@ -1,6 +1,6 @@
 """What retests, waivers, baselines and resuming make of a failure on switches."""
 
-from orchestrator.checks import incast
+from orchestrator.checks.perftest import incast
 from orchestrator.record.results import Limit, Result
 from tests.checks.designs import FOUR, port
 from tests.faults.small import RAILS

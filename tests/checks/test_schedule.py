@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.checks import packing, schedule
-from orchestrator.checks.schedule import Field
+from orchestrator.checks.paths import packing, schedule
+from orchestrator.checks.paths.schedule import Field
 from tests.checks.designs import cluster
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.checks import cabling_installer, cabling_sheet
-from orchestrator.checks.cabling_schedule import Wanted
+from orchestrator.checks.cabling import installer
+from orchestrator.checks.cabling import sheet as cabling_sheet
+from orchestrator.checks.cabling.schedule import Wanted
 from orchestrator.spec.problems import SpecError
 from tests.checks.designs import design, port
 from tests.faults.wiring import ETHERNET, HALVES, INFINIBAND, PLANES
@@ -27,7 +28,7 @@ def sheet(header="node,device,switch,switch port", row="{0},mlx5_{1},{2},{3}"):
 def load(tmp_path):
     def read(text):
         (tmp_path / "cables.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return cabling_installer.load(tmp_path / "cables.csv", THREE)
+        return installer.load(tmp_path / "cables.csv", THREE)
 
     return read
 

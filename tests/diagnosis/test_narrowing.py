@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.checks import schedule
 from orchestrator.checks.base import about
+from orchestrator.checks.paths import schedule
 from orchestrator.diagnosis import narrowing, retests, tomography
 from orchestrator.diagnosis.drain import drain_list
 from orchestrator.diagnosis.tomography import Seen

@@ -26,3 +26,10 @@ def test_only_the_first_jump_host_follows_its_own_proxy_jump(tmp_path):
 def test_a_circle_of_jumps_is_refused(tmp_path):
     with pytest.raises(ValueError, match="circle"):
         route(tmp_path, "Host *\n ProxyJump edge\n")
+
+
+def test_a_proxy_command_reaches_the_shell_as_it_was_written(tmp_path):
+    (tmp_path / "config").write_text("ProxyCommand ~/bin/relay 'a b' %h %p 2>/dev/null\n")
+    routes = Routes(Ssh(config=tmp_path / "config"))
+    command = routes.proxy_command(routes.to(Node(name="n", host="n")))
+    assert command == ["/bin/sh", "-c", "exec ~/bin/relay 'a b' n 22 2>/dev/null"]

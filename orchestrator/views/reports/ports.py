@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from orchestrator.checks.cabling_schedule import plug as cable_end
-from orchestrator.checks.cabling_segments import switch_of
+from orchestrator.checks.cabling.schedule import plug as cable_end
+from orchestrator.checks.cabling.segments import switch_of
 from orchestrator.record.results import Finding, Result, Status, node_of, within, worst
 from orchestrator.record.run import Record, StepRecord
 from orchestrator.spec.fabric import Fabric, Port

@@ -1,0 +1,1 @@
+"""Whether each cable leads where it should."""

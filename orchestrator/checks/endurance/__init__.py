@@ -1,0 +1,1 @@
+"""What happens under lasting load: storage beside it, a soak, and a part taken away."""

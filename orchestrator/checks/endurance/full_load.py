@@ -1,0 +1,111 @@
+"""The RDMA load that storage, soak and drills put on many ports at once."""
+
+import asyncio
+import copy
+import dataclasses
+import statistics
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+
+from orchestrator.checks import limits
+from orchestrator.checks.base import Context, Path, Requires
+from orchestrator.checks.paths import packing, schedule
+from orchestrator.checks.perftest import silence, write_runs
+from orchestrator.checks.perftest.load import Load
+from orchestrator.probes import counters, scenes
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.nodes import Nodes
+from orchestrator.record.results import Limit, Result, amount
+from orchestrator.spec.fabric import Fabric, Port
+
+KEPT_SHARE = 0.9
+SET_UP_S = 7
+"""About what a round takes beyond its traffic."""
+_LOOK_EVERY_S = 0.5
+# More than setting up a connection sends.
+_FLOWING_BYTES = 2**20
+
+
+def _like(fabric: Fabric) -> Load:
+    """The traffic is that of the `load` check, with whatever the platform and the inventory set for it."""
+    return Load.model_validate(fabric.settings.get(Load.name, {}))
+
+
+def requires(fabric: Fabric, *tools: str, root: bool = False) -> Requires:
+    own = _like(fabric).requires(fabric)
+    return dataclasses.replace(own, tools=(*own.tools, *tools), root=root)
+
+
+def limit(fabric: Fabric, check: str, expected_gbps: float) -> Limit | None:
+    """For a path that can get this much: by the check's own limit, or else by that of `load`."""
+    rail = limits.of_line_rate(fabric, check, "rail") or _like(fabric).rail_limit(fabric)
+    why = f"scaled to its {amount(expected_gbps, 'Gb/s')} of the uplinks"
+    return limits.part_of(limits.of_port(fabric, rail), expected_gbps / fabric.port_gbps, why)
+
+
+def as_before(designed: Limit | None, before: Result, when: str, share: float = 1) -> Limit:
+    """The design's limit, unless the path had no room under it anyway. `share` of the path's capacity is left."""
+    own = KEPT_SHARE * share * (before.value or 0)
+    if designed and designed.min is not None and designed.min < own:
+        return designed
+    basis = f"{KEPT_SHARE * share:.0%} of its {amount(before.value or 0, 'Gb/s')} {when}"
+    return Limit(min=round(own, 6), basis=basis, source="this run")
+
+
+def everything(context: Context, metric: str, *, filling_ports: bool = False) -> list[Path]:
+    """Every port that can be tested sends and receives. The others are reported."""
+    rounds = schedule.everything_at_once(context, metric, filling_ports=filling_ports)
+    return [path for paths in rounds for path in paths]
+
+
+async def measure(nodes: Nodes, paths: Sequence[Path], seconds: int, scene: str) -> list[Result]:
+    """Without their parameters, since a figure taken under such conditions has no place in a baseline."""
+    fabric = nodes.fabric
+    writes = dataclasses.replace(_like(fabric).writes(fabric), seconds=seconds)
+    with scenes.scene(f"{scenes.current()}/{scene}"), _forgetting_hangs(nodes, writes.memory):
+        taken = await write_runs.bandwidth(nodes, paths, writes)
+    results = {path: result.model_copy(update={"parameters": {}}) for path, result in zip(paths, taken, strict=True)}
+    # The halves of a port need not split its rate evenly, nor in the same way twice.
+    for halves in packing.by_rail(paths if fabric.halves else ()):
+        if all(values := [results[path].value or 0 for path in halves]):
+            mean = {"value": round(statistics.fmean(values), 6), "reason": "the mean of the port's halves"}
+            results |= {path: results[path].model_copy(update=mean) for path in halves}
+    return list(results.values())
+
+
+@contextmanager
+def _forgetting_hangs(nodes: Nodes, memory: write_runs.Memory) -> Iterator[None]:
+    """A link that goes away for a while looks like a hang, and is no reason never to try those nodes again."""
+    hangs = silence.hangs(nodes, memory)
+    earlier = copy.deepcopy(vars(hangs))
+    try:
+        yield
+    finally:
+        vars(hangs).update(earlier)
+
+
+@asynccontextmanager
+async def flowing(
+    nodes: Nodes, paths: Sequence[Path], seconds: int, scene: str, watched: Port
+) -> AsyncIterator[asyncio.Task[list[Result]]]:
+    """Start a round, and enter once `watched` is sending or the round has ended. Leaving stops it."""
+    session = nodes.session()
+    with scenes.scene(f"{scenes.current()}/before {scene}"):
+        try:
+            before = await counters.read(session, watched)
+        except Obstacle:
+            before = None  # The round runs into the same thing, and reports it.
+    load = asyncio.create_task(measure(nodes, paths, seconds, scene))
+    try:
+        with scenes.scene(f"{scenes.current()}/start of {scene}"):
+            while before is not None and not (await asyncio.wait([load], timeout=_LOOK_EVERY_S))[0]:
+                try:
+                    sent_bytes = counters.bytes_moved(before, await counters.read(session, watched), "sent")
+                except Obstacle:
+                    break
+                if (sent_bytes or 0) > _FLOWING_BYTES:
+                    break
+        yield load
+    finally:
+        load.cancel()
+        await asyncio.gather(load, return_exceptions=True)

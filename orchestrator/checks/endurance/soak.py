@@ -1,0 +1,126 @@
+import asyncio
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from orchestrator.checks import limits
+from orchestrator.checks.base import Check, Context, Path, Requires
+from orchestrator.checks.endurance import full_load, soak_samples
+from orchestrator.checks.endurance.soak_diary import Diary, Window
+from orchestrator.checks.endurance.soak_samples import Watched
+from orchestrator.checks.paths import schedule
+from orchestrator.checks.perftest.bandwidth import best_memory
+from orchestrator.probes import scenes
+from orchestrator.record.results import Limit, Result
+from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.playbook import LimitShape
+
+_LEAST_WINDOWS = 6
+_WINDOW_S = range(4, 301)
+# With no figure from any path in so many windows in a row, there is no load to soak under.
+_DEAD_WINDOWS = 3
+# How far into a window the modules are read, which is when they are hottest and still loaded.
+_SIGNAL_AT = 0.75
+
+
+class Soak(Check):
+    """Every port sends and receives for a long time, in windows. Each window is judged, and a finding says when.
+
+    It samples bandwidth, error counters, addresses, BER and module temperature. With no limit of its own it uses that
+    of `load`.
+    """
+
+    name = "soak"
+    limit_shape = LimitShape("min", "Gb/s")
+
+    seconds: int = Field(1800, ge=1, le=30 * 86400, description="How long the load lasts, in all.")
+    window_seconds: int | None = Field(
+        None, ge=1, le=3600, description="How often to sample. Default: a sixth of the time, and at most 300."
+    )
+    ber: Literal["try", "require", "skip"] = Field(
+        "try", description="As for `counters`. It also covers module temperature, which mlxlink gives too."
+    )
+
+    @property
+    def _windows(self) -> int:
+        usual_s = min(max(self.seconds / _LEAST_WINDOWS, _WINDOW_S[0]), _WINDOW_S[-1])
+        return math.ceil(round(self.seconds / (self.window_seconds or usual_s), 6))
+
+    @property
+    def _window_s(self) -> int:
+        return math.ceil(self.seconds / self._windows)
+
+    def requires(self, fabric: Fabric) -> Requires:
+        return full_load.requires(fabric, root=self.ber == "require")
+
+    def limits(self, fabric: Fabric) -> dict[str, Limit]:
+        return limits.known(bandwidth=full_load.limit(fabric, self.name, fabric.port_gbps))
+
+    def estimate_s(self, fabric: Fabric) -> float:
+        return self._windows * (self._window_s + full_load.SET_UP_S)
+
+    async def run(self, context: Context) -> None:
+        paths = full_load.everything(context, "bandwidth")
+        name = hashlib.sha256(" ".join(path.name for path in paths).encode()).hexdigest()[:12]
+        if earlier := context.carried(name):
+            context.report(*earlier)
+        elif paths:
+            await self._soak(context, paths, Diary(context, name))
+
+    async def _soak(self, context: Context, paths: schedule.Round, diary: Diary) -> None:
+        clock, nodes = asyncio.get_running_loop().time, context.nodes
+        ports = [Watched(port) for port in dict.fromkeys(end for path in paths for end in (path.source, path.target))]
+        first = await asyncio.gather(*(each.errors(nodes) for each in ports))
+        await self._signal(context, ports, 0)
+        for result in (result for results in first for result in results):
+            diary.note(result, Window(0, 0))
+        began_s, done, dead = clock(), 0, 0
+        floors: dict[Path, Limit | None] = {}
+        while done < self._windows and dead < _DEAD_WINDOWS:
+            done, from_s = done + 1, clock() - began_s
+            with scenes.scene(f"{scenes.current()}/window {done}"):
+                figures, signal = await asyncio.gather(
+                    full_load.measure(nodes, paths, self._window_s, "load"),
+                    self._signal(context, ports, _SIGNAL_AT * self._window_s),
+                )
+                errors = await asyncio.gather(*(each.errors(nodes) for each in ports))
+            window, floors = Window(from_s, clock() - began_s), floors or self._floors(context, paths, figures)
+            for result in itertools.chain(*errors, signal, _judged(context.fabric, floors, figures, ports)):
+                diary.note(result, window)
+            dead = 0 if any(figure.value for figure in figures) else dead + 1
+        diary.close(done, self._windows, clock() - began_s)
+
+    async def _signal(self, context: Context, ports: Sequence[Watched], after_s: float) -> list[Result]:
+        await asyncio.sleep(after_s)
+        looked_at, required = ports if self.ber != "skip" else (), self.ber == "require"
+        read = await asyncio.gather(*(each.signal(context.nodes, required=required) for each in looked_at))
+        return [result for results in read for result in results]
+
+    def _floors(self, context: Context, paths: Sequence[Path], first: Sequence[Result]) -> dict[Path, Limit | None]:
+        """Where host memory plainly cannot feed all the rails, each path is held to what it began with."""
+        fabric = context.fabric
+        expected = schedule.expected_gbps(fabric, paths)
+        floors = {path: full_load.limit(fabric, self.name, expected[path]) for path in paths}
+        begun = [(path, figure, floor) for (path, floor), figure in zip(floors.items(), first, strict=True)]
+        missed = [floor.miss(figure.value) for _, figure, floor in begun if floor and figure.value]
+        starved = best_memory(fabric) == "host" and fabric.rails > 1 and missed and all(missed)
+        # Some other step has to hold each port to the design.
+        if fabric.limit(self.name) or not starved or all(check.name != "write-bw" for check in context.checks):
+            return floors
+        when = "in the first window, as host memory cannot feed every rail"
+        return floors | {
+            path: full_load.as_before(floor, figure, when) for path, figure, floor in begun if figure.value
+        }
+
+
+def _judged(
+    fabric: Fabric, floors: Mapping[Path, Limit | None], figures: Sequence[Result], ports: Sequence[Watched]
+) -> Iterator[Result]:
+    hot = soak_samples.hot(ports)
+    for (path, floor), figure in zip(floors.items(), figures, strict=True):
+        held = figure if figure.problem else limits.judge_path(fabric, path, figure, floor, "Sustained bandwidth")
+        yield soak_samples.blame_heat(path, held, hot)

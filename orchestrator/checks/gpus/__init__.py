@@ -1,0 +1,1 @@
+"""A node's GPUs: where they sit, and how fast they copy."""

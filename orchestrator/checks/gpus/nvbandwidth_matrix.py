@@ -1,0 +1,105 @@
+"""A matrix of copies between GPUs, as one result for each GPU. A slow GPU slows every cell that it is in."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from orchestrator.checks import limits
+from orchestrator.checks.base import Group, about
+from orchestrator.checks.gpus import gpu_peers
+from orchestrator.probes.gpus import Gpu
+from orchestrator.record.results import Limit, Problem, Result
+from parsers.nvbandwidth import Log, Matrix
+
+Cell = tuple[int, int]
+_Blamed = tuple[list[Cell], tuple[int, ...]]
+
+
+def matrix_of(log: Log, test: str, rows: int, columns: int) -> Matrix:
+    """Without a figure in any cell, unless the test finished and has that shape."""
+    found = next((each.matrix for each in log.tests if each.name == test and each.status == "passed"), ())
+    return found if [len(row) for row in found] == [columns] * rows else ((None,) * columns,) * rows
+
+
+def waived(metric: str, test: str, involved: Sequence[Gpu], remedy: str) -> Result:
+    summary = f"nvbandwidth waived {test}, or gave no figure, for {' and '.join(map(str, involved))}."
+    parts = tuple(gpu.name for gpu in involved)
+    return Result.of(metric, Problem(status="error", cause="test-waived", parts=parts, summary=summary, next=remedy))
+
+
+@dataclass(frozen=True)
+class Copies:
+    metric: str
+    test: str
+    gpus: Sequence[Gpu]
+    matrix: Matrix
+    floor: Callable[[int, int], Limit | None]
+    """By row and column."""
+    remedy: str
+    peer_loss_percent: int | None
+    """None where the GPUs are not all joined alike."""
+
+    def judge(self) -> list[Result]:
+        """Each GPU has its worst cell, leaving out those that another GPU is to blame for."""
+        count = len(self.gpus)
+        margins = {(r, c): self._margin(r, c) for r in range(count) for c in range(count) if r != c}
+        blamed = _blame({cell for cell, margin in margins.items() if margin < 1})
+        sound: dict[int, list[Cell]] = defaultdict(list)
+        for cell in (cell for cell, margin in margins.items() if margin >= 1):
+            for number in cell:
+                sound[number].append(cell)
+        usual = {n: gpu_peers.typical(self.matrix[r][c] or 0 for r, c in cells) for n, cells in sound.items()}
+        results = []
+        for number, gpu in enumerate(self.gpus):
+            cells, involved = blamed.get(number) or (sound[number], (number,))
+            result = self._of_cell(min(cells, key=margins.__getitem__), involved)
+            results.append(about(Group(gpu.name, (gpu.name,)), self._among_peers(number, result, usual)))
+        return self._shared(results)
+
+    def _margin(self, row: int, column: int) -> float:
+        value, floor = self.matrix[row][column], self.floor(row, column)
+        return -1 if value is None else value / floor.min if floor and floor.min else 1 + value
+
+    def _of_cell(self, cell: Cell, involved: Sequence[int]) -> Result:
+        value, (one, other) = self.matrix[cell[0]][cell[1]], (self.gpus[number] for number in cell)
+        gpus = [self.gpus[number] for number in involved]
+        if value is None:
+            remedy = "These GPUs have no peer access: see `nvidia-smi topo -p2p w`, ACS and the IOMMU."
+            return waived(self.metric, self.test, gpus, remedy)
+        measured = Result(metric=self.metric, status="pass", value=value, unit="GB/s", parameters={"test": self.test})
+        what = f"A copy between {one} and {other} runs at"
+        return limits.judge(measured, self.floor(*cell), [gpu.name for gpu in gpus], what, self.remedy)
+
+    def _among_peers(self, number: int, result: Result, usual: dict[int, float]) -> Result:
+        """The worst of many cells is low by chance, so it is a GPU's usual copy that is held against the others'."""
+        if result.problem or not (result.limit and self.peer_loss_percent):
+            return result
+        limit = gpu_peers.raised(
+            result.limit, gpu_peers.typical(usual.values()), self.peer_loss_percent, "the other GPUs"
+        )
+        if not limit.miss(usual[number]):
+            return result
+        gpu, measured = self.gpus[number], result.model_copy(update={"value": usual[number]})
+        return limits.judge(measured, limit, [gpu.name], f"Copies to and from {gpu} run at", self.remedy)
+
+    def _shared(self, results: list[Result]) -> list[Result]:
+        """Where every GPU misses, the fault is in what joins them, and is one finding."""
+        if len(results) <= 2 or not all(result.problem for result in results):
+            return results
+        nodes = tuple(dict.fromkeys(gpu.node for gpu in self.gpus))
+        shared = {"parts": nodes, "undecided": False}
+        return [result.showing(result.problem and result.problem.model_copy(update=shared)) for result in results]
+
+
+def _blame(missed: set[Cell]) -> dict[int, _Blamed]:
+    """The fewest GPUs that account for these cells: for each, its cells and the GPUs that may be at fault."""
+    blamed: dict[int, _Blamed] = {}
+    while missed:
+        counts = Counter(number for cell in sorted(missed) for number in cell)
+        worst, most = counts.most_common(1)[0]
+        cells = sorted(cell for cell in missed if worst in cell)
+        involved = tuple(sorted({number for cell in cells for number in cell if counts[number] == most}))
+        involved = involved if len({number for cell in cells for number in cell}) == 2 else (worst,)
+        blamed |= dict.fromkeys(involved, (cells, involved))
+        missed = missed.difference(cells)
+    return blamed

@@ -1,0 +1,1 @@
+"""Collectives, by node, unit and cluster."""

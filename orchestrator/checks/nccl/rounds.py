@@ -1,0 +1,186 @@
+"""Takes the scopes in turn, narrows what fails, and leaves it out of what follows."""
+
+import asyncio
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from orchestrator.checks import repeats
+from orchestrator.checks.base import Context, Group, about
+from orchestrator.checks.gpus import gpu_peers
+from orchestrator.checks.nccl.bisect import Blame, Names, bisect
+from orchestrator.checks.nccl.failures import version_skew
+from orchestrator.checks.nccl.launch import Launcher
+from orchestrator.checks.nccl.scopes import Job, Scope
+from orchestrator.probes import nccl, scenes
+from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.record.results import Result, node_of
+from orchestrator.spec.fabric import Node
+
+# A failure hides those behind it, so the rest of its job runs again: this often, for each collective and scope.
+_RERUNS = 3
+
+
+@dataclass
+class Rounds:
+    context: Context
+    launcher: Launcher
+    collectives: Sequence[str]
+    left_out: dict[str, str] = field(default_factory=dict)
+    """By node, why it takes part in no further scope."""
+    _told: set[str] = field(default_factory=set)
+    _launched: bool = False
+
+    async def run(self, scopes: Sequence[Scope]) -> list[str]:
+        """Return the nodes that passed every collective over the rails, in the largest scope."""
+        jobs: list[Job] = []
+        for scope in scopes:
+            jobs = await self._ready(scope, last=scope is scopes[-1])
+            for position, collective in enumerate(self.collectives):
+                jobs = await self._collective(jobs, collective, self.collectives[position + 1 :])
+            self._compare_versions(scopes)
+        return [name for job in jobs if job.over == "rails" for name in job.names if name not in self.left_out]
+
+    async def _ready(self, scope: Scope, *, last: bool) -> list[Job]:
+        """The jobs without the nodes that cannot take part. Each of those is reported once."""
+        nodes, over = [node for job in scope for node in job.nodes], scope[0].over
+        absent: set[str] = set()
+        for node in nodes:
+            # MPI introduces the ranks of any job between nodes over the rails, if they carry IP.
+            needs = "rails" if over == "nvlink" and self.context.fabric.addressed else over
+            if reason := self.left_out.get(node.name) or self.context.blocker(Job(node.name, (node,), needs).group):
+                absent.add(node.name)
+                self._blocked(Job(node.name, (node,), over), reason)
+        if over != "node":
+            # A node that is busy would otherwise cost its whole job a round.
+            new = [node for node in nodes if node.name not in absent and node.name not in self.launcher.members]
+            absent.update(filter(None, await asyncio.gather(*(self._unready(node, over) for node in new))))
+        jobs = [job.without(absent) for job in scope]
+        for job in jobs:
+            if len(job.nodes) == 1 and over != "node" and (last or over == "nvlink"):
+                self._report_blocked(job, self.collectives[0], "no other node is ready")
+        return [job for job in jobs if _runnable(job)]
+
+    async def _unready(self, node: Node, over: nccl.Medium) -> str | None:
+        session = self.context.nodes.session()
+        member = await attempt(nccl.member(session, node, over))
+        if not isinstance(member, Obstacle):
+            self.launcher.members |= {node.name: member} if over == "rails" else {}
+            return None
+        self.context.report(about(node, Result.of(self.collectives[0], member.problem), session))
+        self.left_out[node.name] = member.problem.summary
+        self._told.add(node.name)
+        return node.name
+
+    def _blocked(self, job: Job, reason: str) -> None:
+        if job.name not in self._told:
+            self._told.add(job.name)
+            self._report_blocked(job, self.collectives[0], reason)
+
+    def _report_blocked(self, job: Job, collective: str, reason: str) -> None:
+        self.context.report(about(job.group, Result(metric=collective, status="blocked", reason=reason)))
+
+    async def _collective(self, jobs: Sequence[Job], collective: str, following: Sequence[str]) -> list[Job]:
+        """Run it on these jobs, and return those that go on to the next collective."""
+        going_on: list[Job] = []
+        good: list[str] = []
+        for _ in range(1 + _RERUNS):
+            if not jobs:
+                break
+            results = dict(zip(jobs, await self._measure(jobs, collective), strict=True))
+            failed = {job: result for job, result in results.items() if result.status not in ("pass", "warn")}
+            going_on += [job for job in jobs if job not in failed]
+            good += [name for job in jobs if job not in failed for name in job.names]
+            blames = await self._narrow(failed, good, _usual_share(list(results.values())))
+            jobs = []
+            for job, result in failed.items():
+                rest = job.without(self._blame(job, result, blames.get(job.names, [])))
+                if 0 < len(rest.nodes) < len(job.nodes):
+                    jobs += [replace(rest, name=f"{job.name} (rest)")] if _runnable(rest) else []
+                elif result.value is not None:
+                    going_on.append(job)
+                else:  # Each launch would run into the same thing, and a hang costs minutes.
+                    for later in following:
+                        self._report_blocked(job, later, f"{collective} could not be measured")
+        for job in jobs:
+            self._report_blocked(job, collective, f"{1 + _RERUNS} launches in a row failed, each on other nodes")
+        return going_on
+
+    async def _measure(self, jobs: Sequence[Job], collective: str) -> Sequence[Result]:
+        measurable = list(jobs)
+
+        async def take() -> list[Result]:
+            results = await self.launcher.measure(measurable, collective)
+            # A repeat is for a doubtful figure. What gave none would only hang again.
+            measurable[:] = [job for job, result in zip(measurable, results, strict=True) if result.value is not None]
+            return results
+
+        # NCCL shows its version only when it runs, so a resumed run launches once before it carries the rest over.
+        afresh, self._launched = not self._launched, True
+        what = [collective, jobs[0].over, *(word for job in jobs for word in (job.name, *job.names))]
+        return await repeats.measure(self.context, take, what, afresh=afresh)
+
+    async def _narrow(self, failed: dict[Job, Result], good: list[str], share: float) -> dict[Names, list[Blame]]:
+        """A job that stayed in after an earlier collective failed has been narrowed as far as it can be."""
+        fresh = {job: result for job, result in failed.items() if not self.left_out.keys() >= set(job.names)}
+        # Over NVLink, only a node of the same domain can be a partner.
+        apart = [{job: result} for job, result in fresh.items() if job.over == "nvlink"]
+        searches = [self._bisect(own, [], share) for own in apart] or [self._bisect(fresh, good, share)]
+        return {job: blames for found in await asyncio.gather(*searches) for job, blames in found.items()}
+
+    async def _bisect(self, failed: dict[Job, Result], good: list[str], share: float) -> dict[Names, list[Blame]]:
+        if not failed:
+            return {}
+        fabric, (first, result) = self.context.fabric, next(iter(failed.items()))
+        numbers = itertools.count(1)
+
+        async def trial(groups: Sequence[Names]) -> list[Result]:
+            jobs = [Job(_called(names), tuple(map(fabric.node, names)), first.over) for names in groups]
+            with scenes.scene(f"{scenes.current()}/{result.round}/{first.name}/retest {next(numbers)}"):
+                return await self.launcher.retest(jobs, result.metric, share)
+
+        problems = {job.names: own.problem for job, own in failed.items() if own.problem and _divisible(own)}
+        return await bisect(problems, good, [node.name for node in fabric.nodes], trial)
+
+    def _blame(self, job: Job, result: Result, blames: Sequence[Blame]) -> set[str]:
+        """Put the job's failure down to these nodes, and leave them out of the larger scopes."""
+        if not blames:
+            guilty = set(job.names)
+        else:
+            guilty = {name for blame in blames for name in blame.nodes}
+            self.context.revise(result.showing(blames[0].problem))
+        for blame in blames:
+            if blame.retest or blame is not blames[0]:
+                own = (blame.retest or result).showing(blame.problem)
+                parts = tuple(part for part in own.parts if node_of(part) in blame.nodes)
+                self.context.report(own.model_copy(update={"parts": parts, "parameters": {}, "round": None}))
+        waived = {waiver.part for waiver in self.context.fabric.waivers if waiver.check == self.context.step.check}
+        for name in guilty - (waived if result.value is not None else set()):
+            self.left_out.setdefault(name, f"{result.metric} did not pass on {job.name}")
+        return guilty
+
+    def _compare_versions(self, scopes: Sequence[Scope]) -> None:
+        """Groups that are each of one version pass by themselves, and a job that mixed them might only hang."""
+        problem = version_skew(self.launcher.versions)
+        if problem and scopes[-1][0].over != "node" and not self.left_out.keys() >= set(problem.parts):
+            self.context.report(about(Group("versions", problem.parts), Result.of("version", problem)))
+            self.left_out |= dict.fromkeys(problem.parts, "its NCCL version differs")
+
+
+def _runnable(job: Job) -> bool:
+    return len(job.nodes) >= (1 if job.over == "node" else 2)
+
+
+def _called(names: Names) -> str:
+    return " with ".join(names) if len(names) == 2 else f"{names[0]} to {names[-1]}"
+
+
+def _divisible(result: Result) -> bool:
+    """A missing limit or recording is the same for any group."""
+    return not (result.problem and result.problem.cause in ("no-limit", "not-recorded"))
+
+
+def _usual_share(results: Sequence[Result]) -> float:
+    """Of its ceiling, what a healthy job reached. A job alone says nothing of what is usual."""
+    shares = [r.value / r.limit.reference for r in results if r.value and r.limit and r.limit.reference]
+    return gpu_peers.typical(shares) if len(shares) > 1 else 0

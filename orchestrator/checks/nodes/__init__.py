@@ -1,0 +1,1 @@
+"""Whether a node can be reached, and is fit to be tested."""

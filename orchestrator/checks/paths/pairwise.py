@@ -1,0 +1,139 @@
+"""Takes a step's paths, then retests until each failure is confirmed and put down to a part."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from orchestrator.checks import repeats
+from orchestrator.checks.base import Context, Path
+from orchestrator.checks.paths import packing
+from orchestrator.checks.paths.packing import Round
+from orchestrator.diagnosis import narrowing, retests, tomography
+from orchestrator.diagnosis.tomography import IN_NODE, Culprit, Seen
+from orchestrator.record.results import Result, Suspect, amount
+
+Key = TypeVar("Key")
+
+# So far below what the uplinks carry that flows are unlikely to be in each other's way.
+_QUIET_UPLINK_SHARE = 0.25
+_COMES_AND_GOES = "It is slow only at times, or only beside other traffic. See what `load` says, and run again."
+
+
+@dataclass
+class Pairwise:
+    """A retest is quiet: a node has one partner, and the uplinks little to do. It has the last word on its path."""
+
+    context: Context
+    take: Callable[[Sequence[Path]], Awaitable[Sequence[Result]]]
+    """One judged result for each path, in their order."""
+    whole_nodes: bool = False
+    """A retest loads every rail of its nodes, and not just one."""
+    crowding_expected: bool = False
+    """A path is sound that is slow only beside its node's other rails, as where they share host memory."""
+    benchmark: bool = True
+    """Otherwise it is quick, has had its own second try, and is neither repeated nor carried over to a resumed run."""
+    _results: dict[Path, Result] = field(default_factory=dict)
+    _quiet: set[Path] = field(default_factory=set)
+    _crowded: set[str] = field(default_factory=set)
+
+    async def run(self, rounds: Iterable[Round]) -> dict[Path, Result]:
+        direct = self.context.fabric.direct
+        for paths in rounds:
+            take = functools.partial(self.take, paths)
+            if self.benchmark:
+                results = await repeats.measure(self.context, take, (path.name for path in paths), repeat=direct)
+            else:
+                results = self.context.report(*await take())
+            by_subject = {result.subject: result for result in results}
+            self._results |= {path: by_subject[path.name] for path in paths}
+        if not direct and any(result.status == "fail" for result in self._results.values()):
+            self._crowded = _crowded(self._results)
+            await self._witness(lambda culprit: True)
+            if self.benchmark:
+                await self._repeat_unconfirmed()
+            await self._witness(lambda culprit: len(culprit.parts) > 1 and culprit.kind in IN_NODE)
+        return settled(self.context, self._results)
+
+    def _culprits(self) -> tuple[list[Seen], list[Culprit]]:
+        """Of the failures only: running a tool that hangs again would cost another timeout."""
+        fabric = self.context.fabric
+        _, seen = narrowing.observations(fabric, [r for r in self._results.values() if r.status != "error"])
+        return seen, tomography.explain(fabric, seen)
+
+    async def _witness(self, wanted: Callable[[Culprit], bool]) -> None:
+        seen, culprits = self._culprits()
+        pairs = retests.witnesses(self.context.fabric, seen, culprits, wanted)
+        await self._retest(Path(*pair) for pair in pairs)
+
+    async def _repeat_unconfirmed(self) -> None:
+        """A culprit that did not fail its quiet retest accounts for nothing, so each of its paths has to be asked."""
+        seen, culprits = self._culprits()
+        doubtful = []
+        for culprit in culprits:
+            paths = [Path(*seen[n][:2]) for n in sorted(culprit.failures)]
+            if not (culprit.always and self._quiet.intersection(paths)):
+                doubtful += [path for path in paths if self._results[path].value is not None]
+        await self._retest(doubtful)
+
+    async def _retest(self, paths: Iterable[Path]) -> None:
+        wanted = [each for path in paths if path not in self._quiet for each in self._companions(path)]
+        together = (packing.by_nodes if self.whole_nodes else packing.by_rail)(wanted)
+        for round_paths in packing.pack(self.context.fabric, together, packing.own_nodes, _QUIET_UPLINK_SHARE):
+            what = (f"retest after {len(self._quiet)}", *(path.name for path in round_paths))
+            name, take = repeats.named(functools.partial(self.take, round_paths), what)
+            for path, result in zip(round_paths, await take(), strict=True):
+                first = self._results.get(path)
+                if first is None:
+                    round_name = name if self.benchmark else None
+                    (self._results[path],) = self.context.report(_apart(result), take=take, round_name=round_name)
+                elif first.value is not None and "fail" in (first.status, result.status):
+                    self._results[path] = self._second_attempt(path, first, result)
+                    self.context.revise(self._results[path])
+            self._quiet.update(round_paths)
+
+    def _companions(self, path: Path) -> list[Path]:
+        """What shared a cable or a PCIe link with it in the first place does so again."""
+        fabric = self.context.fabric
+        sources = fabric.node(path.source.node).ports if self.whole_nodes else fabric.siblings(path.source)
+        paths = [Path(source, fabric.node(path.target.node).ports[source.lane]) for source in sources]
+        return [each for each in paths if not self.context.blocker(each)]
+
+    def _second_attempt(self, path: Path, first: Result, second: Result) -> Result:
+        if first.status != "fail":
+            return second.model_copy(update={"id": first.id, "round": first.round, "parameters": first.parameters})
+        both = _apart(repeats.second_attempt(first, second))
+        if second.status != "pass" or not both.problem:
+            return both
+        if self.crowding_expected and not self._crowded.isdisjoint(packing.own_nodes(path)):
+            reason = f"{amount(first.value or 0, first.unit)} beside its node's other rails; this is by itself"
+            return both.model_copy(update={"status": "pass", "problem": None, "reason": reason})
+        # The second attempt may have taken another uplink.
+        leaves = [leaf for leaf, _ in packing.ways(self.context.fabric, path)]
+        above = dict.fromkeys([*((leaf.uplinks_name,) for leaf in leaves), *(leaf.spines for leaf in leaves)])
+        suspects = tuple(Suspect(cause="slow-uplink", parts=parts, test="the load check") for parts in above)
+        remedy = both.problem.next if repeats.marginal(first) else _COMES_AND_GOES
+        return both.showing(both.problem.model_copy(update={"suspects": suspects, "next": remedy}))
+
+
+def _apart(result: Result) -> Result:
+    """A quiet figure is not like those of the full rounds, so it is kept out of baselines."""
+    return result if result.status == "fail" else result.model_copy(update={"parameters": {}})
+
+
+def _crowded(results: dict[Path, Result]) -> set[str]:
+    """The nodes that were slow on several rails in one round."""
+    rails = defaultdict(set)
+    for path, result in results.items():
+        for end in (path.source, path.target) if result.status == "fail" else ():
+            rails[end.node, result.round].add(end.rail)
+    return {node for (node, _), slow in rails.items() if len(slow) > 1}
+
+
+def settled(context: Context, results: dict[Key, Result]) -> dict[Key, Result]:
+    """These results with each problem put down to its part, for a check that builds on them."""
+    revised = {result.id: result for result in narrowing.narrowed(context.fabric, list(results.values()))}
+    for result in revised.values():
+        context.revise(result)
+    return {key: revised.get(result.id, result) for key, result in results.items()}

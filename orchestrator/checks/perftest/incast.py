@@ -1,0 +1,111 @@
+import functools
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from orchestrator.checks import limits, repeats
+from orchestrator.checks.base import Context, Path, about
+from orchestrator.checks.paths import packing, schedule
+from orchestrator.checks.paths.pairwise import Pairwise, settled
+from orchestrator.checks.perftest import write_runs
+from orchestrator.checks.perftest.bandwidth import Bandwidth, as_one_port, summed
+from orchestrator.record.results import Limit, Problem, Result
+from orchestrator.spec.fabric import Fabric, Port
+
+_METRIC = "received"
+# Of an even share. Congestion control is not quite fair, but it gives every sender far more than this.
+_STARVED = 0.2
+_QOS = "Give the switch port and the NIC the same DSCP, PFC priority and ECN thresholds, and RoCE traffic that class."
+
+
+class Incast(Bandwidth):
+    """Several ports send to one at once, for every port in turn. Together they have to fill it, and none may starve.
+
+    Without working PFC and ECN the sum collapses, though each sender reaches line rate by itself.
+    """
+
+    name = "incast"
+
+    senders: int = Field(2, ge=2, le=32, description="Senders into each port. It takes about as many rounds.")
+
+    def absent(self, fabric: Fabric) -> str | None:
+        return super().absent(fabric) or (None if len(fabric.nodes) > 2 else "it takes two senders and a receiver")
+
+    def rounds(self, field: schedule.Field) -> list[schedule.Round]:
+        rounds = schedule.many_to_one(field, self.senders)
+        if self.buffer(field.fabric) == "gpu":
+            return rounds
+        # Host memory can seldom feed every rail.
+        return [rail for paths in rounds for rail in packing.bundles(paths, lambda path: path.target.rail)]
+
+    def limits(self, fabric: Fabric) -> dict[str, Limit]:
+        return limits.known(**{_METRIC: self.port_limit(fabric)})
+
+    async def run(self, context: Context) -> None:
+        field, results = schedule.field(context, _METRIC), list[Result]()
+        rounds = self.rounds(field)
+        for paths in rounds:
+            take = functools.partial(self._take, context, paths)
+            results += await repeats.measure(context, take, (path.name for path in paths))
+        flows = [path for paths in rounds for path in paths]
+        covered = {path.target for path in flows}
+        alone = Result(metric=_METRIC, status="blocked", reason="fewer than two ports can send to it")
+        context.report(*(about(port, alone) for lane in field.lanes for port in lane if port not in covered))
+        if missed := {r.subject: r for r in results if r.status == "fail" and r.value is not None}:
+            await self._explain(context, results, missed, [path for path in flows if path.target.name in missed])
+
+    async def _explain(
+        self, context: Context, results: Sequence[Result], missed: dict[str, Result], flows: Sequence[Path]
+    ) -> None:
+        """Flow control is to blame only where each sender passes by itself."""
+        fabric = context.fabric
+        # The sum of a port's halves is limited only while they run together.
+        flows = [
+            Path(source, fabric.node(path.target.node).ports[source.lane])
+            for path in flows
+            for source in (fabric.siblings(path.source) if fabric.halves else (path.source,))
+        ]
+        rounds = packing.pack(fabric, packing.by_rail(p for p in flows if not context.blocker(p)), packing.own_ports)
+        singly = await Pairwise(context, functools.partial(self.take, context, "By itself, bandwidth")).run(rounds)
+        slow = {path.target.name: r.problem for path, r in singly.items() if r.status == "fail"}
+        for name in missed.keys() & slow.keys():
+            context.revise(missed.pop(name).showing(slow[name]))
+        others = [result for result in results if result.subject not in slow]
+        for result in settled(context, dict(enumerate(others))).values():
+            if (problem := result.problem) and result.subject in missed and not fabric.infiniband:
+                remedy = problem.next if _QOS in problem.next else f"{problem.next} {_QOS}"
+                changes = {"cause": "pfc-ecn-mismatch", "next": remedy}
+                context.revise(result.model_copy(update={"problem": problem.model_copy(update=changes)}))
+
+    async def _take(self, context: Context, paths: Sequence[Path]) -> list[Result]:
+        fabric, limit = context.fabric, self.port_limit(context.fabric)
+        measured = await write_runs.bandwidth(context.nodes, paths, self.writes(fabric))
+        flows = dict(zip(paths, measured, strict=True))
+        expected = schedule.expected_gbps(fabric, paths)
+        results: list[Result] = []
+        for rail in packing.bundles(paths, lambda path: (path.target.node, path.target.rail)):
+            ports = []
+            for group in packing.bundles(rail, lambda path: path.target):
+                share = min(1, sum(expected[path] for path in group) / fabric.port_gbps)
+                floor = limits.part_of(limit, share, "scaled to its part of the uplinks")
+                ports += _judge(fabric, group[0].target, [flows[path] for path in group], floor)
+            results += as_one_port(ports) if fabric.halves else ports
+        return results
+
+
+def _judge(fabric: Fabric, port: Port, flows: Sequence[Result], limit: Limit | None) -> list[Result]:
+    if broken := [flow.model_copy(update={"metric": _METRIC}) for flow in flows if flow.value is None]:
+        return broken
+    shares = ", ".join(f"{flow.value:.0f} from {flow.parts[0]}" for flow in flows)
+    changes = {"reason": shares, "parameters": flows[0].parameters | {"senders": len(flows)}}
+    measured = summed(_METRIC, flows, None).model_copy(update=changes)
+    remedy = "Read the switch port's discard and wait counters." if fabric.infiniband else _QOS
+    what = f"With {len(flows)} senders at once ({shares}), {port} receives"
+    result = limits.judge(measured, limit, (port.name,), what, remedy)
+    fair_gbps = (measured.value or 0) / len(flows)
+    if not result.problem and min(flow.value or 0 for flow in flows) < _STARVED * fair_gbps:
+        summary = f"With {len(flows)} senders at once into {port}, one starves ({shares})."
+        result = result.showing(
+            Problem(status="fail", cause="below-limit", parts=(port.name,), summary=summary, next=remedy)
+        )
+    return [about(port, result)]

@@ -1,0 +1,158 @@
+import dataclasses
+import functools
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from orchestrator.checks import repeats
+from orchestrator.checks.base import Context, Path
+from orchestrator.checks.paths import packing, schedule
+from orchestrator.checks.paths.pairwise import settled
+from orchestrator.checks.perftest.bandwidth import Bandwidth
+from orchestrator.record.measurements import loss
+from orchestrator.record.results import Problem, Result
+from orchestrator.spec.fabric import Fabric
+
+_WHAT = "With every link loaded, bandwidth"
+_MORE_QUEUE_PAIRS = 4
+_MOST_QUEUE_PAIRS = 256
+# The share of the loss that more queue pairs have to win back, for hashing to be the cause.
+_HELPED = 0.5
+_AILMENTS = {
+    "ecmp-collision": (
+        "More queue pairs win most of that back, so flows are being hashed onto the same uplink.",
+        "Turn on adaptive routing, or hashing on the queue pair, there; or raise NCCL_IB_QPS_PER_CONNECTION.",
+    ),
+    "oversubscription": (
+        "Every flow there loses alike, and more queue pairs do not help: the uplinks carry less than the design.",
+        "Count the uplinks that are up and routed on that switch, or declare the real `oversubscription`.",
+    ),
+    "slow-uplink": (
+        "Only some flows there are slow, others each time, and more queue pairs do not help.",
+        "Find the uplink with errors, pauses or a low speed on that switch: hosts cannot tell one from another.",
+    ),
+}
+
+
+class Load(Bandwidth):
+    """Every port sends and receives at once, across the spines, from GPU memory where the platform can.
+
+    Each path is held to its share of the uplinks at the accepted oversubscription. After a miss the load is repeated
+    with other partners, inside the leaves, and with more queue pairs, to tell a port from uplinks and hashing from
+    lost capacity.
+    """
+
+    name = "load"
+
+    queue_pairs: int = Field(8, ge=1, le=_MOST_QUEUE_PAIRS, description="More of them spread better over the uplinks.")
+
+    def absent(self, fabric: Fabric) -> str | None:
+        return super().absent(fabric) or (None if fabric.leaves and len(fabric.nodes) > 1 else "there is no switch")
+
+    def rounds(self, field: schedule.Field) -> list[schedule.Round]:
+        return schedule.full_load(field, side_by_side=self.buffer(field.fabric) == "gpu")
+
+    async def run(self, context: Context) -> None:
+        field = schedule.field(context, "bandwidth")
+        first = await self._measure(context, field, "first")
+        if not any(result.status == "fail" for _, result in first):
+            return
+        second = await self._measure(context, dataclasses.replace(field, turn=field.turn + 1), "second")
+        results = [*_unless_noise(context, first, second), *_unless_noise(context, second, first)]
+        if context.fabric.spines:
+            # The same load inside the leaves clears the ports that only happened to take a bad uplink twice.
+            lanes = [[p for ports in field.leaves(lane)[0] if len(ports) > 1 for p in ports] for lane in field.lanes]
+            results += await self._measure(context, schedule.Field(field.fabric, lanes, field.fabric.leaves), "inside")
+        located = settled(context, dict(enumerate(result for _, result in results)))
+        on_uplinks: dict[tuple[str, ...], list[tuple[Path, Result]]] = defaultdict(list)
+        spines = set(context.fabric.spines)
+        for (path, _), result in zip(results, located.values(), strict=True):
+            if (
+                _slow(result)
+                and result.problem
+                and all(p.endswith(":uplinks") or p in spines for p in result.problem.parts)
+            ):
+                on_uplinks[result.problem.parts].append((path, result))
+        if on_uplinks:
+            await self._name_causes(context, field, on_uplinks)
+
+    async def _measure(self, context: Context, field: schedule.Field, what: str) -> list[tuple[Path, Result]]:
+        measured: list[tuple[Path, Result]] = []
+        for paths in self.rounds(field):
+            take = functools.partial(self.take, context, _WHAT, paths)
+            results = await repeats.measure(context, take, (what, *(path.name for path in paths)), repeat=False)
+            measured += zip(paths, results, strict=True)
+        return measured
+
+    async def _name_causes(
+        self, context: Context, field: schedule.Field, on_uplinks: dict[tuple[str, ...], list[tuple[Path, Result]]]
+    ) -> None:
+        """The figures with more queue pairs are evidence, and not results: they are not what the step asks for."""
+        fabric = context.fabric
+        queue_pairs = min(self.queue_pairs * _MORE_QUEUE_PAIRS, _MOST_QUEUE_PAIRS)
+        wider = self.model_copy(update={"queue_pairs": queue_pairs})
+        spread: dict[str, list[Result]] = defaultdict(list)
+        # Twice, since one load can miss a slow uplink, which would look like a cure.
+        for paths in self.rounds(field):
+            _, take = repeats.named(functools.partial(wider.take, context, _WHAT, paths), ("spread", paths[0].name))
+            for path, result in zip([*paths, *paths], [*await take(), *await take()], strict=True):
+                for name in _crossed(fabric, path) if result.value else ():
+                    spread[name].append(result)
+        for parts, slow in on_uplinks.items():
+            again = spread[parts[0]]
+            cause = _cause([result for _, result in slow], again)
+            seen, remedy = _AILMENTS[cause]
+            evidence = max(again, key=_loss).evidence if again else ()
+            for _, result in slow:
+                assert result.problem
+                problem = Problem(
+                    status="fail",
+                    cause=cause,
+                    parts=parts,
+                    summary=f"{result.problem.summary} {seen}",
+                    next=remedy,
+                    suspects=tuple(suspect.model_copy(update={"cause": cause}) for suspect in result.problem.suspects),
+                    undecided=result.problem.undecided,
+                )
+                context.revise(result.model_copy(update={"problem": problem, "evidence": result.evidence + evidence}))
+
+
+def _slow(result: Result) -> bool:
+    return result.status == "fail" and result.value is not None
+
+
+def _unless_noise(
+    context: Context, taken: Sequence[tuple[Path, Result]], other: Sequence[tuple[Path, Result]]
+) -> list[tuple[Path, Result]]:
+    """A narrow miss is a warning where the other load found nothing on its ports or its uplinks."""
+
+    def places(path: Path) -> set[object]:
+        return {path.source, path.target, *(leaf for leaf, _ in packing.ways(context.fabric, path))}
+
+    troubled = {place for path, result in other if result.status != "pass" for place in places(path)}
+    sent = {path.source: result for path, result in other}
+    kept = []
+    for path, result in taken:
+        if repeats.marginal(result) and troubled.isdisjoint(places(path)) and path.source in sent:
+            again = sent[path.source].model_copy(update={"subject": result.subject, "parts": result.parts})
+            context.revise(result := repeats.second_attempt(result, again))
+        kept.append((path, result))
+    return kept
+
+
+def _crossed(fabric: Fabric, path: Path) -> set[str]:
+    return {name for leaf, _ in packing.ways(fabric, path) for name in (leaf.uplinks_name, *leaf.spines)}
+
+
+def _loss(result: Result) -> float:
+    """The share by which a path is under what it could get."""
+    reference = result.limit.reference if result.limit else None
+    return loss(result.value or 0, reference, result.unit) if reference else 0
+
+
+def _cause(slow: Sequence[Result], spread: Sequence[Result]) -> str:
+    if spread and max(map(_loss, spread)) < _HELPED * statistics.median(map(_loss, slow)):
+        return "ecmp-collision"
+    return "oversubscription" if all(map(_slow, spread)) else "slow-uplink"

@@ -1,0 +1,1 @@
+"""What can be read from one port, without sending anything."""

@@ -1,0 +1,171 @@
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv4Interface
+
+from orchestrator.changes import pending
+from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
+from orchestrator.checks.ports import addressing_routes
+from orchestrator.checks.ports.addressing_routes import Peers
+from orchestrator.checks.ports.per_node import per_node
+from orchestrator.probes import network
+from orchestrator.probes.nodes import Session
+from orchestrator.record.changes import Change
+from orchestrator.record.results import Problem, Result
+from orchestrator.spec.fabric import Fabric, Port
+from parsers.iproute import Interface
+
+_DEFAULT_MTU = 1500
+
+
+def wrong_mtu(fabric: Fabric, port: Port, mtu: int, cause: str = "mtu-host-mismatch") -> Problem | None:
+    if pending.mtu_suits(fabric, mtu):
+        return None
+    return Problem(
+        status="fail",
+        cause=cause,
+        parts=(port.name,),
+        summary=f"{port} has MTU {mtu}; the design is {fabric.mtu}.",
+        next=network.APPLY,
+    )
+
+
+def judge_mtu(fabric: Fabric, port: Port, mtu: int, *, addressed: bool, rail_mtus: set[int]) -> Result:
+    cause = "mtu-1500-everywhere" if rail_mtus == {_DEFAULT_MTU} else "mtu-host-mismatch"
+    return passed("mtu", str(mtu)).showing(wrong_mtu(fabric, port, mtu, cause if addressed else "unconfigured"))
+
+
+def judge_address(fabric: Fabric, port: Port, held: IPv4Interface, holders: list[Port], manager: str) -> Result:
+    """`holders` are all the ports with this address, and `manager` is NetworkManager's state for this one."""
+    result, subnet = passed("address", str(held)), fabric.subnet(port)
+    if len(holders) > 1:
+        return result.showing(
+            Problem(
+                status="fail",
+                cause="duplicate-address",
+                parts=tuple(holder.name for holder in holders),
+                summary=f"{' and '.join(map(str, holders))} have the same address, {held.ip}.",
+                next="Remove it from all but one with `ip addr del`, then "
+                + ("give the others their own." if fabric.routed else "run again with --apply."),
+            )
+        )
+    if manager.startswith(("connecting", "disconnected")):
+        cause, summary = "address-wiped", f"NetworkManager is {manager} on {port}, and may remove {held} at any time."
+        remedy = network.OWN_PROFILE if fabric.routed else "Run again with --apply, which takes the port from it."
+    elif not (held.network.subnet_of(subnet) if fabric.routed else held.network == subnet):
+        cause, summary = "wrong-route", f"{port} has {held}, where the rail is {subnet}."
+        remedy = "Correct the prefix length on the node, or the subnet in the inventory."
+    else:
+        return result
+    return result.showing(Problem(status="warn", cause=cause, parts=(port.name,), summary=summary, next=remedy))
+
+
+def judge_arp(port: Port, settings: Mapping[str, int]) -> Result:
+    shown = ", ".join(f"{name} {value}" for name, value in settings.items())
+    if all(settings.values()):
+        return passed("arp", shown)
+    problem = Problem(
+        status="fail",
+        cause="same-subnet-arp-flux",
+        parts=(port.name,),
+        summary=f"{port} shares its subnet and answers ARP for the node's other ports ({shown}).",
+        next="Set net.ipv4.conf.all.arp_ignore and arp_announce to 1 or 2 there.",
+    )
+    return Result.of("arp", problem)
+
+
+class Addressing(Check):
+    """Each port has an address in its rail's subnet and the design's MTU, and the route to its peers leaves by it.
+
+    On routed rails that includes the peers in other subnets. InfiniBand is checked only where IPoIB is planned.
+    """
+
+    name = "addressing"
+
+    def absent(self, fabric: Fabric) -> str | None:
+        return super().absent(fabric) or (None if fabric.addressed else "the inventory plans no IPoIB subnets")
+
+    def requires(self, fabric: Fabric) -> Requires:
+        return Requires(tools=("ip",))
+
+    def desired(self, fabric: Fabric, *, persist: bool) -> list[str]:
+        mtu = f"at MTU {fabric.mtu}{' or more' if fabric.infiniband else ''}"
+        if fabric.routed:
+            return [f"{mtu}; addresses and routes are checked, and never set or persisted"]
+        return [
+            *([pending.link_in_words(fabric)] if fabric.infiniband else []),
+            f"{mtu}, with an address in its rail's subnet: the one it has, else the nth for the nth node",
+            *(["with both written to /etc/netplan/90-railcheck-NETDEV.yaml"] if persist else []),
+        ]
+
+    async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
+        ipoib = await pending.link(session, port) if context.fabric.infiniband else []
+        return ipoib + await pending.addressing(session, port, persist=context.persist)
+
+    async def settle(self, session: Session, port: Port) -> None:
+        if session.fabric.infiniband:
+            await network.await_carrier(session, port)
+
+    async def run(self, context: Context) -> None:
+        fabric = context.fabric
+        interfaces, managers = await asyncio.gather(
+            per_node(context, network.rail_interfaces), per_node(context, network.manager_states)
+        )
+        seen = _look(context.nodes.session(), (entries for _, entries in interfaces))
+
+        async def test(session: Session, port: Port) -> list[Result]:
+            entry = interfaces.of(session, port.node).get(port) or await network.interface(session, port)
+            held = network.held_address(session, port, entry)
+            context.note(port.name, {"mtu": str(entry.mtu), **({"address": str(held)} if held else {})})
+            mtu = judge_mtu(fabric, port, entry.mtu, addressed=bool(held), rail_mtus=seen.mtus[port.lane])
+            if held is None:
+                return [Result.of("address", network.address_lacking(session, port)), mtu]
+            if not entry.up:
+                return [Result.of("address", _switched_off(port)), mtu]
+            manager = managers.of(session, port.node).get(entry.name, network.UNMANAGED)
+            route = await guarded("route", addressing_routes.result(session, port, held, seen.peers[port.lane]))
+            results = [judge_address(fabric, port, held, seen.holders.get(held.ip, [port]), manager), mtu, route]
+            if fabric.shared_subnet:
+                results.append(judge_arp(port, await network.arp_settings(session, port.node, entry.name)))
+            if fabric.routed and context.persist:
+                results.append(Result.of("persist", _not_persisted(port)))
+            return results
+
+        await each(context, "address", fabric.ports, test)
+
+
+@dataclass
+class _Seen:
+    """What all the ports have, which one port is judged beside."""
+
+    mtus: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
+    peers: defaultdict[int, Peers] = field(default_factory=lambda: defaultdict(dict))
+    """Both by lane."""
+    holders: dict[IPv4Address, list[Port]] = field(default_factory=dict)
+
+
+def _look(session: Session, nodes: Iterable[Mapping[Port, Interface]]) -> _Seen:
+    seen = _Seen()
+    for entries in nodes:
+        for port, entry in entries.items():
+            seen.mtus[port.lane].add(entry.mtu)
+            if held := network.held_address(session, port, entry):
+                seen.holders.setdefault(held.ip, []).append(port)
+                seen.peers[port.lane].setdefault(held.network, []).append(held.ip)
+    return seen
+
+
+def _switched_off(port: Port) -> Problem:
+    summary = f"The interface of {port} has not been brought up."
+    return Problem(status="fail", cause="unconfigured", parts=(port.name,), summary=summary, next=network.APPLY)
+
+
+def _not_persisted(port: Port) -> Problem:
+    return Problem(
+        status="warn",
+        cause="not-persisted",
+        parts=(port.name,),
+        summary=f"--persist wrote nothing for {port}: a file of railcheck's could displace the one with its route.",
+        next="Put the MTU in the configuration that gives the port its address and route.",
+    )

@@ -1,0 +1,244 @@
+import asyncio
+import shlex
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from typing import Literal
+
+from pydantic import Field
+
+from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
+from orchestrator.checks.limits import swap_test
+from orchestrator.checks.ports import ber
+from orchestrator.checks.ports.per_node import Readings, per_node
+from orchestrator.probes import counters, host, mlxlink, network
+from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.probes.nodes import Session
+from orchestrator.record.results import Limit, Problem, Result, Status
+from orchestrator.spec.fabric import Fabric, Port
+
+
+@dataclass(frozen=True)
+class Family:
+    """Counters that mean the same thing, under the names that different drivers give them."""
+
+    metric: str
+    names: tuple[str, ...]
+    status: Status
+    cause: str
+    meaning: str
+    remedy: str | None = None
+    """None for the swap test."""
+    infiniband_remedy: str | None = None
+
+
+# Bits that FEC corrected and pause frames are left out: both grow on a healthy link.
+FAMILIES = (
+    Family(
+        "flaps",
+        ("link_down_events_phy", "link_downed", "link_error_recovery", "carrier_down_count"),
+        "fail",
+        "link-flap",
+        "went down and came back",
+    ),
+    Family(
+        "corruption",
+        (
+            *("rx_crc_errors_phy", "rx_symbol_err_phy", "rx_pcs_symbol_err_phy", "symbol_error", "port_rcv_errors"),
+            *("local_link_integrity_errors", "rx_icrc_encapsulated", "netdev_rx_crc_errors"),
+        ),
+        "fail",
+        "dirty-optic-ber",
+        "received damaged data",
+        ber.CLEAN,
+    ),
+    Family(
+        "overheating",
+        ("module_high_temp",),
+        "fail",
+        "module-overheat",
+        "overheated",
+        "Check the airflow over that cage. If it happens again, change the cable.",
+    ),
+    Family(
+        "drops",
+        (
+            *("rx_discards_phy", "tx_discards_phy", "port_xmit_discards", "out_of_sequence", "packet_seq_err"),
+            *("local_ack_timeout_err", "out_of_seq_request", "rcvd_seq_err"),
+        ),
+        "warn",
+        "packet-loss",
+        "dropped or resent packets",
+        "Check that PFC and ECN agree along the path, and that RoCE traffic is in the lossless class.",
+        "InfiniBand drops only what has waited too long or has no route: look for a stalled or flapping link nearby.",
+    ),
+)
+# The InfiniBand error counters are narrow, and stop at their largest value until they are cleared.
+_STOPS_AT = {
+    "link_downed": 0xFF,
+    "link_error_recovery": 0xFF,
+    "local_link_integrity_errors": 0xF,
+    **dict.fromkeys(("symbol_error", "port_rcv_errors", "port_xmit_discards"), 0xFFFF),
+}
+_ESSENTIAL = ("flaps", "corruption")
+_NO_GROWTH = Limit(max=0, basis="no growth during the run")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    counters: counters.Counters
+    boot_id: str
+    time_s: float
+    evidence: tuple[int, ...]
+
+
+def judge(fabric: Fabric, port: Port, before: Snapshot, after: Snapshot) -> list[Result]:
+    shared = before.counters.keys() & after.counters.keys()
+    stuck = {name for name in shared if before.counters[name] == after.counters[name] == _STOPS_AT.get(name)}
+    growth = {name: after.counters[name] - before.counters[name] for name in shared - stuck}
+    watched = [(family, {name: growth[name] for name in family.names if name in growth}) for family in FAMILIES]
+    if before.boot_id != after.boot_id:
+        return [_unmeasured("counters", (port.node,), "counters-reset", f"{port.node} restarted during the run.")]
+    if any(delta < 0 for _, deltas in watched for delta in deltas.values()):
+        return [_unmeasured("counters", (port.name,), "counters-reset", f"The counters of {port} were cleared.")]
+    if once := sorted(_watched(before).keys() ^ _watched(after).keys()):
+        summary = f"{port} showed its counter {once[0]} in only one of two readings."
+        return [_unmeasured("counters", (port.name,), "tool-failed", summary)]
+    results = [
+        _judge_family(fabric, port, family, deltas, after.time_s - before.time_s)
+        for family, deltas in watched
+        if deltas or family.metric in _ESSENTIAL
+    ]
+    # Ethernet has wide counters beside these. On InfiniBand the worst links are the ones whose counters have stopped.
+    blind = [name for family in FAMILIES if family.metric in _ESSENTIAL for name in family.names if name in stuck]
+    if fabric.infiniband and blind and not any(result.status == "fail" for result in results):
+        return [_saturated(port, blind)]
+    return results
+
+
+def _saturated(port: Port, names: list[str]) -> Result:
+    problem = Problem(
+        status="error",
+        cause="counters-full",
+        parts=(port.name,),
+        summary=f"{port} can count no more in {' and '.join(names)}, so new errors would go unseen.",
+        next=f"Suspect its cable. Clear the counters with `sudo perfquery -R -C {shlex.quote(port.device)} -P "
+        f"{port.number}` on {port.node}, then run again.",
+    )
+    return Result.of("counters", problem)
+
+
+def _judge_family(fabric: Fabric, port: Port, family: Family, deltas: dict[str, int], window_s: float) -> Result:
+    if not deltas:
+        summary = f"{port} has no counter of {family.metric}, or only one that is stuck at its largest value."
+        return _unmeasured(family.metric, (port.name,), "tool-failed", summary)
+    most = max(deltas.values())
+    result = Result(metric=family.metric, status="pass", value=most, limit=_NO_GROWTH, reason=f"in {window_s:.0f} s")
+    grown = ", ".join(f"{name} +{delta}" for name, delta in deltas.items() if delta)
+    if not grown:
+        return result
+    return result.showing(
+        Problem(
+            status=family.status,
+            cause=family.cause,
+            parts=tuple(end.name for end in fabric.cable(port)),
+            summary=f"{port} {family.meaning} during the run ({grown}).",
+            next=(fabric.infiniband and family.infiniband_remedy)
+            or family.remedy
+            or f"Reseat the cable at both ends. {swap_test(fabric)}",
+        )
+    )
+
+
+def _unmeasured(metric: str, parts: tuple[str, ...], cause: str, summary: str) -> Result:
+    remedy = "Find out why from `dmesg` and the port's counters on the node, then run again."
+    return Result.of(metric, Problem(status="error", cause=cause, parts=parts, summary=summary, next=remedy))
+
+
+def _watched(taken: Snapshot) -> dict[str, int]:
+    return {name: taken.counters[name] for family in FAMILIES for name in family.names if name in taken.counters}
+
+
+async def snapshot(session: Session, port: Port) -> Snapshot:
+    found = await counters.read(session, port)
+    identity = await host.identity(session, port.node)
+    return Snapshot(found, identity.boot_id, asyncio.get_running_loop().time(), tuple(session.evidence))
+
+
+class Counters(Check):
+    """Flaps and errors, as growth since the run first touched the port or last changed it. Totals are not judged.
+
+    It also reads each link's bit error rate with mlxlink, and confirms that each port still has its address.
+    """
+
+    name = "counters"
+
+    min_seconds: int = Field(5, ge=0, le=86400, description="Wait until the counters have been watched this long.")
+    ber: Literal["try", "require", "skip"] = Field(
+        "try",
+        description="mlxlink takes root. Where it cannot run, `try` says so and `require` leaves the run incomplete.",
+    )
+
+    def requires(self, fabric: Fabric) -> Requires:
+        return Requires(
+            tools=(*(["ip"] if fabric.addressed else []), *([] if fabric.infiniband else ["ethtool"])),
+            root=self.ber == "require",
+        )
+
+    def limits(self, fabric: Fabric) -> dict[str, Limit]:
+        return dict.fromkeys(_ESSENTIAL, _NO_GROWTH)
+
+    async def begin(self, context: Context) -> None:
+        ports, nodes, looker = context.fabric.ports, context.fabric.nodes, context.nodes.session()
+        if self.ber != "skip":  # If sudo asks for a password, it does so while somebody is still watching.
+            await asyncio.gather(*(attempt(mlxlink.usable(looker, node.name)) for node in nodes))
+        if context.fabric.addressed:  # Seen now, an address that goes later is known to have been there.
+            await asyncio.gather(*(attempt(_addresses(looker, node.name)) for node in nodes))
+        taken = await asyncio.gather(*(attempt(snapshot(context.nodes.session(), port)) for port in ports))
+        for port, first in zip(ports, taken, strict=True):
+            context.nodes.memory[port.name, "counters"] = first
+            # From these, a run that resumes this one sees errors that this one did not live to judge.
+            if isinstance(first, Snapshot):
+                context.totals(port.name, _watched(first))
+
+    async def run(self, context: Context) -> None:
+        fabric, memory = context.fabric, context.nodes.memory
+        began_s = (
+            first.time_s for port in fabric.ports if isinstance(first := memory[port.name, "counters"], Snapshot)
+        )
+        now_s = asyncio.get_running_loop().time()
+        await asyncio.sleep(max(began_s, default=-self.min_seconds) + self.min_seconds - now_s)
+        addresses = await per_node(context, _addresses) if fabric.addressed else None
+
+        async def test(session: Session, port: Port) -> list[Result]:
+            before: Snapshot | Obstacle = memory[port.name, "counters"]
+            if isinstance(before, Obstacle):
+                raise before
+            session.evidence += before.evidence
+            after = await snapshot(session, port)
+            context.totals(port.name, _watched(after))
+            results = judge(fabric, port, before, after)
+            if addresses and (port.name, "address") in memory:
+                results.append(await guarded("address", _still_addressed(session, port, addresses)))
+            return results if self.ber == "skip" else [*results, await self._error_rate(session, port)]
+
+        await each(context, "flaps", fabric.ports, test)
+
+    async def _error_rate(self, session: Session, port: Port) -> Result:
+        report = await attempt(mlxlink.read(session, port))
+        if not isinstance(report, Obstacle) and report.raw_physical_ber is not None:
+            return ber.judge(session.fabric, port, report)
+        problem = report.problem if isinstance(report, Obstacle) else ber.not_given(port)
+        if self.ber == "require":
+            return Result.of(ber.METRIC, problem)
+        return Result(metric=ber.METRIC, status="skipped", reason=f"BER was not read: {problem.summary}")
+
+
+async def _addresses(session: Session, node: str) -> dict[Port, IPv4Address | Obstacle]:
+    return await network.addresses(session, node, session.fabric.node(node).ports)
+
+
+async def _still_addressed(session: Session, port: Port, now: Readings[dict[Port, IPv4Address | Obstacle]]) -> Result:
+    address = now.of(session, port.node)[port]
+    if isinstance(address, Obstacle):
+        raise address
+    return passed("address", f"still {address}")

@@ -1,0 +1,212 @@
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from orchestrator.changes import pending
+from orchestrator.checks.base import Check, Context, Requires, each
+from orchestrator.checks.ports import link_devices, link_infiniband
+from orchestrator.checks.ports.per_node import Readings, per_node
+from orchestrator.probes import counters, ethtool, host, mlxlink, network, rdma
+from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.probes.infiniband import Status
+from orchestrator.probes.nodes import Session
+from orchestrator.record.changes import Change
+from orchestrator.record.results import Limit, Problem, Result, amount
+from orchestrator.spec.fabric import Fabric, Port
+
+_ACTIVATE_S = 3
+# mlxlink's advice is the firmware's free text. These are ethtool's words for the same states.
+_OPCODES = {1027: "EEPROM issue", 1029: "cable issue", 1030: "overheat"}
+
+
+@dataclass(frozen=True)
+class State:
+    port: Port
+    switched_on: bool
+    carrier: bool
+    rdma_state: str
+    speed_gbps: float | None
+    down_reason: str | None = None
+    """As a clause."""
+    infiniband: Status | None = None
+
+
+def _speed_limit(fabric: Fabric) -> Limit:
+    return Limit(min=fabric.link_gbps, basis="the design's speed", reference=fabric.link_gbps)
+
+
+def judge(fabric: Fabric, near: State, far: State | None) -> Result:
+    """`far` is the other end of a direct cable, where that could be read."""
+    port = near.port
+    if not near.switched_on:
+        return Result.of("speed", _problem("unconfigured", [port], f"{port} has not been brought up.", network.APPLY))
+    if not near.carrier:
+        if fabric.direct and not (far and far.switched_on):
+            return Result(
+                metric="speed", status="blocked", reason="it has no link, and its far end is not up or cannot be read"
+            )
+        return Result.of("speed", _down(fabric, [near, *([far] if far else [])]))
+    if near.rdma_state != "ACTIVE" and not near.infiniband:
+        summary = f"{port} has a link, but its RDMA port is {near.rdma_state}."
+        return Result.of("speed", _problem("link-down", [port], summary, "Read `dmesg` there for driver errors."))
+    if not near.speed_gbps:
+        unknown = _problem("tool-failed", [port], f"{port} does not report its speed.", "Read the evidence.")
+        return Result.of("speed", unknown.model_copy(update={"status": "error"}))
+    result = Result(metric="speed", status="pass", value=near.speed_gbps, unit="Gb/s", limit=_speed_limit(fabric))
+    return result.showing(_wrong_width(fabric, near) or _wrong_speed(fabric, port, near.speed_gbps))
+
+
+def _problem(cause: str, ports: Sequence[Port], summary: str, remedy: str) -> Problem:
+    return Problem(status="fail", cause=cause, parts=tuple(port.name for port in ports), summary=summary, next=remedy)
+
+
+def _cable(ends: Sequence[Port]) -> str:
+    """The halves of a port are one end."""
+    return f"at {ends[0]}" if ends[0].node == ends[-1].node else f"between {ends[0]} and {ends[len(ends) // 2]}"
+
+
+def _down(fabric: Fabric, states: Sequence[State]) -> Problem:
+    ends = fabric.cable(states[0].port)
+    reasons = {state.port: state.down_reason for state in states if state.down_reason}
+    if hot := [str(port) for port in ends if "overheat" in reasons.get(port, "").lower()]:
+        summary = f"The link {_cable(ends)} is down: the module in {' and '.join(hot)} has overheated."
+        remedy = "Let it cool and check the airflow over that cage. If it comes back, change the cable."
+        return _problem("module-overheat", ends, summary, remedy)
+    said = "".join(f" On {port.node}, {reasons[port]}." for port in ends if port in reasons)
+    remedy = (
+        "Reseat the cable at both ends. If it stays down, try it on another rail and see whether the fault follows."
+    )
+    if "Disabled" in said:
+        remedy = "Enable the port with `sudo mlxlink -d DEVICE -a UP`. If it stays down, reseat the cable."
+    if "cable issue" in said.lower() or "eeprom" in said.lower():
+        remedy = "The NIC rejects this cable. Reseat it, then replace it with one that the NIC's maker supports."
+    return _problem("link-down", ends, f"There is no link {_cable(ends)}.{said}", remedy)
+
+
+def _wrong_width(fabric: Fabric, state: State) -> Problem | None:
+    width = state.infiniband and state.infiniband.width
+    if not (fabric.infiniband and width and width < fabric.infiniband.width):
+        return None
+    ends, rate = fabric.cable(state.port), amount(state.speed_gbps or 0, "Gb/s")
+    summary = f"The link {_cable(ends)} is {width}X wide, at {rate}; the design is {fabric.infiniband.width}X."
+    remedy = "Reseat the cable at both ends, and check that the switch port is not split. Then replace the cable."
+    return _problem("wrong-link-speed", ends, summary, remedy)
+
+
+def _wrong_speed(fabric: Fabric, port: Port, speed_gbps: float) -> Problem | None:
+    if speed_gbps == fabric.link_gbps:
+        return None
+    ends, design = fabric.cable(port), amount(fabric.link_gbps, "Gb/s")
+    summary = f"The link {_cable(ends)} runs at {amount(speed_gbps, 'Gb/s')}; the design is {design}."
+    if speed_gbps > fabric.link_gbps:
+        remedy = "Correct `speed` or `planes` in the inventory: limits derived from it are too easy for this link."
+        return _problem("wrong-link-speed", ends, summary, remedy).model_copy(update={"status": "warn"})
+    remedy = f"Check that the cable is rated for {design}, and that neither end is forced to a lower speed."
+    return _problem("wrong-link-speed", ends, summary, remedy)
+
+
+async def read(session: Session, port: Port) -> State:
+    return await _complete(session, port, await link_devices.port_statuses(session, port.node))
+
+
+async def _complete(session: Session, port: Port, statuses: Mapping[tuple[str, int], Status]) -> State:
+    status = statuses.get((port.device, port.number))
+    if not status or status.layer != rdma.designed_layer(session.fabric):
+        await rdma.require_port(session, port)
+    if not (status and status.state):
+        raise host.unreadable(port.node, f"{rdma.port_dir(port)}/state")
+    if session.fabric.infiniband:
+        reason = None if status.linked else await _infiniband_reason(session, port, status)
+        return State(port, True, status.linked, status.state, status.rate_gbps, reason, status)
+    link = await ethtool.link(session, port)
+    switched_on = link.link_detected or (await network.interface(session, port)).up
+    speed_gbps = link.speed_mbps / 1000 if link.speed_mbps else None
+    # The link may have come up between the two readings.
+    state = await rdma.state(session, port) if link.link_detected and not status.linked else status.state
+    reason = link.down_reason and f'ethtool says "{link.down_reason}"'
+    return State(port, switched_on, bool(link.link_detected), state, speed_gbps, reason)
+
+
+async def _infiniband_reason(session: Session, port: Port, status: Status) -> str:
+    reason, report = f"the port is {status.physical}", await attempt(mlxlink.read(session, port))
+    if isinstance(report, Obstacle) or not (report.status_opcode and report.recommendation):
+        return reason
+    meaning = _OPCODES.get(report.status_opcode, "")
+    return f'{reason} and mlxlink says "{report.recommendation.rstrip(".")}"' + (meaning and f" ({meaning})")
+
+
+class Link(Check):
+    """Each port has the design's link layer and a link that trained at its speed. One that is down gives its reason.
+
+    An InfiniBand port must also be Active, at the design's width and RDMA MTU, and a full member of its partition.
+    A node whose device names mean other cards than its peers' is told which `devices` to write.
+    """
+
+    name = "link"
+    unit = "Gb/s"
+
+    def requires(self, fabric: Fabric) -> Requires:
+        return Requires(tools=("ibv_devinfo",) if fabric.infiniband else ("ip", "ethtool"))
+
+    def limits(self, fabric: Fabric) -> dict[str, Limit]:
+        return {"speed": _speed_limit(fabric)}
+
+    def desired(self, fabric: Fabric, *, persist: bool) -> list[str]:
+        # An InfiniBand link trains whatever the state of its IPoIB interface.
+        return [] if fabric.infiniband else [pending.link_in_words(fabric)]
+
+    async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
+        async def survey() -> dict[str, Problem]:
+            return (await link_devices.survey(context)).problems
+
+        # A planned name that means a storage NIC must not get a rail's settings.
+        odd = await session.once("", "numbering", survey)
+        if port.node in odd:
+            raise Obstacle(odd[port.node])
+        return await pending.link(session, port)
+
+    async def settle(self, session: Session, port: Port) -> None:
+        if await network.await_carrier(session, port):
+            for _ in range(_ACTIVATE_S):
+                if await rdma.state(session, port) == "ACTIVE":
+                    break
+                await asyncio.sleep(1)
+
+    async def run(self, context: Context) -> None:
+        fabric = context.fabric
+        survey, facts = await asyncio.gather(link_devices.survey(context), per_node(context, rdma.node_facts))
+        # Reading a module takes root, which is not asked for just to keep a note.
+        has_root = context.apply or any(check.requires(fabric).root for check in context.checks)
+
+        async def state(session: Session, port: Port) -> State:
+            return await _complete(session, port, survey.statuses.of(session, port.node))
+
+        async def far_end(session: Session, port: Port) -> State | None:
+            for end in fabric.cable(port):
+                if end.lane == port.lane and end != port and not (end.node in survey.problems or context.blocker(end)):
+                    found = await attempt(state(session, end))
+                    return found if isinstance(found, State) else None
+            return None
+
+        async def test(session: Session, port: Port) -> list[Result]:
+            if port.node in survey.problems:
+                return [survey.result(session, port)]
+            near = await state(session, port)
+            results = [judge(fabric, near, None if near.carrier else await far_end(session, port))]
+            if fabric.infiniband and near.infiniband and near.carrier:
+                results += await link_infiniband.results(session, port, fabric.infiniband, near.infiniband)
+            await _note(context, port, facts, has_root=has_root)
+            return results
+
+        await each(context, "speed", fabric.ports, test)
+
+
+async def _note(context: Context, port: Port, known: Readings[dict[Port, dict[str, str]]], *, has_root: bool) -> None:
+    session = context.nodes.session()
+    facts = known.of(session, port.node)[port]
+    context.totals(port.name, await counters.carrier_losses(session, port))
+    if not context.fabric.infiniband:
+        facts = {"netdev": await rdma.netdev(session, port), **facts}
+        if has_root or await host.is_root(session, port.node):
+            facts |= await ethtool.cable_facts(session, port)
+    context.note(port.name, facts)

@@ -1,0 +1,94 @@
+from orchestrator.changes import pending
+from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
+from orchestrator.checks.ports.per_node import per_node
+from orchestrator.probes import endpoints, network, qos, rdma
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.nodes import Session
+from orchestrator.record.changes import Change
+from orchestrator.record.results import Problem, Result
+from orchestrator.spec.fabric import Fabric, Port
+
+
+def judge_mtu(fabric: Fabric, port: Port, active: int) -> Result:
+    wanted = rdma.mtu_for(fabric.mtu)
+    if active >= wanted:
+        return passed("rdma mtu", str(active))
+    problem = Problem(
+        status="fail",
+        cause="mtu-host-mismatch",
+        parts=(port.name,),
+        summary=f"{port} has RDMA MTU {active}, where MTU {fabric.mtu} should give {wanted}.",
+        next=f"Set its MTU to {fabric.mtu}, which the addressing step does with --apply.",
+    )
+    return Result.of("rdma mtu", problem)
+
+
+def judge_qos(port: Port, setting: qos.QosSetting, found: str, wanted: str) -> Result:
+    if found == wanted:
+        return passed(setting, found)
+    problem = Problem(
+        status="fail",
+        cause="pfc-ecn-mismatch",
+        parts=(port.name,),
+        summary=f"{port} has {qos.NAMES[setting]} {found}; the design is {wanted}.",
+        next=network.APPLY,
+    )
+    return Result.of(setting, problem)
+
+
+class Roce(Check):
+    """Each port has a RoCE v2 GID for its address and the full RDMA MTU.
+
+    DSCP trust, PFC and the ToS are checked where the platform or the inventory asks for them.
+    """
+
+    name = "roce"
+
+    def absent(self, fabric: Fabric) -> str | None:
+        return super().absent(fabric) or ("the rails are InfiniBand, which has no RoCE" if fabric.infiniband else None)
+
+    def requires(self, fabric: Fabric) -> Requires:
+        wanted = qos.wanted(fabric.roce)
+        partly = tuple(dict.fromkeys("cma_roce_tos" if setting == "tos" else "mlnx_qos" for setting in wanted))
+        return Requires(tools=("ip", "ibv_devinfo"), partly=partly, root="tos" in wanted)
+
+    def desired(self, fabric: Fabric, *, persist: bool) -> list[str]:
+        settings = [f"{qos.NAMES[setting]} {value}" for setting, value in qos.wanted(fabric.roce).items()]
+        return [f"with {', '.join(settings)}"] if settings else []
+
+    async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
+        reader = session if context.apply else context.nodes.session()
+        found = await qos.read_wanted(reader, port)
+        if not context.apply:  # Nothing will change before it is judged, and these tools are slow.
+            context.nodes.memory[port.name, "qos"] = found, reader.evidence
+        return await pending.roce(session, port, found)
+
+    async def run(self, context: Context) -> None:
+        fabric, wanted = context.fabric, qos.wanted(context.fabric.roce)
+        ends = await per_node(context, lambda session, node: endpoints.of_node(session, node, fabric.node(node).ports))
+
+        async def gid(session: Session, port: Port) -> Result:
+            end = ends.of(session, port.node)[port]
+            if isinstance(end, Obstacle):
+                raise end
+            return passed("gid", f"RoCE v2 for {end.address} at index {end.gid_index}")
+
+        async def test(session: Session, port: Port) -> list[Result]:
+            results = [await guarded("gid", gid(session, port)), await guarded("rdma mtu", _mtu(session, port))]
+            listed = context.nodes.memory.pop((port.name, "qos"), None)
+            found, evidence = listed or (await qos.read_wanted(session, port), [])
+            session.evidence += evidence
+            return results + [_qos(port, setting, found[setting], value) for setting, value in wanted.items()]
+
+        await each(context, "gid", fabric.ports, test)
+
+
+async def _mtu(session: Session, port: Port) -> Result:
+    return judge_mtu(session.fabric, port, await rdma.active_mtu(session, port))
+
+
+def _qos(port: Port, setting: qos.QosSetting, found: str | Obstacle, wanted: str) -> Result:
+    if isinstance(found, Obstacle):
+        # A setting that could not be read leaves the run incomplete, but traffic can still be measured.
+        return Result.of(setting, found.problem.only_blocking())
+    return judge_qos(port, setting, found, wanted)
