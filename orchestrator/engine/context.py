@@ -11,7 +11,7 @@ from orchestrator.checks.operator import Operator
 from orchestrator.diagnosis.narrowing import narrowed
 from orchestrator.engine.blocking import Blocks
 from orchestrator.engine.plan import Plan, PlannedStep
-from orchestrator.engine.resume import Earlier
+from orchestrator.engine.resume import Carrying
 from orchestrator.engine.waivers import waived
 from orchestrator.probes.nodes import Nodes
 from orchestrator.record.changes import Change
@@ -32,7 +32,7 @@ class StepContext:
     blocks: Blocks
     emit: Callable[[Event], None]
     record: Record
-    earlier: Earlier | None
+    carrying: Carrying | None
     journal: Callable[[Literal["making", "undone"], Change], None] = lambda action, change: None
     results: list[Result] = field(default_factory=list)
     takes: dict[str, Take] = field(default_factory=dict)
@@ -103,9 +103,10 @@ class StepContext:
         return self.results[first:]
 
     def carried(self, round_name: str) -> Sequence[Result]:
-        if not (earlier := self.earlier):
+        if not self.carrying:
             return []
-        results = earlier.still_good(self.fabric, self.record, self.planned.step.number, round_name)
+        earlier = self.carrying.earlier
+        results = self.carrying.still_good(self.planned.check, self.step.number, round_name)
         cited = {entry.id: entry for result in results for entry in earlier.evidence(result)}
         adopted = {number: self.nodes.adopt(entry) for number, entry in sorted(cited.items())}
         return [
@@ -124,10 +125,13 @@ class StepContext:
             self.results[result.position] = result
             self.emit(ResultRevised(step=self.planned.step.number, result=result))
 
-    def apply_waivers(self) -> None:
-        """A waiver covers a part, so each problem is first put down to its own."""
+    def narrow(self) -> None:
+        """Put each of the step's problems down to the parts that are at fault."""
         for result in narrowed(self.fabric, self.results):
             self.revise(result)
+
+    def apply_waivers(self) -> None:
+        """A waiver covers a part, so this has to follow `narrow`."""
         step, today = self.record.step(self.planned.step.number), self.record.started.date()
         for result in list(waived(self.fabric, step, today, benchmark=self.planned.check.limit_shape is not None)):
             self.revise(result)

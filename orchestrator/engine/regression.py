@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from orchestrator.checks.base import Take
 from orchestrator.engine.context import StepContext
 from orchestrator.engine.plan import NOT_CHOSEN
-from orchestrator.record.measurements import is_benchmark, keys, loss, parameters_text
+from orchestrator.record.measurements import is_benchmark, loss, parameters_text
 from orchestrator.record.results import Comparison, Problem, Result, amount, node_of
 from orchestrator.record.run import BaselineUse, Record
 from orchestrator.store import noise
@@ -92,25 +92,28 @@ class Regression:
 
     def summary(self, record: Record) -> BaselineUse:
         baseline = self._reference.baseline
-        # A baseline leaves out what was waived, which is no news.
-        measured = [
-            (step.check, r) for step, r in record.results() if is_benchmark(r) and (r.comparisons or not r.waiver)
+        measured = [(step.check, result) for step, result in record.results() if is_benchmark(result)]
+        uncompared = [pair for pair in measured if all(c.against != "baseline" for c in pair[1].comparisons)]
+        waived = {waiver.check for waiver in record.waivers if record.started.date() <= waiver.expires}
+        # A baseline leaves out a waived path, and with it one direction of the sound port at its other end.
+        news = [
+            (check, result)
+            for check, result in uncompared
+            if not (result.waiver or (check in waived and self._reference.has_gap_for(check, result)))
         ]
-        compared = sum(any(c.against == "baseline" for c in result.comparisons) for _, result in measured)
         # A part that was blocked or could not be measured has a finding of its own.
         touched = {name for _, result in record.results() for name in (result.subject, *result.parts)}
         # A step that was skipped because the inventory has lost its parts is just what has to be noticed.
         chosen = {step.check for step in record.steps if step.results and step.results[0].reason != NOT_CHOSEN}
         troubled = {part for _, result in record.results() if result.status == "error" for part in result.parts}
-        known = {measurement.part for measurement in baseline.measurements}
         expected = {measurement.part for measurement in baseline.measurements if measurement.check in chosen}
         return BaselineUse(
             version=baseline.version,
             marks=baseline.marks,
-            compared=compared,
-            uncompared=len(measured) - compared,
+            compared=len(measured) - len(uncompared),
+            uncompared=len(news),
             missing=_hardware({part for part in expected - touched if node_of(part) not in troubled}),
-            new=_hardware({key.part for check, result in measured for key in keys(check, result)} - known),
+            new=_hardware({part for check, result in news for part in self._reference.lacking(check, result)}),
             config_changes=tuple(config_changes(baseline, record.facts, record.counters)),
         )
 

@@ -36,6 +36,7 @@ def step_scenes(steps: Sequence[Step]) -> dict[int, str]:
 
 class Recording:
     def __init__(self, run: Run) -> None:
+        self.stored = run
         self.record = run.record()
         self.fabric = run.fabric()
         self.missed: dict[str, list[NodeUnavailable]] = defaultdict(list)
@@ -155,7 +156,10 @@ class Recording:
     def _missing(self, node: str, command: str) -> NodeUnavailable:
         shown = command if len(command) <= _SHOWN_CHARS else f"{command[:_SHOWN_CHARS]}..."
         summary = f"Run {self.record.run_id} has no answer from {node} to `{shown}` at this point."
-        error = NodeUnavailable(node, NOT_RECORDED, summary, "Record a new run with this inventory and playbook.")
+        remedy = "Record a new run with this inventory and playbook."
+        if self.record.resumed_from:
+            remedy += f" For a step that was carried over, replay {self.record.resumed_from} instead."
+        error = NodeUnavailable(node, NOT_RECORDED, summary, remedy)
         self.missed[scenes.current()].append(error)
         return error
 

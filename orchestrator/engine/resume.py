@@ -5,9 +5,10 @@ has happened to a part since, comes to be seen.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 
+from orchestrator.checks.base import Check
 from orchestrator.record.results import Evidence, Result, node_of, within
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
@@ -28,70 +29,107 @@ _BESIDE_THE_POINT = {
     "slurm",
 }
 
-Value = TypeVar("Value")
-
 
 class Earlier:
+    """The run that is being resumed, as it was stored."""
+
     def __init__(self, run: Run) -> None:
         self.record = run.record()
-        self._fabric = run.fabric()
-        self._rounds: dict[tuple[str, str], list[Result]] = defaultdict(list)
-        for step, result in self.record.results():
-            if result.round:
-                self._rounds[_step_key(self.record, step.number), result.round].append(result)
+        self.fabric = run.fabric()
+        self.rounds: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        """By step and round."""
+        for step in self.record.steps:
+            key = _step_key(self.record, step.number)
+            for result in step.results:
+                if result.round:
+                    self.rounds[key, result.round].append(result)
         # Read now: doing it in mid-run could hold up the heartbeats.
-        cited = {number for results in self._rounds.values() for result in results for number in result.evidence}
+        cited = {number for results in self.rounds.values() for result in results for number in result.evidence}
         self._evidence = {entry.id: entry for entry in run.evidence(cited)}
-
-    def still_good(self, fabric: Fabric, now: Record, number: int, round_name: str) -> Sequence[Result]:
-        """A round's results if all of them passed and nothing has touched their parts since; otherwise none."""
-        results = self._rounds.get((_step_key(now, number), round_name), [])
-        # A figure that a quiet retest has replaced is no longer that of its round.
-        whole = all(result.status == "pass" and (result.parameters or not result.attempts) for result in results)
-        if not whole or self._edited(fabric, now.step(number).check):
-            return []
-        parts = {name for result in results for part in result.parts for name in within(part)}
-        return [] if parts & self._touched(fabric, now) else results
 
     def forget(self, run_ids: Collection[str]) -> None:
         """Carry nothing that these runs measured. A baseline's own samples cannot show a regression from it."""
-        for results in self._rounds.values():
+        for results in self.rounds.values():
             if any((result.carried_from or self.record.run_id) in run_ids for result in results):
                 results.clear()
 
     def evidence(self, result: Result) -> list[Evidence]:
         return [self._evidence[number] for number in result.evidence if number in self._evidence]
 
-    def _edited(self, fabric: Fabric, check: str) -> bool:
-        def design(of: Fabric) -> object:
-            limits = {name: (limit.min, limit.max) for name, limit in of.limits.items() if name.split(".")[0] == check}
-            return of.model_dump(exclude=_BESIDE_THE_POINT), limits, of.direct, check == "nccl" and of.nccl_env
 
-        return design(fabric) != design(self._fabric)
+class Carrying:
+    """Decides what one run takes from an earlier one. `now` is its record, which grows as it goes."""
 
-    def _touched(self, fabric: Fabric, now: Record) -> set[str]:
-        """Every part that a fix was called for on, or that is not as it was, with the far end of its cable."""
-        before = self.record
-        parts = {
-            *(part for finding in before.findings if finding.status == "fail" for part in finding.parts if ":" in part),
-            *(change.port.name for change in now.changes),
-            *_differing(before.facts, now.facts),
+    def __init__(self, earlier: Earlier, fabric: Fabric, now: Record) -> None:
+        self.earlier = earlier
+        self._fabric, self._now = fabric, now
+        self._ports = {port.name: port for port in fabric.ports}
+        self._edited: dict[int, bool] = {}
+        """By step."""
+
+    def still_good(self, check: Check, number: int, round_name: str) -> Sequence[Result]:
+        """A round's results if all of them passed and nothing has touched their parts since; otherwise none."""
+        results = self.earlier.rounds.get((_step_key(self._now, number), round_name), [])
+        # A figure that a quiet retest has replaced is no longer that of its round.
+        whole = all(result.status == "pass" and (result.parameters or not result.attempts) for result in results)
+        if number not in self._edited:
+            self._edited[number] = self._design(self._fabric, check) != self._design(self.earlier.fabric, check)
+        if not whole or self._edited[number]:
+            return []
+        parts = {name for result in results for part in result.parts for name in within(part)}
+        parts |= {end.name for part in parts if part in self._ports for end in self._fabric.cable(self._ports[part])}
+        parts |= {f"{part}:gpu{n}" for part in parts if ":" not in part for n in range(self._fabric.gpus.count)}
+        return results if parts.isdisjoint(self._redesigned) and self._undisturbed(results, parts) else []
+
+    def _undisturbed(self, results: Sequence[Result], parts: set[str]) -> bool:
+        """`parts` are the results' own, with the far ends of their cables and the GPUs of their nodes."""
+        before, now = self.earlier.record, self._now
+        return (
+            parts.isdisjoint(self._mended)
+            and parts.isdisjoint(change.port.name for change in now.changes)
+            and _same(before.facts, now.facts, parts)
             # A cable that was moved, even back to where it was, has counted one more loss of carrier.
-            *_differing(before.counters, now.counters),
-            *self._redesigned(fabric),
-        }
-        parts |= {node_of(part) for part in parts if ":gpu" in part}
-        # Whoever has worked on a switch may have changed any path through it.
-        mended = {node_of(part) for finding in before.findings if finding.status == "fail" for part in finding.parts}
-        leaves = (leaf for leaf in fabric.leaves if not mended.isdisjoint((leaf.name, *leaf.spines)))
-        parts |= {port.name for leaf in leaves for port in leaf.ports}
-        return parts | {end.name for port in fabric.ports if port.name in parts for end in fabric.cable(port)}
+            and _same(before.counters, now.counters, parts)
+        )
 
-    def _redesigned(self, fabric: Fabric) -> Iterable[str]:
-        hosts = {node.name: (node.host, node.ssh_port) for node in self._fabric.nodes}
-        ports = {(port, self._fabric.subnets[port.lane]) for port in self._fabric.ports}
-        yield from (node.name for node in fabric.nodes if hosts.get(node.name) != (node.host, node.ssh_port))
-        yield from (port.name for port in fabric.ports if (port, fabric.subnets[port.lane]) not in ports)
+    def _design(self, of: Fabric, check: Check) -> object:
+        """All in the inventory that bears on this check, whichever the parts."""
+        # A check with no limit of its own may borrow another's, which only the check knows.
+        derived = check.limits(self._fabric.model_copy(update={"limits": of.limits}))
+        written = {name: limit for name, limit in of.limits.items() if name.partition(".")[0] == check.name}
+        bounds = [{name: (each.min, each.max) for name, each in limits.items()} for limits in (derived, written)]
+        return of.model_dump(exclude=_BESIDE_THE_POINT), bounds, of.direct, check.name == "nccl" and of.nccl_env
+
+    @cached_property
+    def _mended(self) -> set[str]:
+        """Every port and GPU that a fix was called for on."""
+        failed = {part for each in self.earlier.record.findings if each.status == "fail" for part in each.parts}
+        # Whoever has worked on a switch may have changed any path through it.
+        boxes = set(map(node_of, failed))
+        leaves = (leaf for leaf in self._fabric.leaves if not boxes.isdisjoint((leaf.name, *leaf.spines)))
+        return {part for part in failed if ":" in part} | {port.name for leaf in leaves for port in leaf.ports}
+
+    @cached_property
+    def _redesigned(self) -> set[str]:
+        old, new = self.earlier.fabric, self._fabric
+        hosts = {node.name: (node.host, node.ssh_port) for node in old.nodes}
+        ports = {(port, old.subnets[port.lane]) for port in old.ports}
+        return {
+            *(node.name for node in new.nodes if hosts.get(node.name) != (node.host, node.ssh_port)),
+            *(port.name for port in new.ports if (port, new.subnets[port.lane]) not in ports),
+        }
+
+
+class CarryingAgain(Carrying):
+    """In the replay of a resumed run, which is `earlier` here, what it carried over is carried over once more.
+
+    Such a round comes with only the evidence that its results cite. That is enough to judge a pair anew, and not a soak
+    or a storage test. So it is judged anew only if that could end otherwise: after an edit, or by another release.
+    """
+
+    def _undisturbed(self, results: Sequence[Result], parts: set[str]) -> bool:
+        same_release = self.earlier.record.railcheck_version == self._now.railcheck_version
+        return same_release and all(result.carried_from for result in results)
 
 
 def _step_key(record: Record, number: int) -> str:
@@ -101,9 +139,8 @@ def _step_key(record: Record, number: int) -> str:
     return f"{step.check} {sorted(step.settings.items())} {twins.index(number)}"
 
 
-def _differing(before: dict[str, dict[str, Value]], now: dict[str, dict[str, Value]]) -> Iterable[str]:
-    return (
-        part
-        for part, values in now.items()
-        if any(before.get(part, {}).get(name, value) != value for name, value in values.items())
+def _same(before: Mapping[str, Mapping[str, object]], now: Mapping[str, Mapping[str, object]], parts: set[str]) -> bool:
+    """In all that both runs know of these parts."""
+    return all(
+        before.get(part, {}).get(name, value) == value for part in parts for name, value in now.get(part, {}).items()
     )

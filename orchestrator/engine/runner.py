@@ -17,7 +17,7 @@ from orchestrator.engine.context import StepContext
 from orchestrator.engine.guard import SCENE
 from orchestrator.engine.plan import Plan, PlannedStep
 from orchestrator.engine.replay import NOT_RECORDED, Recording, step_scenes
-from orchestrator.engine.resume import Earlier
+from orchestrator.engine.resume import Carrying, CarryingAgain, Earlier
 from orchestrator.probes.nodes import Nodes, unavailable
 from orchestrator.probes.scenes import scene
 from orchestrator.record.events import BaselineCompared, Event, RunFinished, RunStarted, StepFinished, StepStarted
@@ -42,7 +42,6 @@ class Runner:
         invocation: Invocation | None = None,
         rotation: int = 0,
     ) -> None:
-        self._earlier = earlier
         self._recording = recording = transport if isinstance(transport, Recording) else None
         self._scenes = step_scenes(plan.playbook.steps)
         self._regression = None
@@ -80,6 +79,9 @@ class Runner:
             started=datetime.now(UTC),
             steps=[StepRecord(**dict(planned.step)) for planned in plan.steps],
         )
+        self._carrying = Carrying(earlier, plan.fabric, self._record) if earlier else None
+        if recording and recording.record.resumed_from:
+            self._carrying = CarryingAgain(Earlier(recording.stored), plan.fabric, self._record)
 
     async def run(self) -> Record:
         """Run to the end. Cancelling it cleans up the nodes, and still gives and saves the record."""
@@ -112,7 +114,7 @@ class Runner:
         return self._record
 
     def _context(self, planned: PlannedStep) -> StepContext:
-        context = StepContext(self._plan, planned, self._nodes, self._blocks, self._emit, self._record, self._earlier)
+        context = StepContext(self._plan, planned, self._nodes, self._blocks, self._emit, self._record, self._carrying)
         if not self._recording:
             context.journal = self._run.journal
         return context
@@ -155,6 +157,7 @@ class Runner:
                 context.report(_own_fault(context, "nothing-measured", "it gave no result"))
             self._report_missed(context)
             self._report_slurm(context, self._scenes[number])
+        context.narrow()
         context.apply_waivers()
         context.block_on_results()
         status = worst(result.status for result in context.results)

@@ -22,6 +22,21 @@ class Reference:
         self.baseline = baseline
         self._by_key = {measurement.key: measurement for measurement in baseline.measurements}
         self._noise = noise.pooled(frames.of_baseline(baseline))
+        self._parts = {key.part for key in self._by_key}
+        self._kinds = {key._replace(part="") for key in self._by_key}
+
+    def lacking(self, check: str, result: Result) -> list[str]:
+        """The result's parts that the baseline has no measurement of: none at all, or none such as others have."""
+        absent = (key for key in keys(check, result) if key not in self._by_key)
+        return [key.part for key in absent if key.part not in self._parts or key._replace(part="") in self._kinds]
+
+    def has_gap_for(self, check: str, result: Result) -> bool:
+        """Whether the baseline knows these parts and this kind of measurement, though not the two together."""
+        return all(
+            (key.part in self._parts or key.part in self.baseline.configuration)
+            and key._replace(part="") in self._kinds
+            for key in keys(check, result)
+        )
 
     def compare(self, check: str, result: Result, count: int, fresh: Sequence[float] = ()) -> Comparison | None:
         """Take the result's value as a mean of `count` samples. `fresh` ones also say how noisy tonight is."""

@@ -101,6 +101,18 @@ def test_missing_and_new_ports_are_reported(rig):
     )
 
 
+def test_what_a_waiver_kept_out_of_the_baseline_is_no_news_until_the_waiver_goes(rig):
+    fault = "slow-path@c:rail0=30%"
+    waiver = 'waivers: [{part: "c:rail0", check: write-bw, reason: on order, expires: 2099-01-01}]\n'
+    baseline = make_baseline([rig(fault, inventory=cluster("abcd", waiver)).run(WRITE)])
+    waived = rig(fault, inventory=cluster("acbd", waiver)).run(WRITE, baseline=baseline)
+    assert summary(waived) == ("pass", [("warn", "below-limit", {"c:rail0"})])
+    (grown,) = rig(inventory=cluster("abcde", waiver)).run(WRITE, baseline=baseline).findings
+    assert (grown.cause, {"e:rail0", "e:rail1"} <= set(grown.parts)) == ("baseline-new", True)
+    (mended,) = rig(inventory=cluster("abcd")).run(WRITE, baseline=baseline).findings
+    assert (mended.cause, "c:rail0" in mended.parts) == ("baseline-new", True)
+
+
 def test_a_dead_node_is_one_finding_with_a_baseline_too(rig):
     record = rig("node-unreachable@station-b").run("nightly", baseline=make_baseline([rig().run()]))
     assert summary(record) == ("incomplete", [("error", "node-unreachable", {"station-b"})])

@@ -90,12 +90,30 @@ def test_a_run_that_made_changes_is_judged_as_it_left_the_nodes(simulate, replay
     assert Runs(Path("runs")).find(again["run_id"]).changes_in_place() == []
 
 
-def test_carried_measurements_are_judged_again(railcheck, simulate, replay):
+def test_a_resumed_run_is_replayed_and_a_new_limit_judges_what_it_carried(simulate, replay):
     simulate("--fault", "link-down@station-a:rail1")
     for _ in range(2):
         resumed = simulate("--resume", Runs(Path("runs")).all()[-1].record().replay_of or "latest")
         assert any(result["carried_from"] for step in resumed["steps"] for result in step["results"])
         assert judged(replay()) == judged(resumed)
+    Path("tight.yaml").write_text(STATIONS + "limits: {write-bw: {min: 235 Gb/s}}\n")
+    assert {result["status"] for result in replay("-i", "tight.yaml", "--steps", "8")["steps"][7]["results"]} == {
+        "fail"
+    }
+
+
+def test_a_carried_soak_and_storage_test_stand_until_their_limit_is_edited(simulate, replay):
+    Path("own.yaml").write_text(
+        "steps: [{number: 1, check: storage, with: {directory: /mnt/shared, per_job: 1 GB/s}},"
+        " {number: 2, check: soak, with: {seconds: 8}}]"
+    )
+    origin, resumed = simulate("own.yaml")["run_id"], simulate("--resume", "latest")
+    assert {result["carried_from"] for step in resumed["steps"] for result in step["results"]} == {origin}
+    assert (resumed["verdict"], judged(replay())) == ("pass", judged(resumed))
+    Path("fabric.yaml").write_text(STATIONS + "limits: {soak: {min: 399 Gb/s}}\n")
+    again = replay()
+    assert [step["status"] for step in again["steps"]] == ["pass", "error"]
+    assert f"replay {origin} instead" in again["findings"][0]["next"]
 
 
 @pytest.mark.parametrize("after", [20, 45, 60])

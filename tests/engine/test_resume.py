@@ -88,6 +88,14 @@ def test_an_edit_repeats_what_it_affects(railcheck, first, file, edit, kept):
     assert carried(railcheck("run", "--resume", "latest", "--json").json) == {p for p in BOTH if not kept or kept in p}
 
 
+def test_a_tighter_limit_repeats_a_check_that_only_borrows_it(railcheck, first):
+    Path("own.yaml").write_text("steps: [{number: 1, check: soak, with: {seconds: 4}}]")
+    assert first("own.yaml")["verdict"] == "pass"
+    Path("fabric.yaml").write_text(STATIONS + "limits: {gpudirect-bw: {min: 399 Gb/s}}\n")
+    after = railcheck("run", "--resume", "latest", "--json").json
+    assert (carried(after), after["findings"][0]["cause"]) == (set(), "marginal")
+
+
 @pytest.mark.parametrize(
     ("line", "kept"),
     [("carrier_down_count", "rail1"), ("boot_id", "nothing")],
