@@ -1,11 +1,10 @@
 """A matrix that approves exactly what one run found."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterable
 
+import yaml
 from pydantic import ValidationError
-from ruamel.yaml import YAML
 
 from orchestrator.checks.firmware.matrix import Matrix
 from orchestrator.record.run import Record
@@ -23,13 +22,11 @@ def draft(record: Record, fabric: Fabric) -> tuple[str, list[str]]:
     entries = {item.key: _entry(own) for item, own in seen.items() if _everywhere(item, record, fabric)}
     entries = {key: entry for key, entry in entries.items() if _readable(key, entry)}
     left_out = [item.key for item in ITEMS if item.key not in entries]
-    stream, yaml = io.StringIO(), YAML()
     origin = f"{'the SIMULATED ' if record.simulated else ''}run {record.run_id} of {record.fabric}"
-    stream.write(f"# The versions that {origin} found. Check them against your vendor's list.\n")
+    heading = f"# The versions that {origin} found. Check them against your vendor's list.\n"
     if left_out:
-        stream.write(f"# Not seen on every part, and so not judged: {', '.join(left_out)}.\n")
-    yaml.dump(entries, stream)
-    return stream.getvalue(), left_out
+        heading += f"# Not seen on every part, and so not judged: {', '.join(left_out)}.\n"
+    return heading + yaml.safe_dump(entries, sort_keys=False), left_out
 
 
 def _everywhere(item: Item, record: Record, fabric: Fabric) -> bool:

@@ -1,8 +1,8 @@
 from pathlib import Path
 
 import pytest
+import yaml
 from jsonschema import Draft202012Validator
-from ruamel.yaml import YAML
 
 from orchestrator.checks.firmware.matrix import load_matrix
 from orchestrator.cli import schemas
@@ -89,7 +89,7 @@ def test_a_matrix_from_a_good_run_passes_it_and_fails_a_change(railcheck):
     railcheck(*run)
     assert railcheck("matrix", "latest", "-o", "matrix.yaml").exit_status == 0
     assert railcheck("matrix", "latest", "-o", "matrix.yaml", "--json").json["error"]["code"] == "file-exists"
-    written = YAML(typ="safe").load(Path("matrix.yaml"))
+    written = yaml.safe_load(Path("matrix.yaml").read_text())
     assert list(written) == [item.key for item in ITEMS]
     Draft202012Validator(schemas.published("matrix")).validate(written)
     Path("fabric.yaml").write_text(FOUR_WITH_GPUS + "settings: {firmware: {matrix: matrix.yaml}}\n")
