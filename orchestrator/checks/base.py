@@ -170,6 +170,8 @@ class Check(Frozen):
     """Of a fixed limit, where there is no `limit_shape` to say."""
     uses_rails: ClassVar[bool] = True
     uses_gpus: ClassVar[bool] = False
+    causes: ClassVar[dict[str, str]] = {}
+    """The meaning of each cause that only this check gives, and that has no bearing on other findings."""
 
     def absent(self, fabric: Fabric) -> str | None:
         """Why this fabric has nothing for the check to test, if that is so."""

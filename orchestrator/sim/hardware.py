@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
-from ruamel.yaml import YAML
+import yaml
 
 from orchestrator.spec.fabric import Frozen
 
@@ -43,5 +43,5 @@ class Hardware(Frozen):
 @cache
 def hardware_of(*platforms: str) -> Hardware:
     """Of the first of these that is known: a user's own platform is made of the same machines as its base."""
-    traits = YAML(typ="safe").load(files("orchestrator.sim").joinpath("hardware.yaml").read_text(encoding="utf-8"))
+    traits = yaml.safe_load(files("orchestrator.sim").joinpath("hardware.yaml").read_text(encoding="utf-8"))
     return Hardware(**traits["default"] | next((traits[name] for name in platforms if name in traits), {}))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from ruamel.yaml import YAML
+import yaml
 
 EXAMPLE = "1024-gpus"
 
@@ -31,7 +31,7 @@ class Cost:
 
 def design(nodes):
     """The example's leaves, with as many spines of as many ports as it takes to keep them non-blocking."""
-    inventory = YAML(typ="safe").load(files("playbooks").joinpath("examples", f"{EXAMPLE}.yaml").read_text())
+    inventory = yaml.safe_load(files("playbooks").joinpath("examples", f"{EXAMPLE}.yaml").read_text())
     inventory["nodes"] = f"gpu[0001-{nodes:04}]"
     switches = inventory["switches"]
     del switches["spine_ports"]
@@ -44,7 +44,7 @@ def design(nodes):
 def measure(nodes):
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
-        YAML().dump(design(nodes), directory / "fabric.yaml")
+        (directory / "fabric.yaml").write_text(yaml.safe_dump(design(nodes), sort_keys=False))
         with tempfile.TemporaryFile("w+") as said:
             command = [sys.executable, "-m", "orchestrator", "run", "--sim"]
             child = subprocess.Popen(command, cwd=directory, stdin=subprocess.DEVNULL, stdout=said, stderr=said)

@@ -5,7 +5,6 @@ import pkgutil
 
 from orchestrator.sim.programs import TOOLS, installed_programs
 
-__all__ = ["TOOLS", "installed_programs"]
+__all__ = ["MODULES", "TOOLS", "installed_programs"]
 
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)
+MODULES = [importlib.import_module(module.name) for module in pkgutil.walk_packages(__path__, f"{__name__}.")]

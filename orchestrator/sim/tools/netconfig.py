@@ -1,10 +1,8 @@
 """nmcli and netplan."""
 
-from io import StringIO
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+import yaml
 
 from orchestrator.sim.model import Interface
 from orchestrator.sim.process import Process
@@ -53,20 +51,16 @@ async def netplan(process: Process, args: list[str]) -> None:
         process.not_modelled(args)
     if not process.root:
         process.fail(f"ERROR: cannot open {NETPLAN_DIRECTORY}: Permission denied")
-    yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style = False
     settings = {"network": {"version": 2, "renderer": "NetworkManager"}}
     for name, text in sorted(process.host.files[NETPLAN_DIRECTORY].items()):
         if not name.endswith(".yaml"):
             continue
         try:
-            document = yaml.load(text) or {}
-        except YAMLError as error:
+            document = yaml.safe_load(text) or {}
+        except yaml.YAMLError as error:
             process.fail(f"{NETPLAN_DIRECTORY}/{name}: Invalid YAML: {error}")
         if not isinstance(document, dict) or document.keys() - {"network"}:
             process.fail(f"{NETPLAN_DIRECTORY}/{name}:1:1: Error in network definition: expected the key 'network'")
         settings = _merged(settings, document)
     if args == ["get"]:
-        dumped = StringIO()
-        yaml.dump(settings, dumped)
-        process.say(*dumped.getvalue().splitlines())
+        process.say(*yaml.safe_dump(settings, sort_keys=False).splitlines())
