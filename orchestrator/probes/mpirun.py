@@ -32,8 +32,8 @@ async def launch(session: Session, members: Sequence[Ranks], quoted: ranks.Quote
     mpi, as_root, network, addresses = await asyncio.gather(
         open_mpi.common(session, names),
         host.is_root(session, names[0]),
-        ranks.tcp_network(session, names),
-        asyncio.gather(*(ranks.address(session, name) for name in names)),
+        ranks.tcp_network(session, members),
+        asyncio.gather(*(ranks.address(session, member.node, member.lane) for member in members)),
     )
     slots = ",".join(f"{address}:{member.count}" for address, member in zip(addresses, members, strict=True))
     placement = ("-np", str(sum(member.count for member in members)), "-H", slots)

@@ -124,9 +124,14 @@ async def member(session: Session, node: Node, over: Medium) -> Member:
     return Member(node, name, found, env | ({"NCCL_ALGO": "Ring"} if over == "rails" else {}))
 
 
+def _first_lane(node: Node) -> int:
+    """A job's node may have been given only some of its ports."""
+    return node.ports[0].lane if node.ports else 0
+
+
 async def _network_env(session: Session, node: Node) -> dict[str, str]:
     fabric = session.fabric
-    env = {"NCCL_SOCKET_IFNAME": f"={await mpi.interface(session, node.name)}"}
+    env = {"NCCL_SOCKET_IFNAME": f"={await mpi.interface(session, node.name, _first_lane(node))}"}
     if node.ports:
         # A leading = makes a list exact: without it, mlx5_1 also selects mlx5_10.
         env["NCCL_IB_HCA"] = "=" + ",".join(f"{port.device}:{port.number}" for port in node.ports)
@@ -165,7 +170,11 @@ async def run(session: Session, launch: Launch) -> Run:
         return _read(launch, await session.ask(node, Command(words, launch.deadline_s), together=True), {})
     ranks = [
         mpi.Ranks(
-            m.node.name, len(m.gpus), (*argv, "1"), m.env | (_LOGGING if m.node.name in launch.logged else _QUIET)
+            m.node.name,
+            len(m.gpus),
+            (*argv, "1"),
+            m.env | (_LOGGING if m.node.name in launch.logged else _QUIET),
+            _first_lane(m.node),
         )
         for m in members
     ]

@@ -23,6 +23,8 @@ class Ranks:
     count: int
     argv: tuple[str, ...]
     env: Mapping[str, str]
+    lane: int = 0
+    """Whose addresses the job's TCP uses, where the rails carry IP. It is the same on all of a job's nodes."""
 
 
 async def rank_command(session: Session, node: str, argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
@@ -58,10 +60,10 @@ class Quoted:
         return cls([list(map(quoted, command)) for command in commands], {name: word for word, name in names.items()})
 
 
-async def interface(session: Session, node: str) -> str:
-    """The interface for a job's TCP: rail 0's or, where the rails carry no IP, the management network's."""
+async def interface(session: Session, node: str, lane: int) -> str:
+    """The interface for a job's TCP: that lane's or, where the rails carry no IP, the management network's."""
     if session.fabric.addressed:
-        return await rdma.netdev(session, session.fabric.node(node).ports[0])
+        return await rdma.netdev(session, session.fabric.node(node).ports[lane])
     own, found = await asyncio.gather(login.address(session, node), network.interfaces(session, node))
     holders = (name for name, entry in found.items() if any(held.ip == own for held in network.ipv4(entry)))
     if not (name := next(holders, None)):
@@ -69,18 +71,18 @@ async def interface(session: Session, node: str) -> str:
     return name
 
 
-async def address(session: Session, node: str) -> IPv4Address:
+async def address(session: Session, node: str, lane: int) -> IPv4Address:
     """The node's address on that interface."""
     if session.fabric.addressed:
-        return await network.address(session, session.fabric.node(node).ports[0])
+        return await network.address(session, session.fabric.node(node).ports[lane])
     return await login.address(session, node)
 
 
-async def tcp_network(session: Session, nodes: Sequence[str]) -> str:
+async def tcp_network(session: Session, members: Sequence[Ranks]) -> str:
     """Those interfaces as Open MPI takes them. A subnet that other rails share would take them in too."""
     if session.fabric.addressed and not session.fabric.shared_subnet:
-        return str(session.fabric.subnets[0])
-    return ",".join(dict.fromkeys(await asyncio.gather(*(interface(session, node) for node in nodes))))
+        return str(session.fabric.subnets[members[0].lane])
+    return ",".join(dict.fromkeys(await asyncio.gather(*(interface(session, m.node, m.lane) for m in members))))
 
 
 async def find_unstartable(session: Session, members: Sequence[Ranks]) -> None:

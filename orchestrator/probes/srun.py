@@ -30,7 +30,7 @@ async def launch(
     session: Session, settings: Slurm, members: Sequence[Ranks], quoted: ranks.Quoted, deadline_s: float
 ) -> Answer:
     grant, names = slurm.granted(session), [member.node for member in members]
-    library = open_mpi.library_settings(await ranks.tcp_network(session, names))
+    library = open_mpi.library_settings(await ranks.tcp_network(session, members))
     argv = (
         session.program("srun"),
         *(f"--jobid={grant.job}", f"--mpi={settings.mpi}", *_placement(members, grant.nodes), *grant.gres),

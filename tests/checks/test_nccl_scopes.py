@@ -156,3 +156,27 @@ def test_published_figures_pass_and_half_of_them_fail(rig, platform, nodes, over
     ceiling = nccl_limits.of_nvlink(fabric) if over_nvlink else nccl_limits.of_rails(fabric, "all_reduce", nodes, count)
     floor = nccl_limits.limit(fabric, "all_reduce", ceiling, nodes, nodes * count, [int(size_gib * 2**30)])
     assert published / 2 < floor.min < published
+
+
+@pytest.mark.parametrize(
+    ("inventory", "faults", "passing"),
+    [
+        (
+            EIGHT,
+            ["link-down@switch0", "nccl-socket-fallback@n6"],
+            ["n1 to n4 on rails 1", "n5 to n8 on rails 1 (rest)"],
+        ),
+        (
+            EIGHT,
+            ["link-down@switch1", "mpirun-wrong-interface@n2"],
+            ["n5 to n8 on rails 0", "n1 to n4 on rails 0 (rest)"],
+        ),
+        (TWO_TO_ONE, ["link-down@n7:rail0"], ["n7 to n5 on rails 1"]),
+    ],
+)
+def test_nodes_that_lost_a_rail_run_on_the_others(rig, inventory, faults, passing):
+    steps = ["check: link", "check: nccl, needs: [1], with: {collectives: [all_reduce]}"]
+    record = rig(*faults, inventory=inventory).run(steps)
+    assert found(record) == {tuple(fault.split("@")) for fault in faults}
+    assert [r.subject for r in record.step(2).results if r.status == "pass" and r.value is None] == passing
+    assert record.step(2).status != "pass"

@@ -31,6 +31,9 @@ class Nccl(Check):
     the rails the ring algorithm is forced, and NVLink between nodes is off. The largest sizes are judged. A share is
     of the ceiling of the rails, NVLink or PCIe, whichever the job is bound by; `nvlink` and `nvlink_all_reduce` are
     the limits over NVLink. A group is also held against its like peers. Busy GPUs are reported and left alone.
+
+    Nodes that a bad port or switch keeps out run one collective on the rails that they have left. It is held to all of
+    the above but speed.
     """
 
     name = CHECK

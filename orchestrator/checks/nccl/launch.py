@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.checks import limits
-from orchestrator.checks.base import Context, Group, tested
+from orchestrator.checks.base import Context, Group, passed, tested
 from orchestrator.checks.gpus import gpu_peers
 from orchestrator.checks.nccl import limits as nccl_limits
 from orchestrator.checks.nccl.limits import SMALLEST_JUDGED_MIB
@@ -89,7 +89,7 @@ class Launcher:
         size = f"{self._size_mib(members)}M"
         sizes = ("-b", size if self.message_mib else "1M", "-e", size, "-f", "2")
         options = (*sizes, "-n", str(self.iterations), "-w", "5", "-c", "1")
-        ceiling = await nccl_limits.expected(session, members, job.over, collective)
+        ceiling = await nccl_limits.expected(session, members, job.over, collective) if job.timed else None
         if ceiling and job.over == "rails":
             by_rails = nccl_limits.of_rails(fabric, collective, len(members), fabric.gpus.count)
             crossing = nccl_limits.across_leaves(fabric, by_rails, collective, job.nodes, busy)
@@ -97,6 +97,8 @@ class Launcher:
         run = await nccl.run(session, nccl.Launch(members, job.over, collective, options, self.timeout_s, logged))
         self.versions |= run.versions
         table = valid_table(fabric, run, every_rail=bool(ceiling and ceiling.every_rail))
+        if not job.timed:
+            return [passed(collective, "right values over RDMA; speed is not judged while a rail or uplink is out")]
         least_mib = self.message_mib or SMALLEST_JUDGED_MIB
         if not (rows := nccl_limits.judged_rows(table.rows, least_mib)):
             raise run.unreadable(f"it ran no size of {least_mib} MiB or more")

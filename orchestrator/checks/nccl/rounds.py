@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from orchestrator.checks import repeats
 from orchestrator.checks.base import Context, Group, about
 from orchestrator.checks.gpus import gpu_peers
+from orchestrator.checks.nccl import stranded
 from orchestrator.checks.nccl.bisect import Blame, Names, bisect
 from orchestrator.checks.nccl.failures import version_skew
 from orchestrator.checks.nccl.launch import Launcher
@@ -29,6 +30,7 @@ class Rounds:
     left_out: dict[str, str] = field(default_factory=dict)
     """By node, why it takes part in no further scope."""
     _told: set[str] = field(default_factory=set)
+    _stranded: set[str] = field(default_factory=set)
     _launched: bool = False
 
     async def run(self, scopes: Sequence[Scope]) -> list[str]:
@@ -38,6 +40,9 @@ class Rounds:
             jobs = await self._ready(scope, last=scope is scopes[-1])
             for position, collective in enumerate(self.collectives):
                 jobs = await self._collective(jobs, collective, self.collectives[position + 1 :])
+            self._compare_versions(scopes)
+        if partial := stranded.jobs(self.context, self._stranded, self.left_out):
+            await self._collective(partial, self.collectives[0], ())
             self._compare_versions(scopes)
         return [name for job in jobs if job.over == "rails" for name in job.names if name not in self.left_out]
 
@@ -50,6 +55,7 @@ class Rounds:
             needs = "rails" if over == "nvlink" and self.context.fabric.addressed else over
             if reason := self.left_out.get(node.name) or self.context.blocker(Job(node.name, (node,), needs).group):
                 absent.add(node.name)
+                self._stranded.update([node.name] if over == "rails" else [])
                 self._blocked(Job(node.name, (node,), over), reason)
         if over != "node":
             # A node that is busy would otherwise cost its whole job a round.
@@ -123,8 +129,8 @@ class Rounds:
     async def _narrow(self, failed: dict[Job, Result], good: list[str], share: float) -> dict[Names, list[Blame]]:
         """A job that stayed in after an earlier collective failed has been narrowed as far as it can be."""
         fresh = {job: result for job, result in failed.items() if not self.left_out.keys() >= set(job.names)}
-        # Over NVLink, only a node of the same domain can be a partner.
-        apart = [{job: result} for job, result in fresh.items() if job.over == "nvlink"]
+        # Only a node of the same NVLink domain can be a partner, or of a stranded job only one with the same rails.
+        apart = [{job: result} for job, result in fresh.items() if job.over == "nvlink" or not job.timed]
         searches = [self._bisect(own, [], share) for own in apart] or [self._bisect(fresh, good, share)]
         return {job: blames for found in await asyncio.gather(*searches) for job, blames in found.items()}
 
@@ -132,15 +138,16 @@ class Rounds:
         if not failed:
             return {}
         fabric, (first, result) = self.context.fabric, next(iter(failed.items()))
+        nodes = {node.name: node for node in (fabric.nodes if first.timed else first.nodes)}
         numbers = itertools.count(1)
 
         async def trial(groups: Sequence[Names]) -> list[Result]:
-            jobs = [Job(_called(names), tuple(map(fabric.node, names)), first.over) for names in groups]
+            jobs = [replace(first, name=_called(names), nodes=tuple(nodes[n] for n in names)) for names in groups]
             with scenes.scene(f"{scenes.current()}/{result.round}/{first.name}/retest {next(numbers)}"):
                 return await self.launcher.retest(jobs, result.metric, share)
 
         problems = {job.names: own.problem for job, own in failed.items() if own.problem and _divisible(own)}
-        return await bisect(problems, good, [node.name for node in fabric.nodes], trial)
+        return await bisect(problems, good, list(nodes), trial)
 
     def _blame(self, job: Job, result: Result, blames: Sequence[Blame]) -> set[str]:
         """Put the job's failure down to these nodes, and leave them out of the larger scopes."""

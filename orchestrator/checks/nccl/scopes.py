@@ -18,6 +18,8 @@ class Job:
     name: str
     nodes: tuple[Node, ...]
     over: Medium
+    timed: bool = True
+    """Otherwise its nodes have only some of their ports, and it only shows that NCCL works over those."""
 
     @property
     def names(self) -> tuple[str, ...]:

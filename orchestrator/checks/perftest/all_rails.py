@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from orchestrator.checks import limits
-from orchestrator.checks.base import Context, Group, Path, about, unblocked
+from orchestrator.checks.base import Context, Group, Path, about
 from orchestrator.checks.paths import packing, schedule
 from orchestrator.checks.paths.pairwise import Pairwise
 from orchestrator.checks.perftest.bandwidth import Bandwidth, summed
@@ -75,5 +75,11 @@ def _whole_nodes(context: Context) -> set[Port] | None:
     """On switches a node takes part with all its rails or not at all, so that its partner's sum is whole."""
     if context.fabric.direct:
         return None
-    nodes = {Group(node.name, tuple(port.name for port in node.ports)): node for node in context.fabric.nodes}
-    return {port for group in unblocked(context, "total", nodes) for port in nodes[group].ports}
+    whole: set[Port] = set()
+    for node in context.fabric.nodes:
+        if blocked := {port.name: reason for port in node.ports if (reason := context.blocker(port))}:
+            result = Result(metric="total", status="blocked", reason=next(iter(blocked.values())))
+            context.report(about(Group(node.name, tuple(blocked)), result))
+        else:
+            whole.update(node.ports)
+    return whole
