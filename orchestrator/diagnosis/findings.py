@@ -1,8 +1,7 @@
 """Merges the problems that results show into findings, and gives the verdict."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.diagnosis import locating
 from orchestrator.diagnosis.causes import CAUSES
@@ -31,18 +30,34 @@ _GPU_CHECKS = ("gpudirect-bw", "all-rails", "load", "incast", "nccl")
 def diagnose(record: Record) -> list[Finding]:
     signs = [sign for step in record.steps for sign in locating.signs_of(step)]
     causes = locating.cluster(sign for sign in signs if not CAUSES[sign.problem.cause].symptom)
-    places = [_Place(cluster) for cluster in causes]
-    explained: dict[int, list[Sign]] = defaultdict(list)
-    unexplained: list[Sign] = []
-    for sign in (sign for sign in signs if CAUSES[sign.problem.cause].symptom):
+    symptoms = [sign for sign in signs if CAUSES[sign.problem.cause].symptom]
+    groups, left = _share_out(causes, symptoms, _explains)
+    # A figure that came and went belongs to any symptom that stayed on the same part.
+    lasting = locating.cluster(sign for sign in left if sign.problem.cause != "marginal")
+    more, left = _share_out(lasting, [sign for sign in left if sign.problem.cause == "marginal"], _fails)
+    groups += [*more, *((cluster, []) for cluster in locating.cluster(left))]
+    return sorted((_finding(record, *group) for group in groups), key=lambda finding: severity(finding.status))
+
+
+def _share_out(
+    clusters: Sequence[list[Sign]], symptoms: Iterable[Sign], explains: Callable[[Sequence[Sign], Sign], bool]
+) -> tuple[list[tuple[list[Sign], list[Sign]]], list[Sign]]:
+    """Each cluster with the symptoms that it accounts for, and those that none does."""
+    places = [_Place(cluster) for cluster in clusters]
+    groups, left = [(cluster, list[Sign]()) for cluster in clusters], list[Sign]()
+    for sign in symptoms:
         used = _used(sign)
-        owners = (n for n, cluster in enumerate(causes) if places[n].meets(used, sign) and _explains(cluster, sign))
-        (unexplained if (owner := next(owners, None)) is None else explained[owner]).append(sign)
-    findings = [
-        *(_finding(record, cluster, explained[index]) for index, cluster in enumerate(causes)),
-        *(_finding(record, cluster, []) for cluster in locating.cluster(unexplained)),
-    ]
-    return sorted(findings, key=lambda finding: severity(finding.status))
+        owners = (
+            own
+            for (cluster, own), at in zip(groups, places, strict=True)
+            if at.meets(used, sign) and explains(cluster, sign)
+        )
+        next(owners, left).append(sign)
+    return groups, left
+
+
+def _fails(cluster: Sequence[Sign], symptom: Sign) -> bool:
+    return any(sign.problem.status == "fail" for sign in cluster)
 
 
 def _used(symptom: Sign) -> set[str]:

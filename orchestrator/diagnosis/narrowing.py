@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from orchestrator.diagnosis import tomography
@@ -10,6 +10,7 @@ from orchestrator.diagnosis.causes import CAUSES
 from orchestrator.diagnosis.tomography import IN_NODE, Culprit, Seen
 from orchestrator.record.results import Problem, Result, Suspect, node_of
 from orchestrator.spec.fabric import Fabric, Port
+from orchestrator.spec.switches import Leaf
 
 _PLAIN_LOSS = ("below-limit", "no-path", "packet-loss")
 _FAR_WORSE = 0.8
@@ -68,7 +69,8 @@ def _paths(fabric: Fabric, results: Sequence[Result]) -> Iterator[Result]:
     if not seen or all(path.ok for path in seen):
         return
     if not any(path.ok for path in seen) and len({path.source.node for path in seen}) > 2:
-        yield from map(_everywhere, telling)
+        leaves = {fabric.leaf(port) for path in seen for port in path[:2]}
+        yield from (_everywhere(result, leaves) for result in telling)
         return
     culprits = tomography.explain(fabric, seen)
     for culprit in (*culprits, *_beneath(fabric, telling, seen, culprits)):
@@ -80,21 +82,33 @@ def _paths(fabric: Fabric, results: Sequence[Result]) -> Iterator[Result]:
 def _beneath(
     fabric: Fabric, results: Sequence[Result], seen: Sequence[Seen], culprits: Sequence[Culprit]
 ) -> list[Culprit]:
-    """A slow switch does not account for a port whose paths are all far worse than the rest of the switch's."""
+    """A slow switch does not account for a port, nor a spine for uplinks, whose paths are far worse than its others."""
     worse: set[int] = set()
-    for culprit in (each for each in culprits if each.kind not in IN_NODE and each.always):
+    spines = {n for culprit in culprits if culprit.kind == "spines" for n in culprit.failures}
+    for culprit in (each for each in culprits if each.kind == "spines" or (each.kind not in IN_NODE and each.always)):
         values = {n: results[n].value or 0 for n in culprit.failures if results[n].unit == "Gb/s"}
         usual = statistics.median_high(values.values() or [0])
         worse |= {n for n, value in values.items() if value < _FAR_WORSE * usual}
     again = tomography.explain(
         fabric, [path._replace(ok=n not in worse) for n, path in enumerate(seen)] if worse else []
     )
-    return [culprit for culprit in again if culprit.kind in IN_NODE and len(culprit.parts) == 1]
+    return [
+        culprit
+        for culprit in again
+        if len(culprit.parts) == 1
+        and (culprit.kind in IN_NODE or (culprit.kind == "uplinks" and culprit.failures <= spines))
+    ]
 
 
-def _everywhere(result: Result) -> Result:
-    assert result.problem
-    return _with(result, undecided=False, suspects=(), shared="everywhere", next=f"{_EVERYWHERE} {result.problem.next}")
+def _everywhere(result: Result, leaves: Collection[Leaf | None]) -> Result:
+    """`leaves` are those of all that was tested. Where that is one switch, it is the one part that could do this."""
+    problem = result.problem
+    assert problem
+    only = [leaf.name for leaf in leaves if leaf and len(leaves) == 1 and CAUSES[problem.cause].in_switch]
+    remedy = f"{_EVERYWHERE} {problem.next}"
+    return _with(
+        result, parts=tuple(only) or problem.parts, undecided=False, suspects=(), shared="everywhere", next=remedy
+    )
 
 
 def _in_node(problem: Problem, culprit: Culprit) -> dict[str, Any]:
@@ -146,7 +160,8 @@ def _ports(fabric: Fabric, ports: dict[str, Port], results: Sequence[Result]) ->
             by_cause[problem.cause] += [] if problem.shared == "everywhere" else [port]
     for showing in by_cause.values():
         if not sound and len({port.node for port in showing}) > 2:
-            yield from (_everywhere(tested[port]) for port in showing)
+            leaves = set(map(fabric.leaf, showing))
+            yield from (_everywhere(tested[port], leaves) for port in showing)
             continue
         by_leaf = defaultdict(list)
         for port in showing:
