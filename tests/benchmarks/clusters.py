@@ -24,7 +24,7 @@ PLATFORMS = {
     "dgx-spark": (200, [None]),
 }
 # A sound fabric can have these, they only warn, or they play a person's part in a drill.
-HARMLESS = {"gid-index-drift", "firmware-skew", "ssh-on-rail", "lldp-silent", "pulled"}
+HARMLESS = {"gid-index-drift", "firmware-skew", "ssh-on-rail", "clock-skew", "lldp-silent", "pulled"}
 # The faults that only a hand-over step can show, and that step.
 _STORAGE = "check: storage, with: {{directory: /mnt/scratch, jobs: {nodes}, per_job: 7 GB/s}}"
 _SOAK = "check: soak, with: {{seconds: 600}}"

@@ -45,6 +45,8 @@ class Trial:
 def _draw(dice, count, sizes, directory):
     """The kinds come first, so that one which few fabrics can have is tried as often as the others."""
     pool = [kind for kind in sim.KINDS if kind.id not in clusters.HARMLESS]
+    # A cancelled job is no faulty part, and it ends the run before any other can be looked for.
+    pool = [kind for kind in pool if count == 1 or kind.id != "allocation-lost"]
     while True:
         kinds = dice.sample(pool, count)
         for _ in range(20):

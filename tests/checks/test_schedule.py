@@ -106,3 +106,10 @@ def test_many_to_one_reaches_every_port(per_leaf):
     assert sorted((port.name, n) for each in heard for port, n in each.items()) == sorted(
         (p.name, 2) for p in fabric.ports
     )
+
+
+@pytest.mark.parametrize(
+    ("nodes", "per_leaf", "uplinks", "loads"), [(16, 8, 8, 1), (16, 4, 4, 2), (11, 4, 4, 3), (9, 4, 4, 8), (6, 6, 0, 1)]
+)
+def test_leaves_with_few_ports_take_more_loads(nodes, per_leaf, uplinks, loads):
+    assert schedule.loads_needed(schedule.Field.whole(cluster(nodes, per_leaf, uplinks=uplinks))) == loads

@@ -5,6 +5,7 @@ from tests.faults.small import RAILS
 LEAVES = "switches: {nodes_per_leaf: 3, uplinks: 3, uplink_speed: 400 Gb/s, spines: 3}\n"
 NINE = f"platform: generic\nnodes: [a, b, c, d, e, f, g, h, i]\n{RAILS}{LEAVES}"
 THIN = "switches: {nodes_per_leaf: 2, rails_per_leaf: 2, uplinks: 1, spines: 1, oversubscription: 4}\n"
+SPARE = "switches: {nodes_per_leaf: 2, uplinks: 4, uplink_speed: 400 Gb/s, spines: 2}\n"
 SPARK = "platform: dgx-spark\nnodes: "
 ONE_SWITCH = f"platform: generic\nnodes: [a, b, c, d]\n{RAILS}"
 
@@ -33,6 +34,17 @@ TABLES = {
     "thin-uplinks": (
         f"platform: generic\ngpus: 2\nnodes: [a, b, c, d, e]\n{RAILS}nodes_per_unit: 2\n{THIN}",
         [],
+        "cluster",
+    ),
+    # The last node is alone on its leaf, so one load tries few of its four uplinks.
+    "spare-uplinks": (
+        f"platform: generic\nnodes: [a, b, c, d, e]\nrails: [{{device: mlx5_0, subnet: 192.168.100.0/24}}]\n{SPARE}",
+        [("slow-uplink@leaf2:uplinks=12%", "leaf2:uplinks")],
+        "cluster",
+    ),
+    "only-switch": (
+        f"{SPARK}[a, b, c]",
+        [("mtu-switch-blackhole@switch0", "switch0"), ("bad-leaf-spine@switch0", "switch0", "below-limit")],
         "cluster",
     ),
     "two-throttled": (f"{SPARK}[a, b]", [("spark-tx-throttle@a", "a:rail0")]),

@@ -87,7 +87,7 @@ class Pairwise:
                 first = self._results.get(path)
                 if first is None:
                     round_name = name if self.benchmark else None
-                    (self._results[path],) = self.context.report(_apart(result), take=take, round_name=round_name)
+                    (self._results[path],) = self.context.report(apart(result), take=take, round_name=round_name)
                 elif first.value is not None and "fail" in (first.status, result.status):
                     self._results[path] = self._second_attempt(path, first, result)
                     self.context.revise(self._results[path])
@@ -103,7 +103,7 @@ class Pairwise:
     def _second_attempt(self, path: Path, first: Result, second: Result) -> Result:
         if first.status != "fail":
             return second.model_copy(update={"id": first.id, "round": first.round, "parameters": first.parameters})
-        both = _apart(repeats.second_attempt(first, second))
+        both = apart(repeats.second_attempt(first, second))
         if second.status != "pass" or not both.problem:
             return both
         if self.crowding_expected and not self._crowded.isdisjoint(packing.own_nodes(path)):
@@ -117,8 +117,8 @@ class Pairwise:
         return both.showing(both.problem.model_copy(update={"suspects": suspects, "next": remedy}))
 
 
-def _apart(result: Result) -> Result:
-    """A quiet figure is not like those of the full rounds, so it is kept out of baselines."""
+def apart(result: Result) -> Result:
+    """Kept out of baselines, which hold each port's figure from the first full rounds."""
     return result if result.status == "fail" else result.model_copy(update={"parameters": {}})
 
 

@@ -1,6 +1,8 @@
 """Which paths a step tests, and in which rounds."""
 
 import itertools
+import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -14,6 +16,8 @@ from orchestrator.spec.fabric import Fabric, Port
 from orchestrator.spec.switches import Leaf
 
 Pairs = Literal["rotating", "all"]
+# Flows each way through a leaf's uplinks, and the chance that none of them takes any one uplink.
+_FEWEST_FLOWS, _MISS_CHANCE = 8, 0.01
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,18 @@ def full_load(field: Field, *, side_by_side: bool = True) -> list[Round]:
         paths += pairings.shift(joined, field.turn) if joined else []
         paths += [path for ports in apart for path in pairings.ring(ports, field.turn)]
     return packing.bundles(paths, lambda path: side_by_side or path.source.rail)
+
+
+def loads_needed(field: Field) -> int:
+    """How many full loads it takes to try the uplinks. A leaf with few ports leaves some idle, and hashes few flows."""
+    flows = Counter(
+        field.fabric.leaf(port) for lane in field.lanes for ports in field.leaves(lane)[0] for port in ports
+    )
+    needed = 1.0
+    for leaf, count in flows.items():
+        idle = 1 - count / leaf.uplinks if leaf and leaf.uplinks else 0
+        needed = max(needed, _FEWEST_FLOWS / count, math.log(_MISS_CHANCE, idle**2) if idle > 0 else 1)
+    return min(math.ceil(needed), _FEWEST_FLOWS)
 
 
 def everything_at_once(context: Context, metric: str, *, filling_ports: bool = False) -> list[Round]:

@@ -2,18 +2,20 @@ import dataclasses
 import functools
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic import Field
 
 from orchestrator.checks import repeats
 from orchestrator.checks.base import Context, Path
 from orchestrator.checks.paths import packing, schedule
-from orchestrator.checks.paths.pairwise import settled
+from orchestrator.checks.paths.pairwise import apart, settled
 from orchestrator.checks.perftest.bandwidth import Bandwidth
 from orchestrator.record.measurements import loss
 from orchestrator.record.results import Problem, Result
 from orchestrator.spec.fabric import Fabric
+
+Measured = list[tuple[Path, Result]]
 
 _WHAT = "With every link loaded, bandwidth"
 _MORE_QUEUE_PAIRS = 4
@@ -39,9 +41,9 @@ _AILMENTS = {
 class Load(Bandwidth):
     """Every port sends and receives at once, across the spines, from GPU memory where the platform can.
 
-    Each path is held to its share of the uplinks at the accepted oversubscription. After a miss the load is repeated
-    with other partners, inside the leaves, and with more queue pairs, to tell a port from uplinks and hashing from
-    lost capacity.
+    Each path is held to its share of the uplinks at the accepted oversubscription. A leaf with few ports would leave
+    uplinks untried, so there are then up to eight loads. After a miss the load is repeated with other partners, inside
+    the leaves, and with more queue pairs, to tell a port from uplinks and hashing from lost capacity.
     """
 
     name = "load"
@@ -54,50 +56,58 @@ class Load(Bandwidth):
     def rounds(self, field: schedule.Field) -> list[schedule.Round]:
         return schedule.full_load(field, side_by_side=self.buffer(field.fabric) == "gpu")
 
+    def estimate_s(self, fabric: Fabric) -> float:
+        return super().estimate_s(fabric) * schedule.loads_needed(schedule.Field.whole(fabric))
+
     async def run(self, context: Context) -> None:
         field = schedule.field(context, "bandwidth")
-        first = await self._measure(context, field, "first")
-        if not any(result.status == "fail" for _, result in first):
+        needed = schedule.loads_needed(field)
+        loads = [await self._measure(context, field, number) for number in range(needed)]
+        if not any(result.status == "fail" for load in loads for _, result in load):
             return
-        second = await self._measure(context, dataclasses.replace(field, turn=field.turn + 1), "second")
-        results = [*_unless_noise(context, first, second), *_unless_noise(context, second, first)]
+        loads += [await self._measure(context, field, needed + number) for number in range(needed)]
+        results = list(_unless_noise(context, loads))
         if context.fabric.spines:
             # The same load inside the leaves clears the ports that only happened to take a bad uplink twice.
             lanes = [[p for ports in field.leaves(lane)[0] if len(ports) > 1 for p in ports] for lane in field.lanes]
-            results += await self._measure(context, schedule.Field(field.fabric, lanes, field.fabric.leaves), "inside")
+            inside = schedule.Field(field.fabric, lanes, field.fabric.leaves)
+            results += await self._measure(context, inside, len(loads))
         located = settled(context, dict(enumerate(result for _, result in results)))
-        on_uplinks: dict[tuple[str, ...], list[tuple[Path, Result]]] = defaultdict(list)
+        on_uplinks: dict[tuple[str, ...], Measured] = defaultdict(list)
         spines = set(context.fabric.spines)
         for (path, _), result in zip(results, located.values(), strict=True):
-            if (
-                _slow(result)
-                and result.problem
-                and all(p.endswith(":uplinks") or p in spines for p in result.problem.parts)
-            ):
-                on_uplinks[result.problem.parts].append((path, result))
+            parts = result.problem.parts if result.problem and _slow(result) else ()
+            if parts and all(part.endswith(":uplinks") or part in spines for part in parts):
+                on_uplinks[parts].append((path, result))
         if on_uplinks:
-            await self._name_causes(context, field, on_uplinks)
+            await self._name_causes(context, field, on_uplinks, len(loads))
 
-    async def _measure(self, context: Context, field: schedule.Field, what: str) -> list[tuple[Path, Result]]:
-        measured: list[tuple[Path, Result]] = []
-        for paths in self.rounds(field):
-            take = functools.partial(self.take, context, _WHAT, paths)
-            results = await repeats.measure(context, take, (what, *(path.name for path in paths)), repeat=False)
+    async def _measure(self, context: Context, field: schedule.Field, number: int) -> Measured:
+        """Each load has other partners than the one before."""
+
+        async def take(paths: Sequence[Path]) -> list[Result]:
+            results = await self.take(context, _WHAT, paths)
+            return list(map(apart, results)) if number else results
+
+        measured: Measured = []
+        for paths in self.rounds(dataclasses.replace(field, turn=field.turn + number)):
+            what = (f"load {number}" if number else "first", *(path.name for path in paths))
+            results = await repeats.measure(context, functools.partial(take, paths), what, repeat=False)
             measured += zip(paths, results, strict=True)
         return measured
 
     async def _name_causes(
-        self, context: Context, field: schedule.Field, on_uplinks: dict[tuple[str, ...], list[tuple[Path, Result]]]
+        self, context: Context, field: schedule.Field, on_uplinks: dict[tuple[str, ...], Measured], loads: int
     ) -> None:
         """The figures with more queue pairs are evidence, and not results: they are not what the step asks for."""
         fabric = context.fabric
         queue_pairs = min(self.queue_pairs * _MORE_QUEUE_PAIRS, _MOST_QUEUE_PAIRS)
         wider = self.model_copy(update={"queue_pairs": queue_pairs})
         spread: dict[str, list[Result]] = defaultdict(list)
-        # Twice, since one load can miss a slow uplink, which would look like a cure.
+        # As often as before, since a load can miss a slow uplink, which would look like a cure.
         for paths in self.rounds(field):
             _, take = repeats.named(functools.partial(wider.take, context, _WHAT, paths), ("spread", paths[0].name))
-            for path, result in zip([*paths, *paths], [*await take(), *await take()], strict=True):
+            for path, result in zip(paths * loads, [r for _ in range(loads) for r in await take()], strict=True):
                 for name in _crossed(fabric, path) if result.value else ():
                     spread[name].append(result)
         for parts, slow in on_uplinks.items():
@@ -123,23 +133,21 @@ def _slow(result: Result) -> bool:
     return result.status == "fail" and result.value is not None
 
 
-def _unless_noise(
-    context: Context, taken: Sequence[tuple[Path, Result]], other: Sequence[tuple[Path, Result]]
-) -> list[tuple[Path, Result]]:
-    """A narrow miss is a warning where the other load found nothing on its ports or its uplinks."""
+def _unless_noise(context: Context, loads: Sequence[Measured]) -> Iterator[tuple[Path, Result]]:
+    """A narrow miss is a warning where no other load found anything on its ports or its uplinks."""
 
     def places(path: Path) -> set[object]:
         return {path.source, path.target, *(leaf for leaf, _ in packing.ways(context.fabric, path))}
 
-    troubled = {place for path, result in other if result.status != "pass" for place in places(path)}
-    sent = {path.source: result for path, result in other}
-    kept = []
-    for path, result in taken:
-        if repeats.marginal(result) and troubled.isdisjoint(places(path)) and path.source in sent:
-            again = sent[path.source].model_copy(update={"subject": result.subject, "parts": result.parts})
-            context.revise(result := repeats.second_attempt(result, again))
-        kept.append((path, result))
-    return kept
+    troubled = [{place for path, r in load if r.status != "pass" for place in places(path)} for load in loads]
+    for number, load in enumerate(loads):
+        elsewhere = set[object]().union(*troubled[:number], *troubled[number + 1 :])
+        sent = {path.source: result for path, result in loads[number - 1]}
+        for path, result in load:
+            if repeats.marginal(result) and elsewhere.isdisjoint(places(path)) and path.source in sent:
+                again = sent[path.source].model_copy(update={"subject": result.subject, "parts": result.parts})
+                context.revise(result := repeats.second_attempt(result, again))
+            yield path, result
 
 
 def _crossed(fabric: Fabric, path: Path) -> set[str]:

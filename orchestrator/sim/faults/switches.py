@@ -5,6 +5,7 @@ import math
 from orchestrator.sim.faults.kind import PATH, Fault, Kind, Site, SwitchSite, amount, require
 from orchestrator.sim.traffic import Congestion
 from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.switches import Leaf
 
 _TOTAL = 100
 
@@ -27,9 +28,13 @@ def _slow_one_uplink(site: SwitchSite) -> None:
     site.switch.uplinks[-1].share = 1 - _loss(site.value, 50)
 
 
+def _missing(text: str | None, uplinks: int) -> int:
+    return min(math.ceil(_loss(text, 50) * uplinks), uplinks - 1)
+
+
 def _lose_uplinks(site: SwitchSite) -> None:
     uplinks = site.switch.uplinks
-    for uplink in uplinks[: min(math.ceil(_loss(site.value, 50) * len(uplinks)), len(uplinks) - 1)]:
+    for uplink in uplinks[: _missing(site.value, len(uplinks))]:
         uplink.share = 0
 
 
@@ -40,6 +45,21 @@ def _collide(site: SwitchSite) -> None:
 def _several_uplinks(fault: Fault, fabric: Fabric) -> None:
     _loss(fault.value, 50)
     require(fabric.switching and fabric.switching.uplinks > 1, "it takes leaves with two uplinks or more")
+
+
+def _leaf(fault: Fault, fabric: Fabric) -> Leaf:
+    _several_uplinks(fault, fabric)
+    return next(leaf for leaf in fabric.leaves if leaf.name == fault.switch)
+
+
+def _too_few_left(fault: Fault, fabric: Fabric) -> None:
+    leaf = _leaf(fault, fabric)
+    left_gbps = (leaf.uplinks - _missing(fault.value, leaf.uplinks)) * leaf.uplink_gbps
+    require(left_gbps < len(leaf.ports) * fabric.port_gbps, "the uplinks that are left would still carry all its ports")
+
+
+def _several_flows(fault: Fault, fabric: Fabric) -> None:
+    require(len(_leaf(fault, fabric).ports) > 1, "a leaf's only flow has nothing to collide with")
 
 
 def _lossy_ports(site: Site) -> None:
@@ -86,7 +106,7 @@ KINDS = (
         "oversubscription@leaf0:uplinks",
         None,
         "the share of them that is missing, in % (default: 50)",
-        _several_uplinks,
+        _too_few_left,
         _lose_uplinks,
     ),
     Kind(
@@ -96,7 +116,7 @@ KINDS = (
         "ecmp-collision@leaf0:uplinks",
         None,
         "what such a flow loses, in % (default: 50)",
-        _several_uplinks,
+        _several_flows,
         _collide,
     ),
     Kind(
