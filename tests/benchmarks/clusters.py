@@ -12,7 +12,7 @@ from orchestrator.record.results import node_of, touch, within
 from orchestrator.spec.load import load_playbook
 
 # Sizes and their weights. A run costs in proportion to its size, so the large ones are few.
-SIZES = {4: 120, 8: 48, 16: 24, 32: 5, 64: 2, 128: 1}
+SIZES = {4: 32, 8: 25, 16: 25, 32: 11, 64: 4, 128: 3}
 # Each with the speed of a rail, and the planes that it can be split into.
 PLATFORMS = {
     "hgx-h100": (400, [1]),
