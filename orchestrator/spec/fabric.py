@@ -147,7 +147,7 @@ class Fabric(Frozen):
     tools: Tools = Tools()
     waivers: tuple[Waiver, ...] = ()
     secrets: SkipJsonSchema[dict[str, Secret]] = Field({}, exclude=True)
-    """By the mark that stands for each in `tools` and `nccl_env`. They are never stored."""
+    """By the mark that stands for each in `tools`, `nccl_env` and `slurm`. They are never stored."""
 
     @cached_property
     def ports(self) -> tuple[Port, ...]:

@@ -1,8 +1,9 @@
-"""What only an inventory has: nodes, and the way to log in."""
+"""What only an inventory has: nodes, Slurm, and the way to log in."""
 
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from math import ceil, lcm
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,8 @@ from orchestrator.spec.names import MAX_NODES, expand_addresses, expand_nodes
 from orchestrator.spec.problems import BadValue, quoted
 from orchestrator.spec.rail_rules import check_devices
 from orchestrator.spec.rails import label_of, with_devices
+from orchestrator.spec.secrets import hide_options
 from orchestrator.spec.shipped import local_path
-from orchestrator.spec.slurm import Slurm
 from orchestrator.spec.values import Device
 from orchestrator.spec.wording import Where
 
@@ -34,10 +35,12 @@ def read_nodes(
         document.report(("nodes",), "the inventory has no nodes", "List them, like `nodes: [station-a, station-b]`")
     nodes: list[Node] = []
     listed_at: dict[str, int] = {}
+    lanes_of = cache(partial(_lanes, design))
     for index, entry in enumerate(entries):
-        lanes = _lanes(entry, index, design, document)
+        if entry.devices is not None:
+            _check_own_devices(entry.devices, entry.name, ("nodes", index, "devices"), design, document)
         with document.reporting("nodes", index):
-            for node in _expand(entry, file.ssh, lanes, MAX_NODES - len(nodes)):
+            for node in _expand(entry, file.ssh, lanes_of(entry.devices), MAX_NODES - len(nodes)):
                 # Neither DNS nor every file system tells names apart by letter case.
                 if (key := node.name.lower()) in listed_at:
                     first = document.line(("nodes", listed_at[key]))
@@ -59,20 +62,20 @@ def _usual_count(design: Design) -> int:
     return ceil(FEWEST_STAND_INS / whole) * whole
 
 
-def read_slurm(file: InventoryFile, document: Document, found: Sequence[str] | None) -> Slurm | None:
+def with_slurm(file: InventoryFile, design: Design, document: Document, found: Sequence[str] | None) -> Design:
     if file.slurm and document.intact("nodes") and document.intact("slurm"):
         with document.reporting("slurm"):
-            stand_ins = not file.nodes and found is None
-            return file.slurm.read(file.ssh.user, file.ssh.port, listed=bool(file.nodes), stand_ins=stand_ins)
-    return None
+            stand_ins, secrets = not file.nodes and found is None, dict(design.fabric.secrets)
+            slurm = file.slurm.read(file.ssh.user, file.ssh.port, listed=bool(file.nodes), stand_ins=stand_ins)
+            hidden = {tool: hide_options(getattr(slurm, tool), f"slurm.{tool}", secrets) for tool in ("salloc", "srun")}
+            return design.having(slurm=slurm.model_copy(update=hidden), secrets=secrets)
+    return design
 
 
-def _lanes(entry: NodeEntry, index: int, design: Design, document: Document) -> list[dict[str, Any]]:
-    """What the ports of the entry's nodes have in common, lane by lane."""
-    rails, planes = design.rails, design.fabric.planes
-    if entry.devices is not None:
-        _check_own_devices(entry.devices, entry.name, ("nodes", index, "devices"), design, document)
-        rails = with_devices(rails, entry.devices, planes)
+def _lanes(design: Design, devices: Sequence[Device] | None) -> list[dict[str, Any]]:
+    """What the ports of the nodes with these devices have in common, lane by lane. None is the design's devices."""
+    planes = design.fabric.planes
+    rails = design.rails if devices is None else with_devices(design.rails, devices, planes)
     return [
         {
             "rail": number,

@@ -8,7 +8,7 @@ from orchestrator.spec.design import Design, overlay
 from orchestrator.spec.document import Document, raise_problems
 from orchestrator.spec.fabric import Fabric, Node, Ssh
 from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile
-from orchestrator.spec.inventory import read_nodes, read_slurm, read_ssh
+from orchestrator.spec.inventory import read_nodes, read_ssh, with_slurm
 from orchestrator.spec.names import expand_hosts, safe_name
 from orchestrator.spec.playbook import Catalog, Playbook
 from orchestrator.spec.problems import BadValue, SpecError, quoted
@@ -38,7 +38,7 @@ def load_fabric(path: Path, catalog: Catalog, found: Sequence[str] | None = None
     design = overlay(_inherit(file.platform, "platform", (document,), catalog), file, document, catalog)
     nodes = read_nodes(file, design, document, found)
     design = design.having(name=file.name or safe_name(path.stem), nodes=nodes, ssh=read_ssh(file.ssh, document))
-    design = with_switches(file, design.having(slurm=read_slurm(file, document, found)), document)
+    design = with_switches(file, with_slurm(file, design, document, found), document)
     design = design.having(waivers=read_waivers(file, design, document, catalog))
     _check_own_rails(design, document)
     check_complete(design, document)

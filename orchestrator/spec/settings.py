@@ -15,14 +15,14 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 @cache
-def _partial(model: type[BaseModel]) -> type[BaseModel]:
+def partial_model(model: type[BaseModel]) -> type[BaseModel]:
     """The model with no required field, and without the rules that hold one field against another."""
     fields: dict[str, Any] = {
-        name: (field.rebuild_annotation(), Field(None, alias=field.alias))
+        name: (field.rebuild_annotation(), Field(None, alias=field.alias, description=field.description))
         for name, field in model.model_fields.items()
         if field.is_required()
     }
-    partial = create_model(model.__name__, __base__=model, **fields)
+    partial = create_model(model.__name__, __base__=model, __doc__=model.__doc__, **fields)
     partial.__pydantic_decorators__.model_validators.clear()
     partial.model_rebuild(force=True)
     return partial
@@ -32,7 +32,7 @@ def read_settings(check: str, where: Where, document: Document, catalog: Catalog
     """The settings that are written at this place, as JSON values."""
     if check not in catalog:
         raise unknown("check", check, catalog)
-    settings = document.validate(_partial(catalog[check].settings), where)
+    settings = document.validate(partial_model(catalog[check].settings), where)
     if settings is None:
         return {}
     for key, value in settings:

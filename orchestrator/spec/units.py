@@ -14,7 +14,12 @@ _RATE = re.compile(r"(?P<prefix>[mgt]i?)(?P<word>bits?|bytes?|b)(?P<per>/s|/sec|
 _LINE_RATE = re.compile(r"([mgt])(?:be|(?:b|bits?)(?:/s|/sec|ps)?)?", re.IGNORECASE)
 _GIGA = {"m": 1e-3, "g": 1.0, "t": 1e3, "mi": 2**20 / 1e9, "gi": 2**30 / 1e9, "ti": 2**40 / 1e9}
 _MICROSECONDS = {"ns": 1e-3, "nsec": 1e-3, "us": 1.0, "usec": 1.0, "ms": 1e3, "msec": 1e3, "s": 1e6}
-_SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600}
+_SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
 _BITS_IN = {"Gb/s": 1, "GB/s": 8}
 _DATE_LAYOUTS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d {} %Y", "{} %d %Y", "%Y {} %d")
 
@@ -76,11 +81,7 @@ def _gbps_in(unit: str) -> float | None:
 
 def parse_duration_s(text: str) -> float:
     value, unit = _amount(text, "30 min")
-    seconds = next(
-        (each for name, each in _SECONDS.items() if name.startswith(unit.lower()) or unit.lower() == f"{name[:3]}s"),
-        None,
-    )
-    if not seconds:
+    if not (seconds := _SECONDS.get(unit.lower())):
         raise BadValue(f"{quoted(text)} is not a length of time", "Write it like 90 s, 30 min or 2 h")
     return value * seconds
 

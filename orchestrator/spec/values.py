@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from datetime import date
+from functools import lru_cache
 from ipaddress import IPv4Interface, IPv4Network
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
@@ -49,9 +50,14 @@ def _figure(convert: Callable[[str], float]) -> PlainValidator:
 def _ranges(convert: Callable[[str], Any], kind: str, most: int) -> PlainValidator:
     """Names, ranges of names, and lists of either at any depth, as one flat tuple."""
 
-    def flatten(value: object) -> Iterator[str]:
+    # Thousands of nodes may each list the same few devices.
+    @lru_cache(MAX_DEVICES)
+    def expanded(text: str) -> tuple[Any, ...]:
+        return tuple(map(convert, expand_names(text, kind, most)))
+
+    def flatten(value: object) -> Iterator[Any]:
         if isinstance(value, str):
-            yield from expand_names(value, kind, most)
+            yield from expanded(value)
         elif isinstance(value, list):
             for item in value:
                 yield from flatten(item)
@@ -59,10 +65,10 @@ def _ranges(convert: Callable[[str], Any], kind: str, most: int) -> PlainValidat
             raise BadValue(f"{quoted(value)} stands where {kind} belong", "Write a name, a range or a list of them")
 
     def validate(value: object) -> tuple[Any, ...]:
-        names = list(islice(flatten(value), most + 1))
+        names = tuple(islice(flatten(value), most + 1))
         if len(names) > most:
             raise BadValue(f"there are more than {most:,} {kind}", "Check the ranges")
-        return tuple(map(convert, names))
+        return names
 
     return PlainValidator(validate, json_schema_input_type=str | list[str | list[str]])
 
@@ -183,12 +189,8 @@ def listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def is_none(value: object) -> bool:
-    return lower(value) in ("none", "null", "~")
-
-
 def unset_by_none(value: object) -> object:
-    return None if is_none(value) else value
+    return None if lower(value) in ("none", "null", "~") else value
 
 
 Name = Annotated[str, _from_text(check_name)]

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.spec.playbook import LimitShape
 from orchestrator.spec.problems import BadValue
-from orchestrator.spec.units import parse_date, parse_limit, parse_speed_gbps
+from orchestrator.spec.units import parse_date, parse_duration_s, parse_limit, parse_speed_gbps
 
 BITS, BYTES, TIME = LimitShape("min", "Gb/s"), LimitShape("min", "GB/s"), LimitShape("max", "us", shares=False)
 
@@ -90,3 +90,14 @@ def test_dates(text):
 def test_refused_dates(text, words):
     with pytest.raises(BadValue, match=words):
         parse_date(text)
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("30 Min", 1800), ("1.5 hrs", 5400), ("2 days", 172_800)])
+def test_a_length_of_time(text, seconds):
+    assert parse_duration_s(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["30", "5 ms", "1:30", "2 weeks"])
+def test_what_is_no_length_of_time(text):
+    with pytest.raises(BadValue):
+        parse_duration_s(text)
