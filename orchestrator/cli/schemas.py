@@ -19,6 +19,7 @@ from orchestrator.record.plan import Outline
 from orchestrator.record.run import Record
 from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile, StepEntry
 from orchestrator.spec.problems import unknown
+from orchestrator.spec.settings import partial_model
 from orchestrator.store.baseline import Baseline
 from orchestrator.store.diff import Diff
 from orchestrator.store.history import History
@@ -90,25 +91,38 @@ def _any_case(words: list[str]) -> JsonSchemaValue:
     return {"type": "string", "pattern": f"^({'|'.join(spelled)})$"}
 
 
+def _with_settings(model: type[BaseModel]) -> tuple[JsonSchemaValue, dict[str, JsonSchemaValue]]:
+    """A file's schema, and by check a reference into it. The file's model leaves the settings to the catalog."""
+    settings = {name: partial_model(shape.settings) for name, shape in CATALOG.items()}
+    models = [model, *settings.values()]
+    refs, body = models_json_schema([(each, "validation") for each in models], schema_generator=_AsWritten)
+    by_check = {name: refs[each, "validation"] for name, each in settings.items()}
+    return {**body["$defs"].pop(model.__name__), **body}, by_check
+
+
 def _playbook() -> JsonSchemaValue:
-    """With the checks and the settings of each, which the file's model leaves to the catalog."""
-    models: list[type[BaseModel]] = [PlaybookFile, *(shape.settings for shape in CATALOG.values())]
-    refs, body = models_json_schema([(model, "validation") for model in models], schema_generator=_AsWritten)
+    body, by_check = _with_settings(PlaybookFile)
     step = body["$defs"][StepEntry.__name__]
     step["properties"]["check"]["anyOf"] = [{"enum": list(CATALOG)}, _any_case(list(CATALOG))]
     step["allOf"] = [
-        {
-            "if": {"properties": {"check": _any_case([name])}},
-            "then": {"properties": {"with": refs[shape.settings, "validation"]}},
-        }
-        for name, shape in CATALOG.items()
+        {"if": {"properties": {"check": _any_case([name])}}, "then": {"properties": {"with": ref}}}
+        for name, ref in by_check.items()
     ]
-    return {**body["$defs"].pop(PlaybookFile.__name__), **body}
+    return body
+
+
+def _design(model: type[BaseModel]) -> JsonSchemaValue:
+    body, by_check = _with_settings(model)
+    respelled = {_any_case([name])["pattern"].replace("-", "[-_ ]"): ref for name, ref in by_check.items()}
+    body["properties"]["settings"].update(properties=by_check, patternProperties=respelled, additionalProperties=False)
+    return body
 
 
 def published(name: str) -> dict[str, Any]:
     if name == "playbook":
         body = _playbook()
+    elif name in ("inventory", "platform"):
+        body = _design(FILES[name][0])
     elif name in FILES:
         body = FILES[name][0].model_json_schema(schema_generator=_AsWritten)
     elif name in OUTPUTS:

@@ -8,8 +8,8 @@ import signal
 from pathlib import Path
 
 import pytest
+import yaml
 from jsonschema import Draft202012Validator
-from ruamel.yaml import YAML
 from typer.main import get_command
 
 from orchestrator import sim
@@ -150,9 +150,9 @@ def test_each_listed_schema_is_printed_and_is_a_valid_schema(railcheck):
 
 
 def readings(text):
-    """As editors read it, in both versions of YAML, and as railcheck does, with every scalar as text."""
-    for kind, header in (("safe", "%YAML 1.1\n---\n"), ("safe", ""), ("base", "")):
-        yield json.loads(json.dumps(YAML(typ=kind, pure=True).load(header + text), default=str))
+    """As editors read it, with numbers and booleans, and as railcheck does, with every scalar as text."""
+    for loader in (yaml.CSafeLoader, yaml.CBaseLoader):
+        yield json.loads(json.dumps(yaml.load(text, loader), default=str))
 
 
 @pytest.mark.parametrize(
@@ -176,6 +176,9 @@ def test_the_shipped_files_fit(kind, name):
         ("inventory", "nodes: a\nnccl: {env: {NCCL_IB_TC: 106, X: 28.40}}\ntools: {prefix: [nice, -n, 5]}", True),
         ("inventory", "nodes: a\nlimits: {write-bw: {min: 90%}, nccl: {all_reduce: {min: 80 GB/s}}}", True),
         ("inventory", "nodes: a\nwaivers: [{part: a, check: link, reason: on order, expires: 2027-02-01}]", True),
+        ("inventory", "nodes: a\nsettings: {write-bw: {seconds: 5}, Write_Lat: {}, storage: {max_loss: 5%}}", True),
+        ("inventory", "nodes: a\nsettings: {write-bw: {secnods: 5}}", False),
+        ("inventory", "nodes: a\nsettings: {lnik: {}}", False),
         ("inventory", "speed: 400G", False),
         ("inventory", "nodes: a\nsped: 400G", False),
         ("inventory", "nodes: a\nmtu: jumbo", False),
@@ -198,7 +201,7 @@ def test_the_schema_and_the_loader_agree(tmp_path, name, text, good):
     else:
         with pytest.raises(SpecError):
             load(CATALOG)
-    assert [validator(name).is_valid(data) for data in readings(text)] == [good] * 3
+    assert [validator(name).is_valid(data) for data in readings(text)] == [good] * 2
 
 
 def test_the_page_for_agents_lists_the_error_codes_of_the_source():

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from orchestrator.record.results import Finding
 from orchestrator.record.run import Record
@@ -16,7 +16,7 @@ from orchestrator.views.metrics import render
 from tests.lab.prerequisites import require
 
 RULES = Path(__file__).parents[3] / "docs/examples/alerts.yml"
-ALERTS = [rule["alert"] for rule in YAML(typ="safe").load(RULES)["groups"][0]["rules"]]
+ALERTS = [rule["alert"] for rule in yaml.safe_load(RULES.read_bytes())["groups"][0]["rules"]]
 # promtool's clock starts at the epoch.
 EPOCH = datetime.fromtimestamp(0, UTC)
 
