@@ -10,7 +10,6 @@ from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record.changes import Change, Undoing
 from orchestrator.spec.fabric import Port
-from orchestrator.store import files
 from orchestrator.store.runs import Run
 from orchestrator.transport.base import Transport
 
@@ -21,7 +20,7 @@ async def revert(run: Run, transport: Transport) -> list[Undoing]:
     for change in reversed(run.changes_in_place()):
         by_port[change.port].append(change)
     if by_port:
-        files.drop_torn_line(run.directory / "changes.jsonl")
+        run.reopen_journal()
     try:
         done = await asyncio.gather(*(_undo_port(run, nodes.session(), changes) for changes in by_port.values()))
     finally:

@@ -16,6 +16,7 @@ from orchestrator.engine.collecting import seldom_collecting
 from orchestrator.engine.context import StepContext
 from orchestrator.engine.guard import SCENE
 from orchestrator.engine.plan import Plan, PlannedStep
+from orchestrator.engine.regression import Regression
 from orchestrator.engine.replay import NOT_RECORDED, Recording, step_scenes
 from orchestrator.engine.resume import Carrying, CarryingAgain, Earlier
 from orchestrator.probes.nodes import Nodes, unavailable
@@ -44,12 +45,7 @@ class Runner:
     ) -> None:
         self._recording = recording = transport if isinstance(transport, Recording) else None
         self._scenes = step_scenes(plan.playbook.steps)
-        self._regression = None
-        if baseline:
-            # It brings in pandas, which a run without a baseline should not wait for.
-            from orchestrator.engine.regression import Regression
-
-            self._regression = Regression(baseline)
+        self._regression = Regression(baseline) if baseline else None
         self._plan, self._run, self._listener = plan, run, listener
         self._slurm: Allocation | RecordedAllocation | None = None
         self._not_held: list[Result] = []

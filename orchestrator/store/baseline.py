@@ -13,21 +13,26 @@ from orchestrator.spec.fabric import Frozen
 FORMAT = 1
 
 
-class Measurement(Frozen):
+class Measured(Frozen):
+    """What a figure is of: its key, and its unit."""
+
     part: str
     check: str
     metric: str
     direction: Direction
-    mean: float = Field(gt=0)
-    unit: str
-    spread: float | None
-    """The standard deviation of the samples, where there are several."""
-    samples: tuple[float, ...] = Field(min_length=1)
     parameters: str
+    unit: str
 
     @property
     def key(self) -> Key:
         return Key(self.part, self.check, self.metric, self.direction, self.parameters)
+
+
+class Measurement(Measured):
+    mean: float = Field(gt=0)
+    spread: float | None
+    """The standard deviation of the samples, where there are several."""
+    samples: tuple[float, ...] = Field(min_length=1)
 
 
 class BaselineHead(Frozen):

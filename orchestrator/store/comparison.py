@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from orchestrator.record.measurements import Direction, Key, keys, loss
+from orchestrator.record.measurements import keys, loss
 from orchestrator.record.results import Comparison, Result, node_of
 from orchestrator.record.run import BOOT, ConfigChange, Facts
-from orchestrator.spec.fabric import Frozen
-from orchestrator.store import frames, noise
-from orchestrator.store.baseline import Baseline
+from orchestrator.store import noise
+from orchestrator.store.baseline import Baseline, Measured
 from orchestrator.store.files import StoreError
 from orchestrator.store.noise import Noise
 
@@ -21,7 +20,7 @@ class Reference:
     def __init__(self, baseline: Baseline) -> None:
         self.baseline = baseline
         self._by_key = {measurement.key: measurement for measurement in baseline.measurements}
-        self._noise = noise.pooled(frames.of_baseline(baseline))
+        self._noise = noise.pooled(baseline)
         self._parts = {key.part for key in self._by_key}
         self._kinds = {key._replace(part="") for key in self._by_key}
 
@@ -78,13 +77,7 @@ def config_changes(baseline: Baseline, facts: Facts, counters: Counters) -> list
     return sorted(changes, key=lambda change: (change.part, change.name))
 
 
-class Difference(Frozen):
-    part: str
-    check: str
-    metric: str
-    direction: Direction
-    parameters: str
-    unit: str
+class Difference(Measured):
     state: Literal["regressed", "improved", "same", "missing", "new"]
     before: float | None = None
     after: float | None = None
@@ -95,30 +88,17 @@ class Difference(Frozen):
 def differences(old: Baseline, new: Baseline) -> list[Difference]:
     if old.simulated != new.simulated:
         raise StoreError("not-comparable", "One of these is simulated and the other real, so they are not compared.")
-    tables = frames.of_baseline(old), frames.of_baseline(new)
-    pools = noise.pooled(*tables)
-    both = tables[0].merge(
-        tables[1], on=[*frames.KEY, "unit"], how="outer", suffixes=("_old", "_new"), indicator="side"
-    )
+    pools = noise.pooled(old, new)
+    before, after = ({(each.key, each.unit): each for each in side.measurements} for side in (old, new))
     found = []
-    for row in both.to_dict("records"):
-        key, unit = Key(*(row[name] for name in frames.KEY)), row["unit"]
-        if row["side"] == "left_only":
-            figures = {"state": "missing", "before": row["mean_old"]}
-        elif row["side"] == "right_only":
-            figures = {"state": "new", "after": row["mean_new"]}
-        else:
-            lost = round(loss(row["mean_new"], row["mean_old"], unit), 6)
-            tolerance = round(
-                pools.get(noise.pool(key), Noise()).tolerance(unit, row["count_new"], row["count_old"]), 6
-            )
+    for key, unit in sorted(before.keys() | after.keys()):
+        was, now = before.get((key, unit)), after.get((key, unit))
+        figures: dict[str, object] = {"state": "missing" if was else "new"}
+        if was and now:
+            lost, spread = round(loss(now.mean, was.mean, unit), 6), pools.get(noise.pool(key), Noise())
+            tolerance = round(spread.tolerance(unit, len(now.samples), len(was.samples)), 6)
             state = "regressed" if lost > tolerance else "improved" if -lost > tolerance else "same"
-            figures = {
-                "state": state,
-                "before": row["mean_old"],
-                "after": row["mean_new"],
-                "loss": lost,
-                "tolerance": tolerance,
-            }
-        found.append(Difference.model_validate({**key._asdict(), "unit": unit, **figures}))
+            figures = {"state": state, "loss": lost, "tolerance": tolerance}
+        means = {"before": was and was.mean, "after": now and now.mean}
+        found.append(Difference.model_validate({**key._asdict(), "unit": unit, **means, **figures}))
     return found

@@ -1,4 +1,4 @@
-"""Measurements as pandas tables, and baselines made from them."""
+"""The measurements of runs as a pandas table, and the baseline that is made from one."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -34,15 +34,6 @@ def of_runs(records: Iterable[Record]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=[*KEY, "unit", "value", "status", "waived", "run_id", "time"])
     # A result that a resumed run carried over is still one sample.
     return table.drop_duplicates([*KEY, "run_id", "value"])
-
-
-def of_baseline(baseline: Baseline) -> pd.DataFrame:
-    """One row for each measurement, with the sum of its samples' squared relative deviations."""
-    rows = [
-        (*m.key, m.unit, m.mean, len(m.samples), sum((sample / m.mean - 1) ** 2 for sample in m.samples))
-        for m in baseline.measurements
-    ]
-    return pd.DataFrame(rows, columns=[*KEY, "unit", "mean", "count", "squares"])
 
 
 def objections(records: Sequence[Record]) -> list[str]:

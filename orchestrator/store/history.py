@@ -6,11 +6,12 @@ from datetime import datetime
 
 import pandas as pd
 
-from orchestrator.record.measurements import Direction, loss
+from orchestrator.record.measurements import loss
 from orchestrator.record.results import node_of
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Frozen
 from orchestrator.store import frames
+from orchestrator.store.baseline import Measured
 
 _FEWEST_RUNS = 7
 _LATEST_RUNS = 60
@@ -26,13 +27,7 @@ class Point(Frozen):
     status: str
 
 
-class Trend(Frozen):
-    part: str
-    check: str
-    metric: str
-    direction: Direction
-    parameters: str
-    unit: str
+class Trend(Measured):
     points: tuple[Point, ...]
     decay: float | None
     """The share lost along a line through the latest runs, where that is more than noise explains."""
@@ -67,7 +62,7 @@ def trends(records: Sequence[Record], part: str | None) -> list[Trend]:
     return [
         Trend.model_validate(
             {
-                **rows.iloc[0][[*frames.KEY, "unit"]].to_dict(),
+                **rows.iloc[0][list(Measured.model_fields)].to_dict(),
                 "points": rows[list(Point.model_fields)].to_dict("records"),
                 "decay": decay(rows["value"], rows["unit"].iloc[0]),
             }

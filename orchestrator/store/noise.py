@@ -5,9 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pandas as pd
-
 from orchestrator.record.measurements import Key
+from orchestrator.store.baseline import Baseline
 
 # Standard errors. A night has dozens of measurements, and the spread behind each is itself only an estimate.
 _CONFIDENCE = 3.7
@@ -47,13 +46,14 @@ def pool(key: Key) -> str:
     return f"{key.check} {key.metric} {key.parameters}" if key.direction else key.check
 
 
-def pooled(*tables: pd.DataFrame) -> dict[str, Noise]:
-    """The noise in baselines' tables. A path is in them twice, and counts once."""
-    table = pd.concat(tables, ignore_index=True)
-    table = table[table["direction"] != "receive"]
-    pools = [pool(Key(*row)) for row in table[list(Key._fields)].itertuples(index=False)]
-    sums = table.assign(freedom=table["count"] - 1, pool=pools).groupby("pool")[["squares", "freedom"]].sum()
-    return {name: Noise(squares, int(freedom)) for name, squares, freedom in sums.itertuples()}
+def pooled(*baselines: Baseline) -> dict[str, Noise]:
+    """By pool. A path is in a baseline twice, and counts once."""
+    pools: dict[str, Noise] = {}
+    for measurement in (each for baseline in baselines for each in baseline.measurements):
+        if measurement.direction != "receive":
+            name = pool(measurement.key)
+            pools[name] = pools.get(name, Noise()).with_samples(measurement.samples)
+    return pools
 
 
 def fleet(values: Sequence[float], unit: str | None) -> tuple[float, float] | None:

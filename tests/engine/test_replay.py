@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.cli.serving import Latest
+from orchestrator.store.latest import Latest
 from orchestrator.store.runs import Runs
 from orchestrator.transport.base import NodeUnavailable
 from tests.rig import STATIONS

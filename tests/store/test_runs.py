@@ -3,6 +3,7 @@ import contextlib
 
 import pytest
 
+from orchestrator.record.changes import Change
 from orchestrator.store.files import StoreError
 
 STEPS = ["check: access", "check: link", "check: write-bw"]
@@ -73,12 +74,16 @@ def test_ids_sort_in_the_order_of_creation(rig):
     assert towers.runs.all() == made
 
 
-def test_a_newer_record_is_refused_by_name(rig):
+def test_the_journal_gives_what_is_still_in_place_in_the_order_of_its_making(rig):
     towers = rig()
-    path = towers.runs.find(towers.run(STEPS[:1]).run_id).directory / "record.json"
-    path.write_text(path.read_text().replace('"format": 1', '"format": 7'))
-    with pytest.raises(StoreError, match=r"record\.json is in format 7"):
-        towers.runs.find("latest").record()
+    run = towers.runs.create(towers.fabric)
+    one, other = (
+        Change(port=port, netdev="eth1", setting="state", before="up", after="down", summary="drill")
+        for port in towers.fabric.ports[:2]
+    )
+    for action, change in [("undone", one), ("making", one), ("making", other), ("making", one), ("undone", one)]:
+        run.journal(action, change)
+    assert run.changes_in_place() == [other, one]
 
 
 @pytest.mark.parametrize("name", ["..", "../runs", "", "20260101-000000-0000"])
