@@ -43,13 +43,12 @@ def replace(path: Path, text: str) -> None:
         temporary.replace(target)
 
 
-def append(path: Path, entry: BaseModel, *, durable: bool = False) -> None:
-    """Add one line of JSON. `durable` waits until it would survive a power cut."""
+def append_durably(path: Path, entry: BaseModel) -> None:
+    """Add one line of JSON, and wait until it would survive a power cut."""
     with path.open("a", encoding="utf-8", newline="") as file:
         file.write(f"{entry.model_dump_json()}\n")
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
+        file.flush()
+        os.fsync(file.fileno())
 
 
 class Appender:
@@ -115,6 +114,10 @@ def _reading(path: Path) -> Iterator[None]:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "its content"
+        if all(each["type"] in ("extra_forbidden", "union_tag_invalid") for each in error.errors()):
+            unknown = first.get("ctx", {}).get("tag", where)
+            message = f"{path} holds {unknown!r}, which this railcheck does not know. If a later one wrote it, upgrade."
+            raise StoreError("newer-format", message) from error
         raise StoreError("damaged-file", f"{path} is damaged at {where}: {first['msg']}.") from error
     except ValueError as error:
         raise StoreError("damaged-file", f"{path} is damaged: {error}.") from error

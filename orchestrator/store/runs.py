@@ -1,7 +1,9 @@
 """One directory per run, added to as the run goes."""
 
+import json
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,6 +22,8 @@ from orchestrator.spec.fabric import Fabric, Frozen
 from orchestrator.store import files
 from orchestrator.store.files import StoreError
 
+_FABRIC, _RECORD = "fabric.json", "record.json"
+_EVENTS, _EVIDENCE, _JOURNAL = "events.jsonl", "evidence.jsonl", "changes.jsonl"
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 _EVIDENCE_ID = re.compile(rb'\{"id":(\d{1,20}),')
 
@@ -39,10 +43,10 @@ class Run:
         return self.directory.name
 
     def add_event(self, event: Event) -> None:
-        self._appender("events.jsonl").add(event)
+        self._appender(_EVENTS).add(event)
 
     def add_evidence(self, evidence: Evidence) -> None:
-        self._appender("evidence.jsonl").add(evidence)
+        self._appender(_EVIDENCE).add(evidence)
 
     def _appender(self, name: str) -> files.Appender:
         if name not in self._open:
@@ -50,22 +54,34 @@ class Run:
         return self._open[name]
 
     def journal(self, action: Literal["making", "undone"], change: Change) -> None:
-        files.append(self.directory / "changes.jsonl", JournalEntry(action=action, change=change), durable=True)
+        files.append_durably(self.directory / _JOURNAL, JournalEntry(action=action, change=change))
+
+    def reopen_journal(self) -> None:
+        """Before adding to the journal of a run that may have been killed as it wrote."""
+        files.drop_torn_line(self.directory / _JOURNAL)
 
     def save(self, record: Record) -> None:
         while self._open:
             self._open.popitem()[1].close()
-        files.replace(self.directory / "record.json", record.model_dump_json(indent=1) + "\n")
+        files.replace(self.directory / _RECORD, record.model_dump_json(indent=1) + "\n")
+
+    def _readable(self, name: str) -> Path:
+        """One of its files. The first event gives the format of them all, and is there even if the run was killed."""
+        path = self.directory / _EVENTS
+        # Damage is reported by whatever needs the events.
+        with suppress(OSError, ValueError, KeyError, TypeError), path.open("rb") as events:
+            files.refuse_newer(self.directory, json.loads(events.readline())["record"], FORMAT)
+        return self.directory / name
 
     def fabric(self) -> Fabric:
         """The design as it was for this run, whatever has since become of the inventory."""
-        return files.read(self.directory / "fabric.json", Fabric, FORMAT)
+        return files.read(self._readable(_FABRIC), Fabric, FORMAT)
 
     def record(self) -> Record:
         """The record. For a run that crashed or is still going, that is what its events say so far."""
-        if (self.directory / "record.json").exists():
-            return files.read(self.directory / "record.json", Record, FORMAT)
-        events = list(files.read_lines(self.directory / "events.jsonl", TypeAdapter[Event](Event)))
+        if (self.directory / _RECORD).exists():
+            return files.read(self.directory / _RECORD, Record, FORMAT)
+        events = list(files.read_lines(self._readable(_EVENTS), TypeAdapter[Event](Event)))
         if not events or not isinstance(events[0], RunStarted):
             raise StoreError("damaged-file", f"{self.directory} holds no record and no events.")
         record = events[0].record
@@ -77,7 +93,7 @@ class Run:
 
     def follow(self, wait: Callable[[], bool]) -> Iterator[Event]:
         """Its events, also those still to be written. At the end of them, `wait` says whether to look again."""
-        return files.follow_lines(self.directory / "events.jsonl", TypeAdapter[Event](Event), wait)
+        return files.follow_lines(self._readable(_EVENTS), TypeAdapter[Event](Event), wait)
 
     def evidence(self, ids: Collection[int] | None = None) -> list[Evidence]:
         numbers = None if ids is None else set(ids)
@@ -86,7 +102,7 @@ class Run:
             # A cluster's evidence is a hundred megabytes, and one result cites a few lines of it.
             return numbers is None or not (found := _EVIDENCE_ID.match(line)) or int(found[1]) in numbers
 
-        entries = files.read_lines(self.directory / "evidence.jsonl", TypeAdapter(Evidence), wanted)
+        entries = files.read_lines(self._readable(_EVIDENCE), TypeAdapter(Evidence), wanted)
         return [entry for entry in entries if numbers is None or entry.id in numbers]
 
     def remove(self) -> None:
@@ -95,13 +111,16 @@ class Run:
 
     def changes_in_place(self) -> list[Change]:
         """What this run set out to change and has not been undone, oldest first."""
-        changes: list[Change] = []
-        for entry in files.read_lines(self.directory / "changes.jsonl", TypeAdapter(JournalEntry)):
+        if not (self.directory / _JOURNAL).exists():
+            return []
+        lines: dict[Change, list[int]] = defaultdict(list)
+        for line, entry in enumerate(files.read_lines(self._readable(_JOURNAL), TypeAdapter(JournalEntry))):
             if entry.action == "making":
-                changes.append(entry.change)
-            elif entry.change in changes:
-                changes.remove(entry.change)
-        return changes
+                lines[entry.change].append(line)
+            else:
+                del lines[entry.change][:1]
+        by_line = {line: change for change, own in lines.items() for line in own}
+        return [by_line[line] for line in sorted(by_line)]
 
 
 @dataclass(frozen=True)
@@ -118,7 +137,7 @@ class Runs:
                 directory.mkdir()
             except FileExistsError:
                 continue
-            files.replace(directory / "fabric.json", fabric.model_dump_json(indent=1) + "\n")
+            files.replace(directory / _FABRIC, fabric.model_dump_json(indent=1) + "\n")
             return Run(directory)
 
     def all(self) -> list[Run]:
@@ -129,7 +148,7 @@ class Runs:
         """One more than the latest run's. A run that cannot be read must not stand in the way of the next."""
         for run in reversed(self.all()):
             with suppress(StoreError, OSError):
-                first = next(files.read_lines(run.directory / "events.jsonl", TypeAdapter(RunStarted)), None)
+                first = next(files.read_lines(run.directory / _EVENTS, TypeAdapter(RunStarted)), None)
                 if first:
                     return first.record.rotation + 1
         return 0
