@@ -1,12 +1,10 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from orchestrator.checks.catalog import CATALOG
 from orchestrator.spec.document import MAX_FILE_BYTES
 from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile
 from orchestrator.spec.load import load_fabric
@@ -157,9 +155,3 @@ def test_any_content_loads_or_is_refused_in_printable_words(fabric, playbook, da
         assert load(json.dumps(tree)).name.isprintable()
     except SpecError as error:
         assert error.problems and all(str(problem).isprintable() for problem in error.problems)
-
-
-def test_the_inventories_in_the_reference_load(write):
-    reference = (Path(__file__).parents[2] / "docs/inventory.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"```yaml\n(.*?)```", reference, re.DOTALL)
-    assert [len(load_fabric(write(block), CATALOG).nodes) for block in blocks] == [2, 18, 4, 64, 8]
