@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 
 from orchestrator import sim
-from orchestrator.checks.catalog import CATALOG
+from orchestrator.checks.catalog import CATALOG, MEANINGS
 from orchestrator.engine.plan import make_plan
 from orchestrator.engine.runner import Runner
 from orchestrator.record.run import Simulation
@@ -42,4 +42,5 @@ class Rig:
     def run(self, *args, **options):
         record = self.wait(self.runner(*args, **options).run())
         assert [finding.summary for finding in record.findings if finding.cause == "internal-error"] == []
+        assert {finding.cause for finding in record.findings} <= MEANINGS.keys()
         return record

@@ -9,8 +9,7 @@ import pytest
 
 import orchestrator
 from orchestrator import sim
-from orchestrator.checks.catalog import CHECKS
-from orchestrator.diagnosis.causes import CAUSES
+from orchestrator.checks.catalog import CHECKS, MEANINGS
 from tests import faults
 from tests.faults.small import FIVE, STATIONS
 
@@ -105,7 +104,7 @@ def test_every_cause_in_the_source_is_known():
         for value in ((argument.body, argument.orelse) if isinstance(argument, ast.IfExp) else (argument,))
         if isinstance(value, ast.Constant) and isinstance(value.value, str)
     }
-    assert {"link-down", "tool-hangs", "below-limit"} <= named <= CAUSES.keys()
+    assert {"link-down", "tool-hangs", "below-limit"} <= named <= MEANINGS.keys()
 
 
 def _cause_arguments(node):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from orchestrator import checks
 from orchestrator.checks.base import Check
+from orchestrator.diagnosis.causes import CAUSES
 from orchestrator.spec.playbook import Catalog, CheckShape
 
 
@@ -21,3 +22,7 @@ for _module in pkgutil.walk_packages(checks.__path__, f"{checks.__name__}."):
 
 CHECKS = {check.name: check for check in _named(Check)}  # type: ignore[type-abstract]
 CATALOG: Catalog = {name: CheckShape(check, check.limit_shape) for name, check in CHECKS.items()}
+MEANINGS = {name: cause.meaning for name, cause in CAUSES.items()} | {
+    name: meaning for check in CHECKS.values() for name, meaning in check.causes.items()
+}
+"""Of every cause that a finding can have."""
