@@ -19,3 +19,4 @@ steps:
   - {number: 16, title: GPU copy bandwidth, check: nvbandwidth, needs: [15]}
   - {number: 17, title: NCCL collectives, check: nccl, needs: [12, 14, 16], with: {collectives: [all_reduce, alltoall]}}
   - {number: 18, title: Errors and flaps, check: counters, needs: [3]}
+  - {number: 19, title: Clocks agree, check: clock, needs: [1]}

@@ -78,3 +78,4 @@ steps:
   - {number: 26, layer: 3, title: Soak, check: soak, needs: [16], with: {seconds: 1800}}
   - {number: 27, layer: 7, title: Take a port down under traffic, check: drill, needs: [16]}
   - {number: 28, layer: 8, title: Errors and flaps, check: counters, needs: [7]}
+  - {number: 29, layer: 1, title: Clocks agree, check: clock, needs: [1]}
