@@ -9,7 +9,7 @@ from orchestrator.engine.context import StepContext
 from orchestrator.engine.plan import NOT_CHOSEN
 from orchestrator.record.measurements import is_benchmark, loss, parameters_text
 from orchestrator.record.results import Comparison, Problem, Result, amount, node_of
-from orchestrator.record.run import BaselineUse, Record
+from orchestrator.record.run import BaselineUse, Record, StepRecord
 from orchestrator.store import noise
 from orchestrator.store.baseline import Baseline
 from orchestrator.store.comparison import Reference, config_changes
@@ -92,15 +92,9 @@ class Regression:
 
     def summary(self, record: Record) -> BaselineUse:
         baseline = self._reference.baseline
-        measured = [(step.check, result) for step, result in record.results() if is_benchmark(result)]
+        measured = [(step, result) for step, result in record.results() if is_benchmark(result)]
         uncompared = [pair for pair in measured if all(c.against != "baseline" for c in pair[1].comparisons)]
-        waived = {waiver.check for waiver in record.waivers if record.started.date() <= waiver.expires}
-        # A baseline leaves out a waived path, and with it one direction of the sound port at its other end.
-        news = [
-            (check, result)
-            for check, result in uncompared
-            if not (result.waiver or (check in waived and self._reference.has_gap_for(check, result)))
-        ]
+        news = [(step.check, result) for step, result in uncompared if not self._explained(record, step, result)]
         # A part that was blocked or could not be measured has a finding of its own.
         touched = {name for _, result in record.results() for name in (result.subject, *result.parts)}
         # A step that was skipped because the inventory has lost its parts is just what has to be noticed.
@@ -116,6 +110,18 @@ class Regression:
             new=_hardware({part for check, result in news for part in self._reference.lacking(check, result)}),
             config_changes=tuple(config_changes(baseline, record.facts, record.counters)),
         )
+
+    def _explained(self, record: Record, step: StepRecord, result: Result) -> bool:
+        """Whether a waiver or a fault, and no change of design, is why the baseline has nothing like this result."""
+        reference = self._reference
+        if result.waiver or not all(map(reference.knows, result.parts)):
+            return bool(result.waiver)
+        # Round a faulty part, the others are paired and grouped otherwise.
+        if step.status in ("fail", "error", "blocked"):
+            return True
+        # A baseline leaves out a waived path, and with it one direction of the sound port at its other end.
+        waived = any(each.check == step.check and record.started.date() <= each.expires for each in record.waivers)
+        return waived and reference.has_the_kind(step.check, result)
 
 
 def _hardware(parts: set[str]) -> tuple[str, ...]:

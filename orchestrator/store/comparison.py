@@ -29,13 +29,12 @@ class Reference:
         absent = (key for key in keys(check, result) if key not in self._by_key)
         return [key.part for key in absent if key.part not in self._parts or key._replace(part="") in self._kinds]
 
-    def has_gap_for(self, check: str, result: Result) -> bool:
-        """Whether the baseline knows these parts and this kind of measurement, though not the two together."""
-        return all(
-            (key.part in self._parts or key.part in self.baseline.configuration)
-            and key._replace(part="") in self._kinds
-            for key in keys(check, result)
-        )
+    def knows(self, part: str) -> bool:
+        return part in self._parts or part in self.baseline.configuration
+
+    def has_the_kind(self, check: str, result: Result) -> bool:
+        """Whether any part was measured in this way."""
+        return all(key._replace(part="") in self._kinds for key in keys(check, result))
 
     def compare(self, check: str, result: Result, count: int, fresh: Sequence[float] = ()) -> Comparison | None:
         """Take the result's value as a mean of `count` samples. `fresh` ones also say how noisy tonight is."""

@@ -118,6 +118,15 @@ def test_a_dead_node_is_one_finding_with_a_baseline_too(rig):
     assert summary(record) == ("incomplete", [("error", "node-unreachable", {"station-b"})])
 
 
+def test_a_collective_that_has_lost_a_node_is_not_a_new_measurement(rig):
+    steps = ["check: link", "check: nccl, needs: 1, with: {collectives: [all_reduce], scopes: [all]}"]
+    three = STATIONS.replace("station-b", "station-b, station-c")
+    record = rig("node-unreachable@station-c", inventory=three).run(
+        steps, baseline=make_baseline([rig(inventory=three).run(steps)])
+    )
+    assert summary(record) == ("incomplete", [("error", "node-unreachable", {"station-c"})])
+
+
 def test_a_port_below_its_peers_warns_if_accepted_so_and_fails_if_new(rig):
     fault, nodes = "slow-path@f:rail0=7%", cluster("abcdef")
     as_accepted = rig(fault, inventory=nodes).run(WRITE, baseline=accepted(rig, WRITE, fault, inventory=nodes))
