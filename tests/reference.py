@@ -1,36 +1,189 @@
-"""Writes the reference tables in docs/ from the code: python -m tests.reference"""
+"""Writes the reference tables in docs/ from the code: python -m tests.reference
+
+A page asks for one with `<!-- from the code: NAME -->` and `<!-- end -->`, each on its own line.
+"""
 
 import inspect
 import json
 import re
+from collections import Counter
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
-from orchestrator.checks.catalog import CATALOG, CHECKS
-from orchestrator.diagnosis.causes import CAUSES
-from orchestrator.spec.load import load_playbook
+from typer.core import TyperOption
+from typer.main import get_command
+
+from orchestrator.checks.catalog import CATALOG, CHECKS, MEANINGS
+from orchestrator.cli.app import app
+from orchestrator.sim import KINDS
+from orchestrator.spec.load import load_platform, load_playbook
+from orchestrator.spec.shipped import shipped
+from parsers.registry import TOOLS
 
 DOCS = Path(__file__).parents[1] / "docs"
 _GENERATED = re.compile(r"(<!-- from the code: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+# An option that this many commands take is described once, above them.
+_SHARED_BY = 4
+
+
+def _table(titles, rows):
+    def line(cells):
+        return "| " + " | ".join(str(cell).replace("|", "\\|") for cell in cells) + " |"
+
+    return "\n".join([line(titles), "|---" * len(titles) + "|", *map(line, rows), ""])
+
+
+def _codes(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+@cache
+def command_tree():
+    """Every command that can be run, by its words."""
+
+    def under(group, words):
+        for name, command in group.commands.items():
+            if hasattr(command, "commands"):
+                yield from under(command, (*words, name))
+            else:
+                yield " ".join((*words, name)), command
+
+    return dict(under(get_command(app), ()))
+
+
+def _is_option(param):
+    return isinstance(param, TyperOption)
+
+
+def _described(param):
+    """How an option or argument is written, and what it does."""
+    if not _is_option(param):
+        return (param.metavar or param.name.upper()).strip("[].") + "..." * (param.nargs < 0), param.help or ""
+    kind = param.type_descriptor.annotation
+    choices = "|".join(get_args(kind)) if get_origin(kind) is Literal else None
+    value = "" if param.is_flag else f" {param.metavar or choices or param.name.upper()}"
+    default = f" Default: `{param.default}`." if param.default and not param.is_flag else ""
+    return ", ".join(sorted(param.opts, key=len)) + value, (param.help or "") + default
+
+
+def commands():
+    uses = Counter(_described(p) for command in command_tree().values() for p in command.params if _is_option(p))
+    shared = {written: text for (written, text), count in uses.items() if count >= _SHARED_BY}
+    yield _table(("Shared option", ""), ((f"`{written}`", text) for written, text in shared.items()))
+    for name, command in command_tree().items():
+        arguments = [p for p in command.params if not _is_option(p)]
+        usage = [_described(p)[0] if p.required else f"[{_described(p)[0]}]" for p in arguments]
+        also = [p.opts[0] for p in command.params if _described(p) in shared.items()]
+        yield f"### {name}\n\n`{' '.join(['railcheck', name, *usage])}`: {inspect.cleandoc(command.help)}"
+        yield f"Shared options: {_codes(also)}.\n" if also else ""
+        if own := [row for row in map(_described, command.params) if row not in shared.items()]:
+            yield _table(("", ""), ((f"`{written}`", text) for written, text in own))
 
 
 def checks():
-    order = [step.check for step in load_playbook("nightly", CATALOG).steps]
+    order = [step.check for playbook in ("cluster", "handover") for step in load_playbook(playbook, CATALOG).steps]
     for name in dict.fromkeys([*order, *CHECKS]):
         yield f"### {name}\n\n{inspect.cleandoc(CHECKS[name].__doc__)}\n"
         if fields := CHECKS[name].model_fields:
-            yield "| `with` | Default | |\n|---|---|---|"
-            yield from (f"| `{key}` | `{json.dumps(f.default)}` | {f.description} |" for key, f in fields.items())
-            yield ""
+            rows = (
+                (f"`{key}`", "" if field.default is None else f"`{json.dumps(field.default)}`", field.description)
+                for key, field in fields.items()
+            )
+            yield _table(("`with`", "Default", ""), rows)
 
 
 def causes():
-    yield "| Cause | Meaning |\n|---|---|"
-    yield from (f"| `{name}` | {cause.meaning} |" for name, cause in CAUSES.items())
+    yield _table(("Cause", "Meaning"), ((f"`{name}`", meaning) for name, meaning in sorted(MEANINGS.items())))
+
+
+def faults():
+    rows = (
+        (f"`{kind.id}`", _codes(kind.parts), kind.description + (f" Value: {kind.value}." if kind.value else ""))
+        for kind in sorted(KINDS, key=lambda kind: kind.id)
+    )
+    yield _table(("Kind", "Part", "What it does"), rows)
+
+
+def tools():
+    yield f"TOOL is one of {_codes(TOOLS)}."
+
+
+def examples():
+    def comment(path):
+        lines = takewhile(lambda line: line.startswith("#"), path.read_text(encoding="utf-8").splitlines())
+        return " ".join(line.removeprefix("# ") for line in lines)
+
+    rows = (
+        (f"[{name}](../playbooks/examples/{path.name})", comment(path)) for name, path in shipped("example").items()
+    )
+    yield _table(("Example", ""), rows)
+
+
+@cache
+def _platforms():
+    return {name: load_platform(name, CATALOG) for name in shipped("platform")}
+
+
+def platforms():
+    def row(name, design):
+        gpus, rails = design.gpus, f"{design.rails} x {design.speed_gbps:g}G" + ", in halves" * design.halves
+        domain = f", {gpus.nvlink_nodes} nodes to a domain" if gpus.nvlink_nodes > 1 else ""
+        return (
+            f"[{name}](../playbooks/platforms/{name}.yaml)",
+            f"{gpus.count} x {gpus.model}" if gpus.count else "As listed",
+            rails if design.rails else "As listed",
+            f"{gpus.nvlinks} x {gpus.nvlink_gbytes_s:g} GB/s{domain}" if gpus.nvlinks else "",
+            _codes(gpus.gpudirect) or "None",
+            f"`{design.playbook}`",
+        )
+
+    titles = ("Platform", "GPUs in a node", "Rails", "NVLinks of a GPU", "GPUDirect", "Playbook")
+    yield _table(titles, (row(*entry) for entry in _platforms().items()))
+
+
+def limit_keys():
+    rows = (
+        (f"`{name}`", f"`{shape.bound}`", shape.unit, "Yes" if shape.shares else "No", _codes(shape.metrics))
+        for name, check in sorted(CHECKS.items())
+        if (shape := check.limit_shape)
+    )
+    yield _table(("Check", "Bound", "Unit", "Takes a share", "Metrics"), rows)
+
+
+def limits():
+    sources = {}
+
+    def cell(design, key):
+        gpus = design.gpus
+        # A platform that leaves its GPUs to the inventory may need any limit.
+        lacks = {"nvlink": not gpus.nvlinks, "gpudirect": not gpus.gpudirect, "device_to_device": gpus.count == 1}
+        limit = design.limit(*key.split("."))
+        if not limit or (gpus.count and any(lacks[part] for part in lacks if part in key)):
+            return ""
+        number = sources.setdefault(limit.source, len(sources) + 1)
+        return f"{limit.min or limit.max}{'†' * limit.provisional} <sup>{number}</sup>"
+
+    keys = sorted({key for design in _platforms().values() for key in design.limits})
+    per_check = Counter(key.partition(".")[0] for key in keys)
+    alone = [key for key in keys if per_check[key] == 1]
+    several = ([key for key in keys if key.partition(".")[0] == check] for check in per_check if check not in alone)
+    for columns in (alone, *several):
+        titles = (f"`{key.rpartition('.')[2]}`" for key in columns)
+        rows = [(name, *(cell(design, key) for key in columns)) for name, design in _platforms().items()]
+        yield _table(("Platform", *titles), rows)
+    yield from (f"{number}. {source}" for source, number in sources.items())
+
+
+TABLES = {
+    table.__name__: table
+    for table in (commands, checks, causes, faults, tools, examples, platforms, limit_keys, limits)
+}
 
 
 def refreshed(text):
-    tables = {"checks": checks, "causes": causes}
-    return _GENERATED.sub(lambda found: found[1] + "\n".join(tables[found[2]]()) + "\n" + found[3], text)
+    return _GENERATED.sub(lambda found: found[1] + "\n".join(TABLES[found[2]]()) + "\n" + found[3], text)
 
 
 if __name__ == "__main__":

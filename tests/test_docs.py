@@ -1,42 +1,163 @@
+"""The manual against the code, as far as that takes no run. tests/lab/test_manual.py runs its commands."""
+
+import json
 import re
-import shlex
+from functools import cache
+from pathlib import Path
 
 import pytest
+import yaml
 from typer.main import get_command
 
+from orchestrator.checks.catalog import CATALOG, MEANINGS
+from orchestrator.checks.firmware.matrix import load_matrix
 from orchestrator.cli.app import app
-from tests.reference import DOCS, refreshed
+from orchestrator.spec.files import InventoryFile, PlatformFile, PlaybookFile
+from orchestrator.spec.load import load_fabric, load_platform, load_playbook
+from tests.manual import PAGES, Line, blocks, every_page, lines, prose
+from tests.reference import DOCS, command_tree, refreshed
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
-pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+OWN_OPTIONS = {"--help", *(name for option in get_command(app).params for name in option.opts)}
+OTHER_TOOLS_OPTIONS = {
+    *("--use_cuda_bus_id", "--use_cuda_dmabuf", "--use_data_direct", "--tclass", "--pkey_index"),  # perftest
+    *("--user", "--userns", "--stop-timeout"),  # Docker and Podman
+    "--gres",  # Slurm
+    "--repeats",  # tests/benchmarks
+}
 
 
-@pages
+def options_of(*commands):
+    return {name for command in commands for option in command.params for name in option.opts}
+
+
+def spans(page):
+    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose(page))]
+
+
+@cache
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def parse(line):
+    """As the command line does, without running the command."""
+    if line.command:
+        command_tree()[line.command].make_context(line.command, line.words[len(line.command.split()) :])
+    else:
+        assert set(line.words) <= OWN_OPTIONS, line.text
+
+
+def load(text, folder):
+    """As the kind of file that it is. A fragment of a playbook or an inventory is made whole first."""
+    content, path = yaml.safe_load(text), folder / "shown.yaml"
+    if isinstance(content, list):
+        text, content = f"steps:\n{text}", {"steps": content}
+    path.write_text(text, encoding="utf-8")
+    if "steps" in content:
+        load_playbook(str(path), CATALOG)
+    elif "base" in content:
+        load_platform(str(path), CATALOG)
+    elif "nic_firmware" in content:
+        load_matrix(path)
+    elif "scrape_configs" not in content:
+        rest = {"platform": "dgx-station-gb300"} | (
+            {} if "slurm" in content else {"nodes": "[station-a, station-b, station-c]"}
+        )
+        text += "".join(f"{key}: {value}\n" for key, value in rest.items() if key not in content)
+        for name in re.findall(r"(?:matrix|schedule): ([\w.]+)", text):
+            (folder / name).touch()
+        path.write_text(text, encoding="utf-8")
+        load_fabric(path, CATALOG)
+
+
+@every_page
 def test_reference_tables_match_the_code(page):
     text = page.read_text(encoding="utf-8")
     assert text == refreshed(text), "run `make docs`"
 
 
-@pages
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@every_page
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    contents = prose(PAGES[0]).partition("## Documentation")[2]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in contents] == []
 
 
-@pytest.mark.parametrize("page", [*PAGES, *sorted(DOCS.glob("examples/nightly*"))], ids=lambda page: page.name)
-def test_the_commands_shown_exist_with_those_options(page):
-    shown = re.findall(
-        r"(?:^ *(?:\$ |- run: )?|`|/bin/)railcheck ([a-z][^`#|\n]*)", page.read_text(encoding="utf-8"), re.M
-    )
+@every_page
+def test_commands_in_blocks_parse(page):
+    assert lines(prose(page).replace("\nrailcheck", "\n")) == [], "an indented block would not be run: fence it"
+    for block in blocks(page):
+        for line in lines(block.text):
+            parse(line)
+
+
+@pytest.mark.parametrize("name", ["nightly.service", "nightly-ci.yml"])
+def test_commands_in_examples_parse(name):
+    shown = lines((DOCS / "examples" / name).read_text(encoding="utf-8"))
+    assert "run" in [line.command for line in shown]
     for line in shown:
-        command, words = get_command(app), shlex.split(line.rstrip("\\"))
-        while words and words[0] in getattr(command, "commands", ()):
-            command = command.commands[words.pop(0)]
-        options = {word.strip("[]").partition("=")[0] for word in words if word.lstrip("[").startswith("--")}
-        if options:
-            assert options <= {"--help", *(name for option in command.params for name in option.opts)}, line
+        parse(line)
+
+
+@every_page
+def test_commands_and_options_in_prose_exist(page):
+    known = options_of(*command_tree().values()) | OWN_OPTIONS
+    for span in spans(page):
+        options = set(re.findall(r"(?<![\w-])--[a-z][\w-]*", span))
+        line = Line(span.removeprefix("railcheck "))
+        if span.startswith("--"):
+            assert options <= known | OTHER_TOOLS_OPTIONS, span
+        elif options and line.command:
+            assert options <= options_of(command_tree()[line.command]) | {"--help"}, span
+        elif re.match(r"railcheck [a-z]", span):
+            assert line.command, span
+
+
+@every_page
+def test_files_in_blocks_load(page, tmp_path):
+    for block in blocks(page):
+        if block.language == "yaml":
+            load(block.text, tmp_path)
+        elif block.language == "python":
+            compile(block.text, page.name, "exec")
+        elif block.language == "json" and (content := json.loads(block.text)).get("command") == "railcheck":
+            parse(Line(" ".join(content["args"])))
+
+
+@every_page
+def test_files_and_modules_that_are_named_exist(page):
+    for span in spans(page):
+        if module := re.match(r"python -m (tests\S+)", span):
+            path = Path(DOCS.parent, *module[1].split("."))
+            assert path.with_suffix(".py").exists() or (path / "__main__.py").exists(), span
+        elif re.fullmatch(r"(orchestrator|parsers|playbooks|tests)/[\w./-]*", span):
+            assert (DOCS.parent / span).exists(), span
+
+
+def test_remedies_are_for_causes_that_exist():
+    section = prose(DOCS / "findings.md").partition("## Remedies")[2].partition("\n## ")[0]
+    named = {cause for cell in re.findall(r"^\| (`.*?`) \|", section, re.MULTILINE) for cause in cell.split(", ")}
+    assert named
+    assert {cause.strip("`") for cause in named} <= MEANINGS.keys()
+
+
+@pytest.mark.parametrize(
+    ("model", "pages"),
+    [
+        (InventoryFile, ["inventory", "clusters", "limits"]),
+        (PlatformFile, ["inventory", "architecture", "limits"]),
+        (PlaybookFile, ["playbooks"]),
+    ],
+)
+def test_every_key_of_a_file_is_described(model, pages):
+    schema = model.model_json_schema()
+    keys = {key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())}
+    named = {word for page in pages for span in spans(DOCS / f"{page}.md") for word in re.findall(r"\w+", span)}
+    assert keys - named == set()

@@ -31,7 +31,7 @@ def test_the_example_passes_without_a_network_and_leaves_nothing_beside_it(pytes
 
 
 def test_the_page_shows_that_example():
-    assert f"```python\n{EXAMPLE}```" in (DOCS / "ci.md").read_text()
+    assert f"```python\n{EXAMPLE}```" in (DOCS / "agents.md").read_text()
 
 
 def test_loading_the_plugin_loads_nothing_of_the_product():
