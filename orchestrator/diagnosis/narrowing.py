@@ -1,7 +1,7 @@
 """Puts each of a step's problems down to the part of the design that it is in."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -117,8 +117,7 @@ def _in_node(problem: Problem, culprit: Culprit) -> dict[str, Any]:
     parts = tuple(map(node_of, culprit.parts)) if of_nodes else culprit.parts
     suspects = tuple(suspect.model_copy(update={"parts": parts}) for suspect in problem.suspects)
     if culprit.or_else:
-        tests = {parts: "it also fails on another switch", culprit.or_else: "another port on it fails too"}
-        suspects = tuple(Suspect(cause=problem.cause, parts=where, test=test) for where, test in tests.items())
+        suspects = _port_or_leaf(problem.cause, parts, culprit.or_else)
     changes: dict[str, Any] = {"parts": parts, "undecided": len(parts) > 1, "suspects": suspects}
     if len(parts) == 1 and not culprit.or_else:
         changes["summary"] = f"{problem.summary} It is {parts[0]} that fails: its partners pass with others."
@@ -163,7 +162,7 @@ def _ports(fabric: Fabric, ports: dict[str, Port], results: Sequence[Result]) ->
             leaves = set(map(fabric.leaf, showing))
             yield from (_everywhere(tested[port], leaves) for port in showing)
             continue
-        by_leaf = defaultdict(list)
+        by_leaf, by_node = defaultdict(list), Counter(port.node for port in showing)
         for port in showing:
             by_leaf[fabric.leaf(port)].append(port)
         for leaf, group in by_leaf.items():
@@ -171,6 +170,8 @@ def _ports(fabric: Fabric, ports: dict[str, Port], results: Sequence[Result]) ->
             nodes = len({port.node for port in group})
             if leaf and sound.isdisjoint(leaf.ports) and nodes > (1 if len(group) == len(leaf.ports) else 2):
                 yield from (_on_leaf(tested[port], leaf.name) for port in group)
+            elif leaf and nodes == 1 and len(group) == len(leaf.ports) == by_node[group[0].node]:
+                yield from (_or_on_leaf(tested[port], leaf.name) for port in group)
 
 
 def _on_leaf(result: Result, leaf: str) -> Result:
@@ -178,6 +179,18 @@ def _on_leaf(result: Result, leaf: str) -> Result:
     remedy, then = f"Every port on {leaf} shows this: look at that switch.", result.problem.next
     remedy += "" if CAUSES[result.problem.cause].symptom else f" Then, port by port: {then[0].lower()}{then[1:]}"
     return _with(result, parts=(leaf,), undecided=False, suspects=(), next=remedy)
+
+
+def _or_on_leaf(result: Result, leaf: str) -> Result:
+    """No other node is on the leaf to clear it."""
+    problem = result.problem
+    assert problem
+    return _with(result, suspects=problem.suspects or _port_or_leaf(problem.cause, problem.parts, (leaf,)))
+
+
+def _port_or_leaf(cause: str, parts: tuple[str, ...], leaves: tuple[str, ...]) -> tuple[Suspect, ...]:
+    tests = {parts: "it also fails on another switch", leaves: "another port on it fails too"}
+    return tuple(Suspect(cause=cause, parts=where, test=test) for where, test in tests.items())
 
 
 def _nodes(fabric: Fabric, ports: dict[str, Port], results: Iterable[Result]) -> Iterator[Result]:

@@ -85,6 +85,15 @@ def test_ports_that_fail_together(down, expected):
     assert placed(FOUR_LEAVES, down) == expected
 
 
+def test_a_leaf_is_suspected_with_its_only_port():
+    fabric = cluster(5, 4, uplinks=4)
+    *sound, last = (about(port, Result(metric="link", status="pass")) for port in fabric.ports)
+    problem = Problem(status="fail", cause="link-down", parts=last.parts, summary="Down.", next="Reseat it.")
+    [placed] = narrowing.narrowed(fabric, [*sound, last.showing(problem)])
+    assert placed.problem.parts == ("n4:rail1",)
+    assert [suspect.parts for suspect in placed.problem.suspects] == [("n4:rail1",), ("leaf3",)]
+
+
 @pytest.mark.parametrize(
     ("status", "cause", "parts", "undecided", "drained"),
     [
