@@ -8,17 +8,21 @@ from orchestrator.spec.fabric import Fabric
 def no_path(fabric: Fabric, path: Path, what: str) -> Problem:
     """`what` starts the sentence, as in "No ping gets"."""
     ends = parts_of(path)
+    tests = {
+        "cables-swapped": fabric.routed == "link" and "whether each cable is in the switch port that has its /31",
+        "rails-crossed": "the cabling check, or the labels on the cable",
+        "link-down": "the link check",
+        "firewall-blocks-control": "`sudo nft list ruleset` on both nodes",
+        "mtu-switch-blackhole": not fabric.direct and "jumbo-ping",
+    }
     return Problem(
         status="fail",
         cause="no-path",
         parts=ends,
         summary=f"{what} from {path.source} to {path.target}.",
         next="Run the link, cabling and jumbo-ping checks; where they cannot tell, trace the cable by hand.",
-        suspects=(
-            Suspect(cause="rails-crossed", parts=ends, test="the cabling check, or the labels on the cable"),
-            Suspect(cause="link-down", parts=ends, test="the link check"),
-            Suspect(cause="firewall-blocks-control", parts=ends, test="`sudo nft list ruleset` on both nodes"),
-            *(() if fabric.direct else (Suspect(cause="mtu-switch-blackhole", parts=ends, test="jumbo-ping"),)),
+        suspects=tuple(
+            Suspect(cause=cause, parts=ends, test=test) for cause, test in tests.items() if isinstance(test, str)
         ),
         undecided=True,
     )

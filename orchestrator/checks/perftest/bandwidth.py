@@ -1,6 +1,7 @@
 """What the checks that run ib_write_bw have in common."""
 
 import functools
+from abc import abstractmethod
 from collections.abc import Sequence
 
 from pydantic import Field
@@ -45,8 +46,8 @@ class Bandwidth(Check):
     def writes(self, fabric: Fabric) -> Writes:
         return Writes(self.seconds, self.size_bytes, self.queue_pairs, self.buffer(fabric))
 
-    def rounds(self, field: schedule.Field) -> list[schedule.Round]:
-        return schedule.pairwise(field)
+    @abstractmethod
+    def rounds(self, field: schedule.Field) -> list[schedule.Round]: ...
 
     def requires(self, fabric: Fabric) -> Requires:
         on_gpu = self.buffer(fabric) == "gpu"

@@ -81,7 +81,7 @@ class Incast(Bandwidth):
         fabric, limit = context.fabric, self.port_limit(context.fabric)
         measured = await write_runs.bandwidth(context.nodes, paths, self.writes(fabric))
         flows = dict(zip(paths, measured, strict=True))
-        expected = schedule.expected_gbps(fabric, paths)
+        expected = packing.expected_gbps(fabric, paths)
         results: list[Result] = []
         for rail in packing.bundles(paths, lambda path: (path.target.node, path.target.rail)):
             ports = []
