@@ -1,6 +1,6 @@
 """A node's answer to one request, and the ways in which it can fail to be one."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -16,9 +16,11 @@ T = TypeVar("T")
 class Obstacle(Exception):
     """Something that ends a measurement before it has a value. It becomes the result."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, evidence: Sequence[int] = ()) -> None:
         super().__init__(problem.summary)
         self.problem = problem
+        self.evidence = evidence
+        """The requests that got no answer, which no `Answer` can cite."""
 
 
 async def attempt(work: Awaitable[T]) -> T | Obstacle:
@@ -44,7 +46,7 @@ def last_words(text: str) -> str:
     return " ".join(line.strip() for line in text.strip().splitlines()[-2:])[:200].rstrip(".")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Answer:
     node: str
     request: Request
@@ -100,12 +102,12 @@ class Answer:
 
         Those who share an answer share its value too, and must not change it.
         """
-        if (parse, text) not in self._parsed:
+        value: T | None = self._parsed.get(key := (parse, text))
+        if value is None:
             try:
-                self._parsed[parse, text] = parse(self.text() if text is None else text)
+                value = self._parsed[key] = parse(self.text() if text is None else text)
             except NotThisTool as error:
                 raise self.unreadable(last_words(self.output.stderr) or str(error), tool) from error
-        value: T = self._parsed[parse, text]
         return value
 
     def hang(self, tool: str) -> Obstacle:

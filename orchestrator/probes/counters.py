@@ -9,6 +9,7 @@ from orchestrator.probes import ethtool, host, rdma
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.spec.fabric import Port
+from orchestrator.transport.requests import Read, Request
 
 Counters = dict[str, int]
 Direction = Literal["sent", "received"]
@@ -52,6 +53,17 @@ async def carrier_losses(session: Session, port: Port) -> Counters:
     return _named(await host.read(session, port.node, path))
 
 
+def _data_files(port: Port) -> list[str]:
+    return [f"{rdma.port_dir(port)}/counters/port_{way}_data" for way in ("xmit", "rcv")]
+
+
+async def traffic_request(session: Session, node: str, ports: Sequence[Port]) -> Request:
+    """The first that `traffic` makes, and on most hardware the only one."""
+    if session.fabric.infiniband:
+        return Read(tuple(chain.from_iterable(map(_data_files, ports))))
+    return await ethtool.cage_request(session, node, ports)
+
+
 async def traffic(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, Counters | Obstacle]:
     """Only what `bytes_on_wire` needs, for several ports of one node. On Ethernet they must have interfaces."""
     fabric = session.fabric
@@ -60,7 +72,7 @@ async def traffic(session: Session, node: str, ports: Sequence[Port]) -> dict[Po
     for port in ports:
         # The cage's counters do not say which of its halves the traffic was for.
         if not (cage := found.get(port)) or (fabric.halves and not isinstance(cage, Obstacle)):
-            paths[port] = [f"{rdma.port_dir(port)}/counters/port_{way}_data" for way in ("xmit", "rcv")]
+            paths[port] = _data_files(port)
         if not (cage or fabric.infiniband):
             netdev = await rdma.netdev(session, port)
             paths[port] += [f"/sys/class/net/{netdev}/statistics/{way}_bytes" for way in ("tx", "rx")]

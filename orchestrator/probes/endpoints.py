@@ -1,23 +1,29 @@
 """What a benchmark has to be told of a port, on either link layer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from ipaddress import IPv4Address
+from typing import NamedTuple
 
 from orchestrator.probes import infiniband, login, network, rdma
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.spec.fabric import Port
+from orchestrator.transport.requests import Request
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(NamedTuple):
     address: IPv4Address
     """For setting up over TCP: the port's own, or the node's where the rails carry no IP."""
     gid_index: int | None = None
     """None on InfiniBand, which goes by LID."""
     pkey_index: int | None = None
     """None on Ethernet."""
+
+
+def foreseen(session: Session, node: str, ports: Sequence[Port]) -> list[Request]:
+    """What `of_node` asks of a healthy node."""
+    listing: list[Request] = [network.LISTING] if session.fabric.addressed else []
+    return listing if session.fabric.infiniband or not ports else [*listing, rdma.last_gids(session, node, ports)]
 
 
 async def of_node(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, Endpoint | Obstacle]:
@@ -36,8 +42,9 @@ async def of_node(session: Session, node: str, ports: Sequence[Port]) -> dict[Po
         return found
     gids = await rdma.gid_indexes(session, node, held)
     for port, address in held.items():
-        index = gids[port] if port in gids else await attempt(network.gid_index(session, port, address))
-        found[port] = index if isinstance(index, Obstacle) else Endpoint(address, gid_index=index)
+        slot = gids.get(port)
+        index = await attempt(network.gid_index(session, port, address)) if slot is None else slot
+        found[port] = index if isinstance(index, Obstacle) else Endpoint(address, index)
     return found
 
 

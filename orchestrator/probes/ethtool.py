@@ -1,6 +1,7 @@
 """A port's physical link and its cable module."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from orchestrator.probes import rdma
 from orchestrator.probes.answers import Obstacle, last_words
@@ -27,16 +28,23 @@ async def statistics(session: Session, port: Port) -> dict[str, int]:
     return dict(answer.parsed(ethtool.parse_stats).counters)
 
 
+async def cage_request(session: Session, node: str, ports: Sequence[Port]) -> Sift:
+    netdevs = await rdma.netdevs(session, node)
+    return _cage_sift(session.program("ethtool"), tuple([netdevs[port] for port in ports]))
+
+
+@lru_cache(maxsize=256)
+def _cage_sift(program: str, netdevs: tuple[str, ...]) -> Sift:
+    return Sift.of(program, "-S", netdevs, "_bytes_phy")
+
+
 async def cage_bytes(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, dict[str, int] | Obstacle]:
     """The byte counters that are taken at each port's cage; none where the driver keeps none."""
     netdevs = await rdma.netdevs(session, node)
-    names = {port: netdevs[port] for port in ports}
-    answer = await session.ask(node, Sift.of(session.program("ethtool"), "-S", list(names.values()), "_bytes_phy"))
+    answer = await session.ask(node, await cage_request(session, node, ports))
     found = answer.parsed(ethtool.parse_sifted_stats)
     complaint = last_words(answer.output.stderr.replace("no stats available\n", ""))
-    return {
-        port: found.get(name) or (answer.unreadable(complaint) if complaint else {}) for port, name in names.items()
-    }
+    return {port: found.get(netdevs[port]) or (answer.unreadable(complaint) if complaint else {}) for port in ports}
 
 
 async def module(session: Session, port: Port) -> ethtool.Module:

@@ -10,11 +10,21 @@ from orchestrator.transport.requests import Locate, Read, Resolve
 from parsers import files, procfs
 
 _KERNEL = "/proc/sys/kernel"
+SOCKETS = Read(("/proc/net/tcp", "/proc/net/tcp6"))
 
 
 async def read(session: Session, node: str, *patterns: str, sudo: bool = False) -> dict[str, str]:
     """The content of each file that could be read, by path."""
     return (await session.ask(node, Read(patterns, sudo=sudo))).parsed(files.parse)
+
+
+async def read_whole(session: Session, node: str, *patterns: str) -> dict[str, str]:
+    """For where a file that is absent is a fault. A last file that every node has shows that the answer was not cut."""
+    last = f"{_KERNEL}/osrelease"
+    found = dict(await read(session, node, *patterns, last))
+    if not found.pop(last, None):
+        raise unreadable(node, patterns[0])
+    return found
 
 
 async def resolve(session: Session, node: str, *patterns: str) -> dict[str, str]:
@@ -88,7 +98,7 @@ async def memlock_bytes(session: Session, node: str) -> int | None:
 
 
 async def listening_ports(session: Session, node: str) -> frozenset[int]:
-    answer = await session.ask(node, Read(("/proc/net/tcp", "/proc/net/tcp6")))
+    answer = await session.ask(node, SOCKETS)
     tables = answer.parsed(files.parse).values()
     return frozenset(port for table in tables for port in answer.parsed(procfs.parse_listening, table))
 

@@ -72,7 +72,8 @@ async def pkey_indexes(session: Session, node: str, ports: Sequence[Port]) -> di
     # A table has 128 slots, which the manager fills from the start.
     for slots in ("0", "?", "*"):
         if left := [port for port in ports if wanted not in tables[port].values()]:
-            found = await host.read(session, node, *(f"{rdma.port_dir(port)}/pkeys/{slots}" for port in left))
+            read = host.read_whole if slots == "*" else host.read
+            found = await read(session, node, *(f"{rdma.port_dir(port)}/pkeys/{slots}" for port in left))
             tables |= {port: _table(f"{rdma.port_dir(port)}/pkeys/", found) for port in left}
     indexes: dict[Port, int | Obstacle] = {}
     for port, table in tables.items():

@@ -2,13 +2,18 @@
 
 import asyncio
 import itertools
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from orchestrator.probes import scenes
-from orchestrator.probes.answers import Answer
-from orchestrator.record.results import Evidence, Problem
+from orchestrator.probes.answers import Answer, Obstacle
+from orchestrator.record.results import Evidence, Problem, Status
+from orchestrator.transport.base import NodeUnavailable
 from orchestrator.transport.requests import Output, Request
+
+
+def unavailable(error: NodeUnavailable) -> Problem:
+    status: Status = "blocked" if error.cause in ("node-busy", "node-out-of-service") else "error"
+    return Problem(status=status, cause=error.cause, parts=(error.node,), summary=error.summary, next=error.remedy)
 
 
 class Log:
@@ -24,9 +29,6 @@ class Log:
             self._began_s = now_s
         return round(now_s - self._began_s, 3)
 
-    def exchange(self, node: str, requests: Sequence[Request]) -> "Exchange":
-        return Exchange(self, node, requests)
-
     def add(self, evidence: Evidence) -> int:
         number = next(self.ids)
         self.keep(evidence.model_copy(update={"id": number, "ended_s": self.now_s()}))
@@ -34,10 +36,12 @@ class Log:
 
 
 class Exchange:
-    """Requests that are on their way to one node."""
+    """Requests that are on their way to one node. As a context, it notes that no answer came, which is evidence too."""
 
     def __init__(self, log: Log, node: str, requests: Sequence[Request]) -> None:
-        self._asked = Counter(requests)
+        self._asked: dict[Request, int] = {}
+        for request in requests:
+            self._asked[request] = self._asked.get(request, 0) + 1
         self.distinct = list(self._asked)
         self.lines: list[str] = []
         """What has been printed so far, where somebody is reading along."""
@@ -45,6 +49,15 @@ class Exchange:
         self._log, self._node = log, node
         self._scene, self._sent_s = scenes.current(), log.now_s()
         self._over = False
+
+    def __enter__(self) -> "Exchange":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, NodeUnavailable):
+            raise Obstacle(problem := unavailable(error), self._unanswered(problem)) from error
+        if isinstance(error, asyncio.CancelledError):
+            self._unanswered(None)
 
     def answered(self, outputs: Sequence[Output]) -> list[Answer]:
         self._over = True
@@ -69,9 +82,9 @@ class Exchange:
             answers.append(Answer(self._node, request, output, evidence.id))
         return answers
 
-    def unanswered(self, unavailable: Problem | None) -> None:
+    def _unanswered(self, unavailable: Problem | None) -> list[int]:
         """The node was not there, or else railcheck stopped waiting."""
-        over, self._over = self._over, True
+        over, self._over, ids = self._over, True, []
         for (request, asked), listening in () if over else zip(self._asked.items(), self.listening, strict=True):
             evidence = Evidence(
                 id=0,
@@ -87,4 +100,5 @@ class Exchange:
                 listening=listening,
                 unavailable=unavailable,
             )
-            self._log.add(evidence)
+            ids.append(self._log.add(evidence))
+        return ids

@@ -10,9 +10,11 @@ from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem
 from orchestrator.spec.fabric import Port
+from orchestrator.transport.requests import Command
 from parsers import iproute, nmcli
 from parsers.iproute import Address, Interface
 
+LISTING = Command(("ip", "-j", "addr", "show"))
 APPLY = "Run again with --apply."
 UNMANAGED = "unmanaged"
 OWN_PROFILE = "Give it a profile for the port, with the address and route of your plan."
@@ -30,7 +32,7 @@ _with_prefix = lru_cache(maxsize=65536)(IPv4Interface)
 
 
 async def interfaces(session: Session, node: str) -> Mapping[str, Interface]:
-    return (await session.run(node, "ip", "-j", "addr", "show")).parsed(_by_name)
+    return (await session.ask(node, LISTING)).parsed(_by_name)
 
 
 async def interface(session: Session, port: Port) -> Interface:
@@ -112,10 +114,14 @@ async def address(session: Session, port: Port) -> IPv4Address:
 
 async def addresses(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, IPv4Address | Obstacle]:
     """The same for several ports of one node, with one request."""
-    entries = await rail_interfaces(session, node)
-    held = {port: held_address(session, port, entries[port]) if port in entries else None for port in ports}
+    names, entries = await rdma.netdevs(session, node), await interfaces(session, node)
+    listed, by_lane = session.nodes.memory.get((node, "addresses"), (None, {}))
+    if listed is not entries:
+        held = {port: held_address(session, port, entries[name]) for port, name in names.items() if name in entries}
+        by_lane = {port.lane: own.ip for port, own in held.items() if own}
+        session.nodes.memory[node, "addresses"] = entries, by_lane
     # Asking for the port alone says what is wrong with it.
-    return {port: own.ip if own else await attempt(address(session, port)) for port, own in held.items()}
+    return {port: by_lane.get(port.lane) or await attempt(address(session, port)) for port in ports}
 
 
 async def gid_index(session: Session, port: Port, held: IPv4Address) -> int:
@@ -143,7 +149,7 @@ async def arp_settings(session: Session, node: str, netdev: str) -> dict[str, in
     """The values in force, which are the larger of the interface's own and those for all interfaces."""
     names = ("arp_ignore", "arp_announce")
     paths = [f"/proc/sys/net/ipv4/conf/{scope}/{name}" for scope in ("all", netdev) for name in names]
-    found = await host.read(session, node, *paths)
+    found = await host.read_whole(session, node, *paths)
     return {
         name: max((int(text) for path, text in found.items() if path.endswith(name) and text.isdecimal()), default=0)
         for name in names

@@ -2,17 +2,18 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from orchestrator.probes import scenes
 from orchestrator.probes.answers import Answer, Obstacle
 from orchestrator.probes.log import Exchange, Log
-from orchestrator.record.results import Evidence, Problem, Status
+from orchestrator.probes.log import unavailable as unavailable
+from orchestrator.record.results import Evidence
 from orchestrator.spec.fabric import Fabric
-from orchestrator.transport.base import NodeUnavailable, Serving, Transport
+from orchestrator.transport.base import Serving, Transport
 from orchestrator.transport.requests import Command, Output, Request, Server
 from orchestrator.transport.script import needs_root
 
@@ -21,11 +22,6 @@ T = TypeVar("T")
 # Long enough for every port's coroutine to ask, and too short to notice beside an SSH round trip.
 _GATHER_S = 0.002
 _SPARED = Output("", "railcheck: not run, since this program has already hung on this node\n", None, "deadline")
-
-
-def unavailable(error: NodeUnavailable) -> Problem:
-    status: Status = "blocked" if error.cause in ("node-busy", "node-out-of-service") else "error"
-    return Problem(status=status, cause=error.cause, parts=(error.node,), summary=error.summary, next=error.remedy)
 
 
 _Batch = list[tuple[Request, asyncio.Future[Answer]]]
@@ -43,7 +39,7 @@ class Nodes:
         """What was learned earlier in this run, by part and name."""
         self.learning: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._transport = transport
-        self._batched = batched
+        self.batched = batched
         self._log = Log(keep)
         self._open: dict[tuple[str, bool, str], _Batch] = {}
         self._finishes: dict[tuple[str, str], bool] = {}
@@ -54,7 +50,7 @@ class Nodes:
         return Session(self)
 
     async def ask(self, node: str, request: Request, *, together: bool) -> Answer:
-        if not self._batched:
+        if not self.batched:
             return (await self.run(node, [request], together=together))[0]
         key = (node, together, scenes.current())
         if key not in self._open:
@@ -74,14 +70,14 @@ class Nodes:
         on_line: Callable[[str], None] | None = None,
     ) -> list[Answer]:
         """One answer for each distinct request."""
-        exchange = self._log.exchange(node, requests)
+        exchange = Exchange(self._log, node, requests)
 
         def relay(line: str) -> None:
             exchange.lines.append(line)
             if on_line:
                 on_line(line)
 
-        with _witnessed(exchange):
+        with exchange:
             return exchange.answered(
                 await self._transport.run(
                     node, exchange.distinct, together=together, on_line=relay if on_line else None
@@ -90,8 +86,8 @@ class Nodes:
 
     @asynccontextmanager
     async def serve(self, node: str, servers: Sequence[Server]) -> AsyncIterator["Servers"]:
-        exchange = self._log.exchange(node, [server.command for server in servers])
-        with _witnessed(exchange):
+        exchange = Exchange(self._log, node, [server.command for server in servers])
+        with exchange:
             async with self._transport.serve(node, servers) as serving:
                 exchange.listening = serving.listening
                 yield Servers(serving, exchange)
@@ -125,7 +121,7 @@ class Nodes:
             if isinstance(answer.request, Command):
                 self._finishes[node, answer.request.argv[0]] = answer.output.ending != "deadline"
         if spared := [each for each in requests if each in held and not self._finishes[node, held[each]]]:
-            exchange = self._log.exchange(node, spared)
+            exchange = Exchange(self._log, node, spared)
             answers += exchange.answered([_SPARED] * len(exchange.distinct))
         rest = [each for each in requests if each in held and self._finishes[node, held[each]]]
         return answers + await self.run(node, rest) if rest else answers
@@ -152,26 +148,13 @@ class Nodes:
             raise
 
 
-@contextmanager
-def _witnessed(exchange: Exchange) -> Iterator[None]:
-    """That no answer came is evidence too."""
-    try:
-        yield
-    except NodeUnavailable as error:
-        exchange.unanswered(unavailable(error))
-        raise Obstacle(unavailable(error)) from error
-    except asyncio.CancelledError:
-        exchange.unanswered(None)
-        raise
-
-
 @dataclass(frozen=True)
 class Servers:
     serving: Serving
     _exchange: Exchange
 
     async def finish(self, grace_s: float) -> list[Answer]:
-        with _witnessed(self._exchange):
+        with self._exchange:
             return self._exchange.answered(await self.serving.finish(grace_s))
 
 
@@ -181,6 +164,7 @@ class Session:
 
     nodes: Nodes
     evidence: list[int] = field(default_factory=list)
+    _ready: dict[tuple[str, Request], Answer] | None = None
 
     @property
     def fabric(self) -> Fabric:
@@ -191,9 +175,34 @@ class Session:
 
     async def ask(self, node: str, request: Request, *, together: bool = False) -> Answer:
         """`together` is for requests that take a while, which then run side by side."""
+        request = self._with_path(request)
+        if self._ready and (answer := self._ready.pop((node, request), None)):
+            return self.cite(answer)
+        try:
+            return self.cite(await self.nodes.ask(node, request, together=together))
+        except Obstacle as obstacle:
+            self.evidence += obstacle.evidence
+            raise
+
+    @asynccontextmanager
+    async def ahead(self, node: str, requests: Sequence[Request]) -> AsyncIterator[None]:
+        """Send in one batch what the probes within are about to ask in turn. An answer serves once, and only there."""
+        if requests and self.nodes.batched:
+            try:
+                answers = await self.nodes.run(node, list(map(self._with_path, requests)))
+            except Obstacle as obstacle:
+                self.evidence += obstacle.evidence
+                raise
+            self._ready = {(node, answer.request): answer for answer in answers}
+        try:
+            yield
+        finally:
+            self._ready = None
+
+    def _with_path(self, request: Request) -> Request:
         if isinstance(request, Command) and request.argv[0] in self.nodes.fabric.tools.paths:
-            request = replace(request, argv=(self.program(request.argv[0]), *request.argv[1:]))
-        return self.cite(await self.nodes.ask(node, request, together=together))
+            return replace(request, argv=(self.program(request.argv[0]), *request.argv[1:]))
+        return request
 
     async def run(self, node: str, *argv: str, sudo: bool = False) -> Answer:
         return await self.ask(node, Command(argv, sudo=sudo))

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from ipaddress import IPv4Address
 from typing import TypeVar
 
 from orchestrator.probes import counters, endpoints, host, network, pci, perftest
@@ -28,6 +30,11 @@ class Test:
     """Given ports of one node, the options that put each one's buffer on a GPU, by lane. None for host memory."""
 
 
+@lru_cache(maxsize=65536)
+def _dotted(address: int) -> str:
+    return str(IPv4Address(address))
+
+
 class Ends:
     """A port that meets an obstacle takes no further part, and its paths have that as their result."""
 
@@ -51,13 +58,17 @@ class Ends:
 
     def give_up(self, obstacle: Obstacle) -> None:
         self.obstacles = dict.fromkeys(self.ports, obstacle) | self.obstacles
+        self.session.evidence += obstacle.evidence
 
     async def prepare(self) -> None:
         try:
             gpu_options = await self._test.gpu_options(self.session, self.sound) if self._test.gpu_options else {}
-            found, cpus, bound, _ = await asyncio.gather(
-                endpoints.of_node(self.session, self.node, self.sound), self._cpus(), self._bound(), self._survey()
-            )
+            cpus, bound = await self._cpus(), await self._bound()
+            foreseen = endpoints.foreseen(self.session, self.node, ports := self.sound)
+            async with self.session.ahead(self.node, [*foreseen, host.SOCKETS] if self.receives else foreseen):
+                found = await endpoints.of_node(self.session, self.node, ports)
+                if self.receives:
+                    self._taken = set(await host.listening_ports(self.session, self.node))
         except Obstacle as obstacle:
             self.give_up(obstacle)
             return
@@ -66,7 +77,7 @@ class Ends:
         tclass = () if fabric.infiniband or fabric.roce.tos is None else (f"--tclass={fabric.roce.tos}",)
         own = fabric.node(self.node).ports
         for lane, end in self._sort_out(found).items():
-            port, self.address[lane] = own[lane], str(end.address)
+            port, self.address[lane] = own[lane], _dotted(int(end.address))
             self.argv[lane] = (
                 *(("taskset", "-c", near) if (near := cpus[lane]) else ()),
                 *(*program, "-d", port.device, "-i", str(port.number)),
@@ -87,30 +98,39 @@ class Ends:
         return number
 
     async def look_before(self) -> None:
-        self._before = await self._look(counters.traffic)
+        self._before = await self._look(addresses=False)
 
     async def look_after(self) -> None:
-        if self.session.fabric.addressed:
-            # An address that went meanwhile explains whatever perftest said, and spoils any figure that it gave.
-            self._after, _ = await asyncio.gather(self._look(counters.traffic), self._look(network.addresses))
-        else:
-            self._after = await self._look(counters.traffic)
+        # An address that went meanwhile explains whatever perftest said, and spoils any figure that it gave.
+        self._after = await self._look(addresses=self.session.fabric.addressed)
 
     def moved_bytes(self, port: Port, direction: counters.Direction) -> int | None:
         return counters.bytes_on_wire(self._before[port.lane], self._after[port.lane], direction)
 
-    async def _look(
-        self, probe: Callable[[Session, str, Sequence[Port]], Awaitable[Mapping[Port, T | Obstacle]]]
-    ) -> dict[int, T]:
-        found = await attempt(probe(self.session, self.node, ports)) if (ports := self.sound) else {}
-        if isinstance(found, Obstacle):
-            self.give_up(found)
-            return {}
-        return self._sort_out(found)
+    async def _look(self, *, addresses: bool) -> dict[int, counters.Counters]:
+        session, node, counted = self.session, self.node, {}
+        if ports := self.sound:
+            try:
+                first = await counters.traffic_request(session, node, ports)
+                async with session.ahead(node, [first, network.LISTING] if addresses else [first]):
+                    found = await attempt(counters.traffic(session, node, ports))
+                    if addresses:
+                        self._sort_out(await network.addresses(session, node, ports))
+                    if isinstance(found, Obstacle):
+                        raise found
+                    counted = self._sort_out(found)
+            except Obstacle as obstacle:
+                self.give_up(obstacle)
+        return counted
 
     def _sort_out(self, found: Mapping[Port, T | Obstacle]) -> dict[int, T]:
-        self.obstacles |= {port: value for port, value in found.items() if isinstance(value, Obstacle)}
-        return {port.lane: value for port, value in found.items() if not isinstance(value, Obstacle)}
+        by_lane = {}
+        for port, value in found.items():
+            if isinstance(value, Obstacle):
+                self.obstacles.setdefault(port, value)
+            else:
+                by_lane[port.lane] = value
+        return by_lane
 
     async def _cpus(self) -> dict[int, str | None]:
         known: dict[int, str | None] = self.session.nodes.memory.setdefault((self.node, "cpus by lane"), {})
@@ -124,7 +144,3 @@ class Ends:
         fabric = self.session.fabric
         shared = fabric.shared_subnet and fabric.addressed
         return shared and _BIND in await perftest.flags(self.session, self.node, self._test.tool)
-
-    async def _survey(self) -> None:
-        if self.receives:
-            self._taken = set(await host.listening_ports(self.session, self.node))

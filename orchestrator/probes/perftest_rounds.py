@@ -54,6 +54,7 @@ class Run:
     def session(self) -> Session:
         """One that cites all that was seen of this path."""
         own = [answer.evidence for answer in (self.server, self.client) if answer]
+        own += self.lost.evidence if self.lost else ()
         return Session(self.sender.session.nodes, self.sender.session.evidence + self.receiver.session.evidence + own)
 
 

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from ipaddress import IPv4Address
 
 from orchestrator.probes import host
@@ -10,6 +11,7 @@ from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem
 from orchestrator.spec.fabric import Fabric, Port
+from orchestrator.transport.requests import Read
 from parsers import ibv_devinfo
 
 DEVICES = "/sys/class/infiniband"
@@ -35,7 +37,7 @@ def mtu_for(netdev_mtu: int) -> int:
 async def link_layers(session: Session, node: str) -> dict[tuple[str, int], str]:
     """Every RDMA port of a node, by device and port number."""
     pattern, layers = f"{DEVICES}/*/ports/*/link_layer", {}
-    for path, layer in (await host.read(session, node, pattern)).items():
+    for path, layer in (await host.read_whole(session, node, pattern)).items():
         if not (named := _LINK_LAYER.fullmatch(path)):
             raise host.unreadable(node, pattern)
         layers[named[1], int(named[2])] = layer
@@ -102,7 +104,7 @@ async def _read_netdevs(session: Session, node: str) -> dict[Port, str]:
         session,
         node,
         *(f"{DEVICES}/*/{path}" for path in ("ports/*/gid_attrs/ndevs/0", "parent", "device/net/*/dev_port")),
-        *([f"{DEVICES}/*/device/net/*/pkey"] if fabric.infiniband else []),
+        *([f"{DEVICES}/*/device/net/*/broadcast"] if fabric.infiniband else []),
     )
     return {port: name for port in fabric.node(node).ports if (name := _netdev(fabric, port, found))}
 
@@ -120,8 +122,9 @@ def _netdev(fabric: Fabric, port: Port, found: Mapping[str, str]) -> str | None:
     ]
     if fabric.infiniband:
         # IPoIB has a child interface for each further partition.
-        pkey = f"0x{FULL_MEMBER | fabric.infiniband.pkey:04x}"
-        listed.sort(key=lambda name: (found.get(f"{net}{name}/pkey") != pkey, len(name)))
+        # Its key is in its broadcast address, which unlike `pkey` every child has.
+        pkey = (FULL_MEMBER | fabric.infiniband.pkey).to_bytes(2).hex(":").split(":")
+        listed.sort(key=lambda name: (found.get(f"{net}{name}/broadcast", "").split(":")[8:10] != pkey, len(name)))
     return next(iter(listed), None)
 
 
@@ -161,36 +164,55 @@ async def facts(session: Session, port: Port) -> dict[str, str]:
 
 async def node_facts(session: Session, node: str) -> dict[Port, dict[str, str]]:
     names = {"fw_ver": "firmware", "board_id": "board"}
-    found = await host.read(session, node, *(f"{DEVICES}/*/{file}" for file in names))
+    found = await host.read_whole(session, node, *(f"{DEVICES}/*/{file}" for file in names))
     return {
         port: {name: text for file, name in names.items() if (text := found.get(f"{DEVICES}/{port.device}/{file}"))}
         for port in session.fabric.node(node).ports
     }
 
 
+def last_gids(session: Session, node: str, ports: Iterable[Port]) -> Read:
+    """The first request of `gid_indexes`: the slot in which each port's GID last was."""
+    last = _last_slots(session, node)
+    return _gid_files(tuple([(port.device, port.number, last.get(port.lane, _USUAL_GID)) for port in ports]))
+
+
+def _last_slots(session: Session, node: str) -> dict[int, int]:
+    by_lane: dict[int, int] = session.nodes.memory.setdefault((node, "gid slots"), {})
+    return by_lane
+
+
+@lru_cache(maxsize=256)
+def _gid_files(slots: tuple[tuple[str, int, int | str], ...]) -> Read:
+    return Read(tuple(f"{DEVICES}/{name}/ports/{n}/{table}/{slot}" for name, n, slot in slots for table in _GID_TABLES))
+
+
 async def gid_indexes(session: Session, node: str, addresses: Mapping[Port, IPv4Address]) -> dict[Port, int]:
     """Where the RoCE v2 GID of each address is now, if it has one. A flap moves it, so it is read every time."""
-    names, memory, indexes = await netdevs(session, node), session.nodes.memory, {}
+    names, last, left, indexes = await netdevs(session, node), _last_slots(session, node), addresses, {}
     # Tables have up to 1,024 slots. The one wanted is nearly always where it last was, or else among the first ten.
-    for slots in (None, "?", "*"):
-        if not (left := [port for port in addresses if port not in indexes]):
+    for slots in ("", "?", "*"):
+        if not left:
             break
-        tried = {port: slots or memory.get((port.name, "gid"), _USUAL_GID) for port in left}
-        patterns = (f"{port_dir(port)}/{table}/{slot}" for port, slot in tried.items() for table in _GID_TABLES)
-        found = await host.read(session, node, *patterns)
-        for port in left:
-            if (index := _slot(port_dir(port), found, addresses[port], names.get(port))) is not None:
-                indexes[port] = memory[port.name, "gid"] = index
+        wild = _gid_files(tuple((port.device, port.number, slots) for port in left)) if slots else None
+        read, lacking = host.read_whole if slots == "*" else host.read, {}
+        found = await read(session, node, *(wild or last_gids(session, node, left)).patterns)
+        for port, address in left.items():
+            base = port_dir(port)
+            listed = _slots_listed(base, found) if slots else (last.get(port.lane, _USUAL_GID),)
+            gid = ((_IPV4_MAPPED + address.packed).hex(":", 2), "RoCE v2", names.get(port))
+            for slot in listed:
+                if gid == tuple([found.get(f"{base}/{table}/{slot}") for table in _GID_TABLES]):
+                    indexes[port] = last[port.lane] = slot
+                    break
+            else:
+                lacking[port] = address
+        left = lacking
     return indexes
 
 
-def _slot(base: str, found: Mapping[str, str], address: IPv4Address, interface: str | None) -> int | None:
-    gid, table = (_IPV4_MAPPED + address.packed).hex(":", 2), f"{base}/gids/"
-    for slot in (path.removeprefix(table) for path, value in found.items() if value == gid):
-        kind, owner = (found.get(f"{base}/gid_attrs/{name}/{slot}") for name in ("types", "ndevs"))
-        if slot.isdecimal() and (kind, owner) == ("RoCE v2", interface):
-            return int(slot)
-    return None
+def _slots_listed(base: str, found: Iterable[str]) -> list[int]:
+    return [int(slot) for path in found if (slot := path.removeprefix(f"{base}/gids/")).isdecimal()]
 
 
 def gid_lacking(port: Port, address: IPv4Address) -> Problem:

@@ -132,4 +132,7 @@ class Record(BaseModel):
         return ((step, result) for step in self.steps for result in step.results)
 
     def step(self, number: int) -> StepRecord:
-        return next(step for step in self.steps if step.number == number)
+        for step in self.steps:
+            if step.number == number:
+                return step
+        raise KeyError(number)

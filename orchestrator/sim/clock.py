@@ -76,19 +76,15 @@ class Clock:
         return present_s
 
     async def sleep(self, seconds: float) -> None:
-        woken: asyncio.Future[None] = self._running_loop().create_future()
         alarm = self._alarm(seconds)
-        alarm.calls[woken] = lambda: None if woken.done() else woken.set_result(None)
-        try:
-            await woken
-        except asyncio.CancelledError:
-            alarm.calls.pop(woken, None)
-            raise
+        woken: asyncio.Future[None] = asyncio.Future(loop=self._loop)
+        alarm.sleepers.append(woken)
+        await woken
         self.catch_up()
 
     def deadline(self, seconds: float) -> "Deadline":
         """Cancel the current task after so long, unless that is dropped first."""
-        return Deadline(self._alarm(seconds), asyncio.current_task(self._running_loop()))
+        return Deadline(self._alarm(seconds), asyncio.current_task(self._loop))
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:
         # Asking asyncio each time would cost a system call.
@@ -111,24 +107,28 @@ class Clock:
 
 class _Alarm:
     def __init__(self) -> None:
-        self.calls: dict[object, Callable[[], object]] = {}
+        self.sleepers: list[asyncio.Future[None]] = []
+        self.deadlines: dict[Deadline, asyncio.Task[Any]] = {}
         self.rung = False
 
     def ring(self) -> None:
         self.rung = True
-        for call in list(self.calls.values()):
-            call()
+        for woken in self.sleepers:
+            if not woken.done():
+                woken.set_result(None)
+        for task in self.deadlines.values():
+            task.cancel()
 
 
 class Deadline:
     def __init__(self, alarm: _Alarm, task: asyncio.Task[Any] | None) -> None:
         assert task
         self._alarm, self._task = alarm, task
-        alarm.calls[self] = task.cancel
+        alarm.deadlines[self] = task
 
     def passed(self) -> bool:
         """Whether the deadline alone has cancelled the task, which may then go on."""
         return self._alarm.rung and not self._task.uncancel()
 
     def drop(self) -> None:
-        del self._alarm.calls[self]
+        del self._alarm.deadlines[self]

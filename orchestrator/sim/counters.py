@@ -1,5 +1,7 @@
 """A ConnectX port's counters, under the names that ethtool and sysfs give them."""
 
+from functools import cache
+
 from orchestrator.sim.model import Interface, RailPort
 from orchestrator.sim.world import World
 
@@ -32,14 +34,9 @@ _PORT = dict.fromkeys(_QUIET_PORT.split(), 0)
 _ROCE_QUEUES = dict.fromkeys(_QUIET_QUEUES.split(), 0)
 _QUEUES = {name: 0 for name in _ROCE_QUEUES if not name.startswith(("np_", "rp_", "roce_", "rx_icrc"))}
 _LANE_ERRORS = [f"rx_err_lane_{lane}_phy" for lane in range(LANES)]
-_TRAFFIC = [
-    [
-        f"{way}_{kind.format(unit)}"
-        for kind in ("{}", "rdma_{}", "vport_unicast_{}", "vport_rdma_unicast_{}", "{}_phy", "prio0_{}")
-    ]
-    for way in _WAYS
-    for unit in _UNITS
-]
+_KINDS = ("{}", "rdma_{}", "vport_unicast_{}", "vport_rdma_unicast_{}", "prio0_{}")
+_TRAFFIC = [[f"{way}_{kind.format(unit)}" for kind in _KINDS] for way in _WAYS for unit in _UNITS]
+_CAGE = {f"{kernel}_phy": (kernel, rdma) for kernel, rdma, *_ in _TRAFFIC}
 
 
 def link_downs(world: World, interface: Interface) -> int:
@@ -73,21 +70,31 @@ def ethtool_names(pfc: frozenset[int]) -> tuple[str, ...]:
     return (*names, *(f"rx_prio{n}_discards" for n in range(8)), *_QUIET_PHY.split(), *_SIGNAL.split(), *_LANE_ERRORS)
 
 
-def ethtool_statistics(world: World, port: RailPort) -> dict[str, int]:
-    """Among others, the values of those in `ethtool_names` that may not be zero."""
-    for half in port.halves:
-        world.traffic.settle_port(half)
+def _carried(world: World, port: RailPort) -> dict[str, int]:
+    world.traffic.settle_port(port)
     values = dict(port.counts)
     count = values.get
-    for kernel, rdma, own_kernel, own_rdma, cage, first_priority in _TRAFFIC:
-        values[own_kernel], values[own_rdma], values[cage] = count(kernel, 0), count(rdma, 0), 0
+    for kernel, rdma, own_kernel, own_rdma, first_priority in _TRAFFIC:
+        values[own_kernel], values[own_rdma] = count(kernel, 0), count(rdma, 0)
         values[first_priority] = count(first_priority, 0) + count(kernel, 0)
-        for half in port.halves:
-            values[cage] += half.counts.get(kernel, 0) + half.counts.get(rdma, 0)
+    return values
+
+
+def _at_cage(world: World, port: RailPort) -> dict[str, int]:
+    values = dict.fromkeys(_CAGE, 0)
+    for half in port.halves:
+        world.traffic.settle_port(half)
+        count = half.counts.get
+        for name, (kernel, rdma) in _CAGE.items():
+            values[name] += count(kernel, 0) + count(rdma, 0)
+    return values
+
+
+def _signal(world: World, port: RailPort) -> dict[str, int]:
     damaged = _damaged_frames(world, port)
     bits = int((UPTIME_S + port.linked_s(world.clock.now_s)) * port.speed_gbps * 1e9)
     corrected = int(bits * (DIRTY_RAW_BER if port.dirty or port.marginal else HEALTHY_RAW_BER))
-    values |= {
+    return dict.fromkeys(_LANE_ERRORS, corrected // LANES) | {
         "rx_crc_errors_phy": damaged,
         "rx_symbol_err_phy": damaged,
         "link_down_events_phy": link_downs(world, port),
@@ -97,8 +104,18 @@ def ethtool_statistics(world: World, port: RailPort) -> dict[str, int]:
         "module_unplug": int(not port.plugged),
         "module_high_temp": int(port.overheated),
     }
-    values |= dict.fromkeys(_LANE_ERRORS, corrected // LANES)
-    return values
+
+
+def ethtool_statistics(world: World, port: RailPort, word: str = "") -> dict[str, int]:
+    """Among others, the values of those in `ethtool_names` that have the word in their name and may not be zero."""
+    if _only_at_cage(word):
+        return _at_cage(world, port)
+    return _carried(world, port) | _at_cage(world, port) | _signal(world, port)
+
+
+@cache
+def _only_at_cage(word: str) -> bool:
+    return all(name in _CAGE for name in ethtool_names(frozenset(range(8))) if word in name)
 
 
 def port_counters(world: World, port: RailPort) -> dict[str, int]:

@@ -26,59 +26,95 @@ Match = tuple[str, str, Entry]
 """A path, its real path and what is there."""
 
 
+class Tree:
+    """A directory that is a mapping never changes, so the way to it is looked up once."""
+
+    def __init__(self, root: Entry) -> None:
+        self.root = root
+        self.fixed: dict[str, list[Match]] = {"": [("", "", root)]}
+
+
 class Snapshot:
     """The tree at one instant, in which no directory is worked out twice."""
 
-    def __init__(self, root: Entry) -> None:
-        self._root = root
-        self._found: dict[str, list[Match]] = {"": [("", "", root)]}
+    def __init__(self, tree: Tree) -> None:
+        self._root, self._fixed = tree.root, tree.fixed
+        self._changing: dict[str, list[Match]] = {}
 
     def find(self, pattern: str) -> list[Match]:
-        found = self._found.get(pattern)
-        if found is None:
-            parent, _, part = pattern.rpartition("/")
-            found = self._found[pattern] = self._step(self.find(parent), part)
-        return found
+        parent, _, part = pattern.rpartition("/")
+        return _worked_out(self._step(self._directories(parent), part))
 
     def read(self, patterns: Iterable[str], *, as_root: bool) -> list[str]:
         lines = []
         for pattern in patterns:
-            for path, _, entry in self.find(pattern):
-                if isinstance(entry, int):
-                    lines.append(f"{path}\t{entry}")
-                elif isinstance(text := entry.text if as_root and isinstance(entry, Private) else entry, str):
-                    for line in text.splitlines():
-                        lines.append(f"{path}\t{line}")
+            parent, _, part = pattern.rpartition("/")
+            for path, _, directory in self._directories(parent):
+                if not isinstance(directory, dict):
+                    continue
+                for name in _names_like(part, directory):
+                    entry = directory[name]
+                    if not isinstance(entry, (str, int)):
+                        entry = self._content(entry, as_root)
+                    if isinstance(entry, int):
+                        lines.append(f"{path}/{name}\t{entry}")
+                    elif isinstance(entry, str):
+                        for line in entry.splitlines():
+                            lines.append(f"{path}/{name}\t{line}")
         return lines
+
+    def _content(self, entry: Entry, as_root: bool) -> Entry:
+        if isinstance(entry, Link):
+            entry = self._follow(entry.target)
+        if callable(entry):
+            entry = entry()
+        return entry.text if as_root and isinstance(entry, Private) else entry
+
+    def _directories(self, pattern: str) -> list[Match]:
+        found = self._fixed.get(pattern) or self._changing.get(pattern)
+        if found is None:
+            parent, _, part = pattern.rpartition("/")
+            steps = self._step(self._directories(parent), part)
+            found = _worked_out(steps)
+            (self._fixed if found is steps and found and parent in self._fixed else self._changing)[pattern] = found
+        return found
 
     def _step(self, parents: list[Match], part: str) -> list[Match]:
         if not part:
             return parents
         if part == "..":
-            return [(f"{path}/..", *self._follow(real.rpartition("/")[0])) for path, real, _ in parents]
+            above = ((path, real.rpartition("/")[0]) for path, real, _ in parents)
+            return [(f"{path}/..", real, self._follow(real)) for path, real in above]
         found: list[Match] = []
-        wild = "*" in part or "?" in part
         for path, real, directory in parents:
-            if isinstance(directory, dict) and (wild or part in directory):
-                for name in sorted(filter(_matcher(part), directory)) if wild else (part,):
-                    entry = directory[name]
-                    if isinstance(entry, Link):
-                        found.append((f"{path}/{name}", *self._follow(entry.target)))
+            if isinstance(directory, dict):
+                for name in _names_like(part, directory):
+                    if isinstance(entry := directory[name], Link):
+                        found.append((f"{path}/{name}", entry.target, self._follow(entry.target)))
                     else:
-                        found.append((f"{path}/{name}", f"{real}/{name}", entry() if callable(entry) else entry))
+                        found.append((f"{path}/{name}", f"{real}/{name}", entry))
         return found
 
-    def _follow(self, real: str) -> tuple[str, Entry]:
+    def _follow(self, real: str) -> Entry:
         """A link's target is a real path, with no link or wildcard in it."""
         entry = self._root
-        for name in _names(real):
+        for name in real.split("/")[1:]:
             entry = entry[name] if isinstance(entry, dict) else None
-        return real, entry() if callable(entry) else entry
+        return entry
 
 
-@lru_cache(maxsize=1024)
-def _names(real: str) -> list[str]:
-    return real.split("/")[1:]
+def _worked_out(matches: list[Match]) -> list[Match]:
+    """The same list, if it holds nothing that has to be worked out."""
+    for _, _, entry in matches:
+        if callable(entry):
+            return [(path, real, each() if callable(each) else each) for path, real, each in matches]
+    return matches
+
+
+def _names_like(part: str, directory: Mapping[str, Entry]) -> Iterable[str]:
+    if "*" in part or "?" in part:
+        return sorted(directory if part == "*" else filter(_matcher(part), directory))
+    return (part,) if part in directory else ()
 
 
 @lru_cache

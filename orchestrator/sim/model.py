@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import uuid
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address
 
 from orchestrator.sim import pci
-from orchestrator.sim.gids import FIRST_IPV4_GID, roce_gids
+from orchestrator.sim.gids import FIRST_IPV4_GID, GidTable, roce_gids
 from orchestrator.sim.gids import Gid as Gid
 from orchestrator.sim.hardware import Hardware
 from orchestrator.sim.software import Software
@@ -152,6 +153,7 @@ class RailPort(Interface):
     hidden_from_nccl: bool = False
     linked_since_s: float = 0.0
     linked_before_s: float = 0.0
+    _gids: tuple[list[object], GidTable] | None = None
 
     def linked_s(self, now_s: float) -> float:
         """How long it has had a link, in all."""
@@ -193,7 +195,7 @@ class RailPort(Interface):
         if self.infiniband:
             return self.ib_mtu
         # The kernel leaves room for the largest RoCE headers, not just those of IPv4.
-        return max((size for size in RDMA_MTUS if size + 96 <= self.mtu), default=RDMA_MTUS[0])
+        return RDMA_MTUS[max(bisect_right(RDMA_MTUS, self.mtu - 96) - 1, 0)]
 
     @cached_property
     def guid(self) -> str:
@@ -201,11 +203,14 @@ class RailPort(Interface):
         return bytes.fromhex(f"{digits[:6]}0300{digits[6:]}").hex(":", 2)
 
     @property
-    def gids(self) -> Mapping[int, Gid]:
-        """The filled slots. Each address takes two, RoCE v1 and then v2."""
-        if self.infiniband:
-            return {0: Gid(IPv6Address(f"fe80::{self.guid}"), 1)}
-        return roce_gids(self.link_local, self.first_ipv4_gid, tuple(map(int, self.addresses)))
+    def gids(self) -> GidTable:
+        made_of = [self.infiniband, self.first_ipv4_gid, *self.addresses]
+        if self._gids is None or self._gids[0] != made_of:
+            if self.infiniband:
+                self._gids = made_of, GidTable({0: Gid(IPv6Address(f"fe80::{self.guid}"), 1)})
+            else:
+                self._gids = made_of, roce_gids(self.link_local, self.first_ipv4_gid, self.addresses)
+        return self._gids[1]
 
 
 @dataclass(eq=False)
@@ -257,6 +262,7 @@ class Host(Stateful):
     files: dict[str, dict[str, str]] = field(default_factory=lambda: {"/etc/netplan": {}, "/tmp": {}})
     """What was written, by directory and name."""
     pids: Iterator[int] = field(default_factory=lambda: itertools.count(41000))
+    _table: RouteTable | None = None
 
     @property
     def management(self) -> Interface:
@@ -274,5 +280,19 @@ class Host(Stateful):
         return {port.number: port for port in (*self.ports, *self.storage_ports) if port.device == device}
 
     def holder(self, address: IPv4Address) -> Interface | None:
-        number = int(address)
-        return next((interface for own, interface in self.routes if int(own) == number), None)
+        return self.table.holders.get(int(address))
+
+    @property
+    def table(self) -> RouteTable:
+        if self._table is None or self._table.routes != self.routes:
+            self._table = RouteTable(list(self.routes))
+        return self._table
+
+
+class RouteTable:
+    """A host's connected routes as numbers, which are many times quicker to search than `ipaddress` objects."""
+
+    def __init__(self, routes: list[tuple[IPv4Interface, Interface]]) -> None:
+        self.routes = routes
+        self.holders = {int(own): interface for own, interface in reversed(routes)}
+        self.subnets = [(int(own.netmask), int(own.network.network_address), own.ip, via) for own, via in routes]

@@ -1,8 +1,9 @@
 """Links that train, addresses that come and go, and where an IPv4 packet ends up."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
+from operator import itemgetter
+from typing import NamedTuple
 
 from orchestrator.sim import switches
 from orchestrator.sim.clock import Clock
@@ -10,10 +11,10 @@ from orchestrator.sim.model import FULL_MEMBER, RDMA_MTUS, ROCE_HEADERS_BYTES, H
 
 TRAINING_S = 3.0
 ADDRESS_DETECTION_S = 1.5
+_NETMASK = itemgetter(0)
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(NamedTuple):
     interface: Interface
     source: IPv4Address
     connected: bool = True
@@ -21,17 +22,18 @@ class Route:
 
 
 def route(host: Host, target: IPv4Address, source: IPv4Address | None = None) -> Route | None:
-    # Each match is a prefix length, the interface's own address, the interface, and whether the target is on its link.
-    matches = [(own.network.prefixlen, own, via, True) for own, via in host.routes if target in own.network]
+    # Each match is a netmask, the interface's own address, the interface, and whether the target is on its link.
+    number = int(target)
+    matches = [(mask, own, via, True) for mask, net, own, via in host.table.subnets if number & mask == net]
     for via in host.interfaces.values():
         if via.gateways:
-            matches += [(net.prefixlen, via.addresses[0], via, False) for net in via.gateways if target in net]
+            matches += [(int(net.netmask), via.addresses[0].ip, via, False) for net in via.gateways if target in net]
     matches = [match for match in matches if match[2].admin_up]
     if source and host.rails_kept_apart:
-        matches = [match for match in matches if match[1].ip == source] or matches
+        matches = [match for match in matches if match[1] == source] or matches
     if matches:
-        _, own, interface, connected = max(matches, key=lambda match: match[0])
-        return Route(interface, source or own.ip, connected)
+        _, own, interface, connected = max(matches, key=_NETMASK)
+        return Route(interface, source or own, connected)
     uplink = host.management
     return Route(uplink, source or uplink.addresses[0].ip, False) if uplink.admin_up and uplink.addresses else None
 
@@ -88,7 +90,7 @@ def _one_subnet(one: RailPort, other: RailPort) -> bool:
 class Network:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._holders: defaultdict[IPv4Address, list[Interface]] = defaultdict(list)
+        self._holders: defaultdict[int, list[Interface]] = defaultdict(list)
 
     def power_on(self, port: RailPort) -> None:
         """Put a port in the state that its cable allowed long before anybody logged in."""
@@ -132,13 +134,13 @@ class Network:
     def add_address(self, interface: Interface, address: IPv4Interface) -> None:
         interface.addresses.append(address)
         interface.host.routes.append((address, interface))
-        self._holders[address.ip].append(interface)
+        self._holders[int(address)].append(interface)
         self.restart_dhcp(interface)
 
     def remove_address(self, interface: Interface, address: IPv4Interface) -> None:
         interface.addresses.remove(address)
         interface.host.routes.remove((address, interface))
-        self._holders[address.ip].remove(interface)
+        self._holders[int(address)].remove(interface)
         if not interface.addresses:
             interface.gateways.clear()
 
@@ -159,13 +161,13 @@ class Network:
             self._clock.after(interface.dhcp_timeout_s, give_up)
 
     def holder(self, address: IPv4Address) -> Interface | None:
-        return next(iter(self._holders[address]), None)
+        return next(iter(self._holders[int(address)]), None)
 
     def arp(self, egress: Interface, target: IPv4Address) -> Interface | None:
         """The interface that answers. Linux answers for any of its addresses on whichever port hears the question."""
         if not egress.running:
             return None
-        for holder in self._holders[target]:
+        for holder in self._holders[int(target)]:
             hearer = egress.segment.members.get(holder.host)
             if hearer and hearer.running and (hearer is holder or not holder.host.rails_kept_apart):
                 return hearer
@@ -177,7 +179,9 @@ class Network:
         if (hop := gateway(egress, target)) is None:
             hearer = self.arp(egress, target)
         elif egress.running and hop == egress.segment.gateway:
-            routed = (each for each in self._holders[target] if each.segment.subnet and target in each.segment.subnet)
+            routed = (
+                each for each in self._holders[int(target)] if each.segment.subnet and target in each.segment.subnet
+            )
             hearer = next((each for each in routed if each.running), None)
         if not (hearer and largest_packet(egress, hearer)):
             return None

@@ -1,18 +1,17 @@
 """The transport: requests in, tool output out."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-from orchestrator.sim import files
+from orchestrator.sim import files, sysfs
 from orchestrator.sim.faults import inject
 from orchestrator.sim.faults.kind import Fault
 from orchestrator.sim.model import Host
 from orchestrator.sim.process import Exit, Process
-from orchestrator.sim.sysfs import build_root
 from orchestrator.sim.tools import TOOLS, installed_programs
 from orchestrator.sim.tools.slurm_state import login_host
 from orchestrator.sim.world import MANAGEMENT, World
@@ -64,7 +63,6 @@ class Simulator:
     def __init__(self, fabric: Fabric, faults: Sequence[Fault] = (), seed: int = 0, *, noise: float = 0.002) -> None:
         self._world = World(fabric, installed_programs(fabric), seed, noise)
         inject(self._world, faults)
-        self._roots: dict[Host, files.Entry] = {}
         self._running: dict[asyncio.Task[Any], None] = {}
 
     async def run(
@@ -77,9 +75,7 @@ class Simulator:
     ) -> list[Output]:
         host = await self._log_in(node)
         if not together:
-            outputs = [Output(exit_status=None, ending="stopped")] * len(requests)
-            await self._complete([self._start(self._in_turn(host, requests, on_line, outputs))])
-            return outputs
+            return await self._in_turn(host, requests, on_line)
         tasks = [self._start(self._answer(host, request, on_line)) for request in requests]
         await self._complete(tasks)
         return list(map(_output, tasks))
@@ -136,28 +132,31 @@ class Simulator:
             del self._running[task]
         await _stop(tasks)
 
-    async def _in_turn(self, host: Host, requests: Sequence[Request], on_line: OnLine, outputs: list[Output]) -> None:
-        snapshot = None
-        for place, request in enumerate(requests):
-            if isinstance(request, Read | Resolve):
-                snapshot = snapshot or self._snapshot(host)
-                outputs[place] = self._look(host, request, on_line, snapshot)
-            else:
-                snapshot, outputs[place] = None, await self._answer(host, request, on_line)
-            if outputs[place].ending == "stopped":
-                return
+    async def _in_turn(self, host: Host, requests: Sequence[Request], on_line: OnLine) -> list[Output]:
+        """In the caller's own task, which `close` therefore cancels. Most batches never wait."""
+        caller, snapshot, outputs = asyncio.current_task(), None, []
+        assert caller
+        self._running[caller] = None
+        try:
+            for request in requests:
+                if isinstance(request, (Read, Resolve)):
+                    snapshot = snapshot or sysfs.snapshot(self._world, host)
+                    output = self._look(host, request, on_line, snapshot)
+                else:
+                    snapshot, output = None, await self._answer(host, request, on_line)
+                if output.ending == "stopped":
+                    raise asyncio.CancelledError
+                outputs.append(output)
+        finally:
+            del self._running[caller]
+        return outputs
 
     async def _answer(self, host: Host, request: Request, on_line: OnLine) -> Output:
         if isinstance(request, Sift):
             return await self._sift(host, request)
         if isinstance(request, Command):
             return await self._execute(self._process(host, request, on_line), request)
-        return self._look(host, request, on_line, self._snapshot(host))
-
-    def _snapshot(self, host: Host) -> files.Snapshot:
-        if host not in self._roots:
-            self._roots[host] = build_root(self._world, host)
-        return files.Snapshot(self._roots[host])
+        return self._look(host, request, on_line, sysfs.snapshot(self._world, host))
 
     def _process(self, host: Host, command: Command, on_line: OnLine) -> Process:
         # sudo clears the environment that sshd made.
@@ -187,14 +186,19 @@ class Simulator:
         return Output(_text(process.stdout))
 
     async def _sift(self, host: Host, sift: Sift) -> Output:
-        stdout = stderr = ""
-        for subject, command in sift.commands.items():
-            output = await self._execute(self._process(host, command, None), command)
-            if output.ending != "exited":
-                return Output(exit_status=127) if output.ending == "missing" else output
-            stdout += sift.kept(subject, output.stdout)
-            stderr += output.stderr
-        return Output(stdout, stderr)
+        shell = self._process(host, sift, None)
+
+        async def script(program: str) -> None:
+            child = self._process(host, sift, None)
+            child.sieve, child.stderr = sift.word, shell.stderr
+            for subject, command in sift.commands.items():
+                with suppress(Exit):
+                    await child.become(program, list(command.argv[1:]))
+                shell.stdout += sift.kept(subject, _text(child.stdout)).splitlines()
+                child.stdout.clear()
+
+        program = shell.find(next(iter(sift.commands.values())).argv[0])
+        return await self._supervise(shell, script(program), sift.deadline_s) if program else Output(exit_status=127)
 
     async def _execute(self, process: Process, command: Command) -> Output:
         if command.sudo and not process.host.sudo:
@@ -203,13 +207,16 @@ class Simulator:
         program = process.find(word)
         if not program:
             return Output(stderr=f"{word}: command not found\n", exit_status=None, ending="missing")
+        return await self._supervise(process, process.become(program, args), command.deadline_s)
+
+    async def _supervise(self, process: Process, work: Awaitable[None], deadline_s: float) -> Output:
         clock = self._world.clock
         started_s = clock.catch_up()
         status: int | None = None
         ending: Ending = "exited"
-        deadline = clock.deadline(command.deadline_s)
+        deadline = clock.deadline(deadline_s)
         try:
-            await process.become(program, args)
+            await work
             status = 0
         except Exit as end:
             status = end.status

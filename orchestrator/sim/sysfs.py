@@ -1,17 +1,17 @@
 """What a node shows under /sys and /proc."""
 
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 from orchestrator.sim import counters, pci, versions
-from orchestrator.sim.files import Entry, Link, Private
-from orchestrator.sim.gids import GID_SLOTS
+from orchestrator.sim.files import Entry, Link, Private, Snapshot, Tree
+from orchestrator.sim.gids import shown
 from orchestrator.sim.model import FULL_MEMBER, Host, Interface, RailPort, stable_uuid
 from orchestrator.sim.world import World
 
 IDLE_GPU_GTS = 2.5
 PKEY_SLOTS = 128
-_NO_GIDS = dict.fromkeys(map(str, range(GID_SLOTS)), bytes(16).hex(":", 2))
 _NO_PKEYS = dict.fromkeys(map(str, range(PKEY_SLOTS)), "0x0000")
 _PCI_IDS: dict[pci.Role, tuple[str, str]] = {
     "root": ("0x8086", "0x060400"),
@@ -23,7 +23,18 @@ _PCI_IDS: dict[pci.Role, tuple[str, str]] = {
 }
 
 
-def build_root(world: World, host: Host) -> Entry:
+@dataclass
+class _Files:
+    tree: Tree | None = None
+
+
+def snapshot(world: World, host: Host) -> Snapshot:
+    own = host.state(_Files)
+    own.tree = own.tree or Tree(_root(world, host))
+    return Snapshot(own.tree)
+
+
+def _root(world: World, host: Host) -> Entry:
     root: dict[str, Any] = {}
 
     @cache
@@ -41,7 +52,7 @@ def build_root(world: World, host: Host) -> Entry:
         if port.function_number:
             directory(home).update(_pci_files(host, port.function))
             directory("/sys/bus/pci/devices")[port.pci_address] = Link(home)
-        directory(f"{home}/infiniband").setdefault(port.device, partial(_rdma_device, world, port, home))
+        directory(f"{home}/infiniband").setdefault(port.device, _rdma_device(world, port, home))
         directory("/sys/class/infiniband")[port.device] = Link(f"{home}/infiniband/{port.device}")
     for interface in host.interfaces.values():
         home = homes.get(interface, "/sys/devices/virtual")
@@ -105,33 +116,35 @@ def _netdev(world: World, interface: Interface, home: str) -> Entry:
     if isinstance(interface, RailPort):
         files |= {"dev_port": interface.number - 1, "device": Link(home)}
         if interface.infiniband:
-            files |= {"mode": "datagram", "pkey": f"0x{FULL_MEMBER | interface.pkeys[-1]:04x}"}
+            key = (FULL_MEMBER | interface.pkeys[-1]).to_bytes(2)
+            broadcast = f"00:ff:ff:ff:ff:12:40:1b:{key.hex(':')}:00:00:00:00:00:00:ff:ff:ff:ff"
+            files |= {"mode": "datagram", "pkey": f"0x{key.hex()}", "broadcast": broadcast}
     return files
 
 
 def _rdma_device(world: World, first: RailPort, home: str) -> Entry:
     ports = first.host.rdma_ports(first.device)
     return {
-        "fw_ver": versions.nic_firmware(first),
-        "board_id": versions.nic_psid(first),
+        "fw_ver": partial(versions.nic_firmware, first),
+        "board_id": partial(versions.nic_psid, first),
         "hca_type": f"MT{world.hardware.nic_part_id}",
         "node_guid": first.guid,
         "device": Link(home),
-        "ports": {str(number): partial(_rdma_port, world, port) for number, port in ports.items()},
+        "ports": {str(number): _rdma_port(world, port) for number, port in ports.items()},
     }
 
 
 def _rdma_port(world: World, port: RailPort) -> Entry:
     return {
-        "state": "4: ACTIVE" if port.active else "2: INIT" if port.carrier else "1: DOWN",
-        "phys_state": "5: LinkUp" if port.carrier else "2: Polling" if port.infiniband else "3: Disabled",
+        "state": lambda: "4: ACTIVE" if port.active else "2: INIT" if port.carrier else "1: DOWN",
+        "phys_state": lambda: "5: LinkUp" if port.carrier else "2: Polling" if port.infiniband else "3: Disabled",
         "rate": partial(_rate, port),
-        "link_layer": port.link_layer,
-        "lid": "0xffff" if port.infiniband and not port.active else f"0x{port.lid:x}",
-        "sm_lid": "0x1" if port.infiniband and port.active else "0x0",
+        "link_layer": lambda: port.link_layer,
+        "lid": lambda: "0xffff" if port.infiniband and not port.active else f"0x{port.lid:x}",
+        "sm_lid": lambda: "0x1" if port.infiniband and port.active else "0x0",
         "pkeys": partial(_pkeys, port),
-        "gids": partial(_gids, port),
-        "gid_attrs": partial(_gid_attributes, port),
+        "gids": lambda: port.gids.values_shown,
+        "gid_attrs": {"types": lambda: port.gids.types_shown, "ndevs": partial(_gid_interfaces, port)},
         "counters": partial(counters.port_counters, world, port),
         "hw_counters": partial(counters.queue_counters, port),
     }
@@ -147,17 +160,8 @@ def _pkeys(port: RailPort) -> Entry:
     return (_NO_PKEYS if port.infiniband else {}) | {str(n): f"0x{key:04x}" for n, key in enumerate(port.pkeys)}
 
 
-def _gids(port: RailPort) -> Entry:
-    return _NO_GIDS | {str(n): gid.value.packed.hex(":", 2) for n, gid in port.gids.items()}
-
-
-def _gid_attributes(port: RailPort) -> Entry:
-    types = {str(n): "RoCE v2" if gid.version == 2 else "IB/RoCE v1" for n, gid in port.gids.items()}
-    unreadable: dict[str, Entry] = dict.fromkeys(_NO_GIDS)
-    return {
-        "types": unreadable | types,
-        "ndevs": unreadable | dict.fromkeys(() if port.infiniband else types, port.name),
-    }
+def _gid_interfaces(port: RailPort) -> Entry:
+    return shown(() if port.infiniband else tuple(port.gids), port.name)
 
 
 def _proc(world: World, host: Host) -> dict[str, Entry]:
@@ -178,7 +182,7 @@ def _proc(world: World, host: Host) -> dict[str, Entry]:
     ]
     return {
         "uptime": uptime,
-        "net": {"tcp": lambda: _sockets([22, *host.listeners], 8), "tcp6": lambda: _sockets([22], 32)},
+        "net": {"tcp": lambda: _sockets([22, *host.listeners], 8), "tcp6": _sockets([22], 32)},
         "self": {
             "limits": "\n".join("{:<25} {:<20} {:<20} {:<10}".format(*row) for row in limits),
             # Every machine's first namespace has this same number.

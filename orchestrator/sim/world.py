@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 from orchestrator.sim.addresses import Lease, leases
@@ -31,6 +32,14 @@ MANAGEMENT = IPv4Network("198.18.0.0/16")
 """Reserved for benchmarking, so no real inventory uses it for a rail. Its first address is the control host."""
 DOCKER = IPv4Interface("172.17.0.1/16")
 DISPLAY_CARD_MIB = 16311
+
+
+@lru_cache(maxsize=65536)
+def _address(text: str) -> IPv4Address | None:
+    try:
+        return IPv4Address(text)
+    except ValueError:
+        return None
 
 
 class World(Stateful):
@@ -67,10 +76,7 @@ class World(Stateful):
     def resolve(self, name: str) -> IPv4Address | None:
         if name in self._names:
             return MANAGEMENT[self._names[name].index + 2]
-        try:
-            return IPv4Address(name)
-        except ValueError:
-            return None
+        return _address(name)
 
     def _host(self, index: int, node: Node, programs: Mapping[str, str]) -> Host:
         fabric, hardware = self.fabric, self.hardware

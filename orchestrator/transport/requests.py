@@ -113,7 +113,7 @@ Ending = Literal["exited", "missing", "deadline", "stopped", "no-root"]
 """How a request ended: by itself; its program was not found; it ran out of time; we stopped it; sudo refused."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Output:
     """What one request printed. `exit_status` is None unless it ended by itself."""
 

@@ -35,8 +35,8 @@ def _statistics(process: Process, port: RailPort) -> str:
     if port.infiniband:
         values = counters.netdev_statistics(port)
         return _form(tuple(values), tuple(values)) % values
-    values = counters.ethtool_statistics(process.world, port)
-    return _ethernet_form(port.pfc, tuple(values)) % values
+    values = counters.ethtool_statistics(process.world, port, process.sieve)
+    return _ethernet_form(port.pfc, tuple(values), process.sieve) % values
 
 
 def _form(names: Sequence[str], counted: Sequence[str]) -> str:
@@ -44,8 +44,8 @@ def _form(names: Sequence[str], counted: Sequence[str]) -> str:
 
 
 @cache
-def _ethernet_form(pfc: frozenset[int], counted: tuple[str, ...]) -> str:
-    return _form(counters.ethtool_names(pfc), counted)
+def _ethernet_form(pfc: frozenset[int], counted: tuple[str, ...], word: str) -> str:
+    return _form([name for name in counters.ethtool_names(pfc) if word in name], counted)
 
 
 def _link_detected(interface: Interface) -> str:

@@ -1,9 +1,8 @@
 """ldd and readlink, which tell what library a program would load."""
 
-from orchestrator.sim import files, versions
+from orchestrator.sim import sysfs, versions
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import installed
-from orchestrator.sim.sysfs import build_root
 
 
 @installed("ldd")
@@ -24,7 +23,7 @@ async def ldd(process: Process, args: list[str]) -> None:
 async def readlink(process: Process, args: list[str]) -> None:
     if len(args) != 2 or args[0] != "-f" or not args[1].startswith("/"):
         process.not_modelled(args)
-    found = files.Snapshot(build_root(process.world, process.host)).find(args[1])
+    found = sysfs.snapshot(process.world, process.host).find(args[1])
     if not found:
         process.fail()
     process.say(found[0][1])

@@ -40,6 +40,18 @@ class _End:
     status: asyncio.Future[int]
 
 
+class _Timed(Flow):
+    """A flow that is measured only between its margins."""
+
+    window_s = (0.0, 0.0)
+    measured_gbits = 0.0
+
+    def advance(self, now_s: float) -> None:
+        begins_s, ends_s = self.window_s
+        self.measured_gbits += self.rate_gbps * max(0.0, min(now_s, ends_s) - max(self.settled_s, begins_s))
+        super().advance(now_s)
+
+
 @installed("ib_write_bw", "ib_write_lat")
 async def perftest(process: Process, args: list[str]) -> None:
     process.buffered = True
@@ -71,7 +83,7 @@ def _open(process: Process, options: Options) -> _End:
         process.fail(f" Port number {port.number} state is {state}", " Couldn't set the link layer", no_context)
     gids, index = port.gids, options.gid_index
     if index is None and not port.infiniband:
-        index = max(gids, key=lambda n: (gids[n].value.ipv4_mapped is not None, gids[n].version))
+        index = max(gids, key=lambda n: (gids[n].ipv4 is not None, gids[n].version))
     gid = None if index is None else gids.get(index)
     addresses = report.addresses(port.lid, gid, options.queue_pairs, process.pid)
     return _End(process, options, port, index, gid, addresses, asyncio.get_running_loop().create_future())
@@ -144,7 +156,7 @@ def _connect(end: _End, peer: _End, mtu: int) -> bool:
     hearer = None
     if end.gid and peer.gid:
         process.say(end.addresses, peer.addresses.replace("local", "remote"))
-        own, target = end.gid.value.ipv4_mapped, peer.gid.value.ipv4_mapped
+        own, target = end.gid.ipv4, peer.gid.ipv4
         if (own is None) != (target is None):
             process.fail(
                 "", " Found Incompatibility issue with GID types.", " Please Try to use a different IP version."
@@ -167,7 +179,7 @@ async def _test(client: _End, server: _End) -> None:
     mtu = min(client.port.rdma_mtu, server.port.rdma_mtu, options.mtu, server.options.mtu)
     arrives = all(_on_both(client, server, partial(_connect, mtu=mtu)))
     demand_gbps = options.size_bytes * 8 * MESSAGES_PER_S / 1e9
-    flow = Flow(source, sink, min(mtu, options.size_bytes), options.tos, demand_gbps, options.queue_pairs)
+    flow = _Timed(source, sink, min(mtu, options.size_bytes), options.tos, demand_gbps, options.queue_pairs)
     fits = flow.packet_bytes + ROCE_HEADERS_BYTES <= largest_packet(client.port, server.port)
     if not arrives and options.latency and not client.port.infiniband:
         # Seen on crossed rails: each end polls its memory for a write that never comes.
@@ -195,7 +207,7 @@ def _subject(process: Process, flow: Flow) -> str:
     return f"{process.program} {flow.source.port.mac} {flow.sink.port.mac}"
 
 
-async def _bandwidth(process: Process, options: Options, flow: Flow) -> str:
+async def _bandwidth(process: Process, options: Options, flow: _Timed) -> str:
     world = process.world
     margin_s = options.margin_s if options.duration_s else 0
     with world.traffic.carrying([flow], lazily=bool(options.duration_s)):
@@ -203,11 +215,10 @@ async def _bandwidth(process: Process, options: Options, flow: Flow) -> str:
             await forever()
         all_bits = 8 * options.size_bytes * options.iterations * options.queue_pairs
         measured_s = options.duration_s - 2 * margin_s or all_bits / (flow.rate_gbps * 1e9)
-        await world.clock.sleep(margin_s)
-        before_bytes = world.traffic.settle(flow)
-        await world.clock.sleep(measured_s)
-        rate_gbps = (world.traffic.settle(flow) - before_bytes) * 8 / 1e9 / measured_s
-        await world.clock.sleep(margin_s)
+        begins_s = world.clock.now_s + margin_s
+        flow.window_s = begins_s, begins_s + measured_s
+        await world.clock.sleep(measured_s + 2 * margin_s)
+    rate_gbps = flow.measured_gbits / measured_s
     return report.bandwidth_row(options, rate_gbps * world.jitter(world.dice(_subject(process, flow))), measured_s)
 
 

@@ -8,7 +8,6 @@ from orchestrator.sim.tools.perftest_options import RULE, Options
 
 WAITING = ("", "*" * 36, "* Waiting for client to connect... *", "*" * 36)
 _SEQUENCES = 251
-_GID_LINE = "\n GID: " + ":".join(["%02d"] * 16)
 
 
 @lru_cache(maxsize=4096)
@@ -38,7 +37,7 @@ def banner(options: Options, device: str, mtu: int, gid_index: int | None) -> st
 def addresses(lid: int, gid: Gid | None, queue_pairs: int, pid: int) -> str:
     """One end's queue pairs, each described as the local one."""
     own = f" local address: LID {f'{lid:#04x}' if lid else '0000'} "
-    gid_line = _GID_LINE % tuple(gid.value.packed) if gid else ""
+    gid_line = f"\n GID: {gid.decimal}" if gid else ""
     return own + f"{gid_line}\n{own}".join(_queues(queue_pairs, pid % _SEQUENCES)) + gid_line
 
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from ipaddress import IPv4Address
+from typing import NamedTuple
 
 from orchestrator.sim.model import Interface, RailPort
 from orchestrator.sim.network import Route, gateway, largest_packet, route
@@ -28,8 +29,7 @@ class _Settings:
     deadline_s: float
 
 
-@dataclass(frozen=True)
-class _Echo:
+class _Echo(NamedTuple):
     """What became of one request."""
 
     responders: tuple[str, ...] = ()
@@ -112,8 +112,10 @@ def _way_out(process: Process, target: IPv4Address, bind: str | None) -> Route:
 
 
 def _count(sender: Interface, receiver: Interface, packet_bytes: int) -> None:
-    sender.counts.update(tx_packets=1, tx_bytes=packet_bytes + 14)
-    receiver.counts.update(rx_packets=1, rx_bytes=packet_bytes + 14)
+    sender.counts["tx_packets"] += 1
+    sender.counts["tx_bytes"] += packet_bytes + 14
+    receiver.counts["rx_packets"] += 1
+    receiver.counts["rx_bytes"] += packet_bytes + 14
 
 
 def _to_address(process: Process, settings: _Settings, name: str) -> Callable[[], _Echo]:
@@ -127,11 +129,15 @@ def _to_address(process: Process, settings: _Settings, name: str) -> Callable[[]
     origin = f"from {way.source} {bind if bound else ''}: " if bind else ""
     process.say(f"PING {name} ({target}) {origin}{settings.size_bytes}({packet_bytes}) bytes of data.")
 
+    answered = _Echo((str(target),))
+
     def echo() -> _Echo:
         if process.host.holder(target):
-            return _Echo((str(target),))
+            return answered
         if packet_bytes > egress.mtu and settings.flags.get("-M") == "do":
             return _Echo(local_error=f"ping: local error: message too long, mtu={egress.mtu}")
+        if egress.running and target == egress.segment.gateway:
+            return answered
         hearer = network.deliver(egress, target)
         if not hearer:
             return _Echo(unresolved_at=way.source if way.connected else None)
@@ -143,7 +149,7 @@ def _to_address(process: Process, settings: _Settings, name: str) -> Callable[[]
         if not ingress or (bound and ingress is not egress):
             return _Echo()
         _count(ingress.segment.members.get(hearer.host, hearer), ingress, packet_bytes)
-        return _Echo((str(target),))
+        return answered
 
     return echo
 
