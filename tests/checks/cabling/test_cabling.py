@@ -13,7 +13,7 @@ from orchestrator.probes.discovery import Neighbour, Unseen
 from orchestrator.record.results import Problem
 from orchestrator.spec.switches import Switching
 from tests.checks.designs import FOUR, PAIR, design, port
-from tests.faults.wiring import ETHERNET, INFINIBAND, NO_DESIGN
+from tests.faults.wiring import BY_LINK, ETHERNET, INFINIBAND, NO_DESIGN, SHARED_LEAVES
 
 A0 = port("a0")
 EIGHT = design("abcdefgh", switching=Switching(nodes_per_leaf=4))
@@ -169,6 +169,30 @@ def test_a_port_on_the_wrong_leaf_blocks_only_its_own_paths(rig):
     assert {result.status for result in record.step(2).results if not moved & set(result.parts)} == {"pass"}
     facts = record.facts["n2:rail1"]
     assert (facts["switch"], facts["switch port"], "5.11.0" in facts["switch version"]) == ("leaf3", "swp1", True)
+
+
+@pytest.mark.parametrize(
+    ("inventory", "faults", "expected"),
+    [
+        (BY_LINK, ["n4:rail1=n5:rail1", "n4:rail1=n6:rail1"], [("miscabled", f"n{n}:rail1") for n in (4, 5, 6)]),
+        (f"{NO_DESIGN}routed: link\n", ["n2:rail0=n3:rail0"], [("cables-swapped", "n2:rail0 n3:rail0")]),
+        (f"{SHARED_LEAVES}routed: link\n", ["n1:rail0=n2:rail1"], [("cables-swapped", "n1:rail0 n2:rail1")]),
+    ],
+    ids=["three moved round", "no design", "two rails on one leaf"],
+)
+def test_with_a_subnet_for_each_link_the_port_of_the_leaf_matters(rig, inventory, faults, expected):
+    assert found(rig(*(f"cables-swapped@{fault}" for fault in faults), inventory=inventory).run(CABLING)) == expected
+
+
+@pytest.mark.parametrize("answering", [True, False], ids=["addressed as cabled", "the switches answer no pings"])
+def test_cables_out_of_order_are_not_enough(rig, answering):
+    fleet = rig(inventory=BY_LINK)
+    ports = [port for host in fleet.transport._world.hosts.values() for port in host.ports]
+    ports[0].switch_port, ports[2].switch_port = ports[2].switch_port, ports[0].switch_port
+    for each in () if answering else ports:
+        each.segment.gateway = None
+    assert found(fleet.run(CABLING)) == []
+    assert any(entry.command.startswith("ping") for entry in fleet.runs.find("latest").evidence())
 
 
 def test_without_lldp_pings_still_find_crossed_rails_and_only_a_few_are_sent(rig):
