@@ -7,6 +7,7 @@ _TWO_RAILS = "platform: generic\nspeed: 400 Gb/s\nrails: [mlx5_0, mlx5_1]\n"
 ETHERNET = f"{_TWO_RAILS}subnet: 10.96.0.0/13\n{_LEAVES}"
 INFINIBAND = f"{_TWO_RAILS}link_layer: infiniband\n{_LEAVES}"
 ROUTED = f"{ETHERNET}routed: leaf\n"
+BY_LINK = f"{ETHERNET}routed: link\n"
 PLANES = ETHERNET.replace("[mlx5_0, mlx5_1]", "[{device: [mlx5_0, mlx5_1]}]\nplanes: 2")
 HALVES = "platform: dgx-spark\nnodes: n[1-6]\nswitches: {nodes_per_leaf: 3, uplinks: 3, spines: 1}\n"
 SHARED_LEAVES = ETHERNET.replace("uplinks: 3", "rails_per_leaf: 2, uplinks: 6")
@@ -25,6 +26,11 @@ TABLES = {
     "wiring-infiniband": (INFINIBAND, [_SWAPPED, _CROSSED], _ALONE),
     "wiring-stations": (STATIONS, [("hca-set-differs@b", "b")], _ALONE),
     "wiring-routed": (ROUTED, [_SWAPPED, _CROSSED], _ALONE),
+    "wiring-by-link": (
+        BY_LINK,
+        [_SWAPPED, ("cables-swapped@n1:rail0=n3:rail0", "n1:rail0 n3:rail0")],
+        [*_ALONE, "check: jumbo-ping, needs: [2]"],
+    ),
     "wiring-planes": (
         PLANES,
         [

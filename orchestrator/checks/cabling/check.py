@@ -7,10 +7,10 @@ from pydantic import Field, PrivateAttr
 
 from orchestrator.changes import pending
 from orchestrator.checks.base import Check, Context, Requires, about, each, passed, unblocked
-from orchestrator.checks.cabling import direct, installer, neighbours, switched
-from orchestrator.checks.cabling import serials as cabling_serials
+from orchestrator.checks.cabling import direct, installer, neighbours, serials, switched
 from orchestrator.checks.cabling.schedule import Schedule, partner, plug, recalled
 from orchestrator.checks.cabling.segments import Right
+from orchestrator.checks.nodes.preflight import uses_root
 from orchestrator.probes import host, network
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.discovery import Unseen
@@ -29,6 +29,7 @@ class Cabling(Check):
 
     It goes by LLDP or InfiniBand's directed queries, then by cable serials and by who answers a link-local ping. A
     port on the wrong switch blocks the steps that need this one. One whose far end is not seen blocks nothing.
+    With `routed: link`, cables that are out of their nodes' order on a leaf must still get to their gateways.
     """
 
     name = "cabling"
@@ -106,14 +107,12 @@ class Cabling(Check):
         free = unblocked(context, _METRIC, fabric.ports)
         sessions = {plug(fabric, port): context.nodes.session() for port in free}
         numbers = await asyncio.gather(*(self._serial(sessions[port], port) for port in sessions if self._installed))
-        serials = dict(zip(sessions, numbers, strict=False))
-        traced = await switched.trace(fabric, self._installed, sessions, serials, new_links=context.apply)
+        cables = dict(zip(sessions, numbers, strict=False))
+        traced = await switched.trace(fabric, self._installed, sessions, cables, new_links=context.apply)
         for port in free:
             end = plug(fabric, port)
             context.note(port.name, traced[end].facts)
-            context.report(
-                about(port, self._result(fabric, port, traced[end].outcome, serials.get(end)), sessions[end])
-            )
+            context.report(about(port, self._result(fabric, port, traced[end].outcome, cables.get(end)), sessions[end]))
 
     def _stated_serial(self, fabric: Fabric, port: Port) -> str | None:
         return self._installed[plug(fabric, port)].serial if self._installed else None
@@ -128,7 +127,7 @@ class Cabling(Check):
             return Result.of(_METRIC, outcome)
         stated = self._stated_serial(fabric, port)
         far_end = f"the {outcome.far_end}" if outcome.far_end.startswith("switch of ") else outcome.far_end
-        return passed(_METRIC, far_end).showing(cabling_serials.difference(port, stated, serial) if stated else None)
+        return passed(_METRIC, far_end).showing(serials.difference(port, stated, serial) if stated else None)
 
     def _unknown(self, fabric: Fabric, port: Port, unseen: Unseen) -> Problem:
         needed = self.unseen == "incomplete" if self.unseen else bool(self.schedule or fabric.switching)
@@ -151,9 +150,7 @@ async def _heard(context: Context, session: Session, port: Port, known: Mapping[
     heard = await neighbours.call(session, port, known)
     if isinstance(heard, list):
         return heard
-    # Reading a module takes root, which a run that needs it for nothing else does not ask for.
-    needs_root = context.apply or any(check.requires(context.fabric).root for check in context.checks)
-    has_root = needs_root or await host.is_root(session, port.node)
+    has_root = uses_root(context) or await host.is_root(session, port.node)
     return (await direct.by_serial(session, port) if has_root else None) or heard
 
 

@@ -59,7 +59,7 @@ async def by_discovery(session: Session, port: Port) -> list[Port] | Unseen:
 async def serial(session: Session, port: Port) -> str | None:
     if session.fabric.infiniband:
         report = await attempt(mlxlink.read(session, port))
-        return None if isinstance(report, Obstacle) or not report.module else report.module.serial
+        return None if isinstance(report, Obstacle) else report.module.serial
     facts = await attempt(ethtool.cable_facts(session, port))
     return None if isinstance(facts, Obstacle) else facts.get("cable serial")
 

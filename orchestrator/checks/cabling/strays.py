@@ -24,6 +24,8 @@ class Stray:
     """Its traffic takes the way that the design intends, so benchmarks still mean what they should."""
     by_serial: bool = False
     """`wanted` and `found` are cables, so it is the plug at the node that has to move."""
+    cut_off: bool = False
+    """No schedule says where it belongs, but from here it does not get to its gateway."""
 
 
 def problems(fabric: Fabric, strays: Sequence[Stray]) -> dict[Port, Problem]:
@@ -48,6 +50,7 @@ def _parts(fabric: Fabric, ports: Iterable[Port]) -> tuple[str, ...]:
 
 def _swapped(fabric: Fabric, one: Stray, other: Stray) -> Problem:
     same_node = one.port.node == other.port.node
+    summary = f"{one.port} is on {one.seen}, and {other.port} is on {other.seen}: each is in the other's place."
     remedy = f"Move the cable of {one.port} to {other.seen}, and that of {other.port} to {one.seen}."
     if one.by_serial:
         remedy = f"Swap the plugs in {one.port} and {other.port}."
@@ -58,7 +61,7 @@ def _swapped(fabric: Fabric, one: Stray, other: Stray) -> Problem:
         status="fail",
         cause="rails-crossed" if same_node else "cables-swapped",
         parts=_parts(fabric, (one.port, other.port)),
-        summary=f"{one.port} is on {one.seen}, and {other.port} is on {other.seen}: each is in the other's place.",
+        summary=summary + (" Neither gets to its gateway from there." if one.cut_off else ""),
         next=remedy,
         blocks=() if one.harmless and other.harmless else None,
     )
@@ -68,6 +71,8 @@ def _alone(fabric: Fabric, stray: Stray) -> Problem:
     port, rival = stray.port, stray.rival
     summary = f"{port} is on {stray.seen}, and belongs on {stray.wanted}."
     remedy = f"Move the cable of {port} to {stray.wanted}."
+    if stray.cut_off:
+        summary += " It does not get to its gateway from there."
     if stray.by_serial:
         remedy = f"Plug {stray.wanted} into {port}."
     if rival:

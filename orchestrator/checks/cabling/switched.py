@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from orchestrator.checks.cabling import neighbours, strays
-from orchestrator.checks.cabling import serials as cabling_serials
+from orchestrator.checks.cabling import gateways, neighbours, serials, strays
 from orchestrator.checks.cabling.schedule import Schedule, designed, is_named, on_plug
 from orchestrator.checks.cabling.segments import Placing, Right, by_switch
 from orchestrator.checks.cabling.strays import Stray
@@ -39,11 +38,11 @@ async def trace(
     fabric: Fabric,
     installed: Schedule | None,
     sessions: Mapping[Port, Session],
-    serials: Mapping[Port, str | None],
+    cables: Mapping[Port, str | None],
     *,
     new_links: bool,
 ) -> dict[Port, Traced]:
-    """`installed` is the installer's schedule, and `sessions` has one for each plug to be traced."""
+    """`installed` is the installer's schedule. `sessions` has the plugs to be traced, and `cables` their serials."""
     schedule = installed or (designed(fabric) if fabric.switching else None)
     by_rail_alone = not installed and (not schedule or _one_leaf_each(fabric, schedule))
     wait_s = _ANNOUNCED_WITHIN_S if new_links and not (by_rail_alone and pings(fabric)) else 0
@@ -59,7 +58,10 @@ async def trace(
         return [port for port, where in placed.items() if isinstance(where, Unseen) and not (survey and port in seen)]
 
     if installed:
-        placed |= cabling_serials.strays(installed, {port: serials.get(port) for port in open_cases()})
+        placed |= serials.strays(installed, {port: cables.get(port) for port in open_cases()})
+    if fabric.routed == "link":
+        free = (port for port in seen if isinstance(placed[port], Right) and not (installed and installed[port].port))
+        placed |= await gateways.strays(fabric, {port: seen[port] for port in free}, sessions)
     if pings(fabric) and (asking := open_cases()):
         pinged = await neighbours.placings({port: sessions[port] for port in asking}, sessions)
         for port, heard in pinged.items():

@@ -14,6 +14,11 @@ from orchestrator.spec.fabric import Node, Port
 _MEMLOCK_MIB = 1024
 
 
+def uses_root(context: Context) -> bool:
+    """Whether the run asks for root anyway. What is merely nice to know is no reason to."""
+    return context.apply or any(check.requires(context.fabric).root for check in context.checks)
+
+
 def judge_tools(node: str, found: Sequence[str], users: dict[str, list[str]]) -> list[Result]:
     """`users` maps each tool that is needed to the checks that cannot run without it."""
     missing = [
@@ -88,7 +93,7 @@ class Preflight(Check):
                 tools[tool].append(name)
         if context.persist:
             tools.setdefault("netplan", [])
-        machines = await _machines(context)
+        machines, needs_root = await _machines(context), uses_root(context)
 
         def users(wants: Callable[[Requires], bool]) -> list[str]:
             return [name for name, need in needs if wants(need)]
@@ -98,7 +103,7 @@ class Preflight(Check):
             extras = [guarded("identity", _identity(session, node.name, machines))]
             if node.ports:
                 extras.append(_login(session, node))
-            if context.apply or users(lambda need: need.root):
+            if needs_root:
                 extras.append(_sudo(session, node.name))
             if lockers := users(lambda need: need.locked_memory):
                 extras.append(guarded("locked memory", _memlock(session, node.name, lockers)))

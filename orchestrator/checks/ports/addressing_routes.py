@@ -46,7 +46,7 @@ def judge_route(
         remedy = f"Run `sudo ip addr del {stray} dev {shlex.quote(name)}` there, so that the rail has its own subnet."
     elif fabric.routed and (not rivals or used not in rivals):
         cause, summary, rivals = "route-missing", f"On {port.node}, {route}; it should leave by {own}.", {}
-        command = f"ip route add {subnet} via {_gateway(subnet, interfaces[own])} dev {shlex.quote(own)}"
+        command = f"ip route add {subnet} via {gateway(subnet, interfaces[own]) or 'GATEWAY'} dev {shlex.quote(own)}"
         remedy = f"Run `sudo {command}` there, and add it to the node's network configuration. --apply sets no routes."
     else:
         cause = "same-subnet-arp-flux" if rivals else "wrong-route"
@@ -57,12 +57,12 @@ def judge_route(
     return Result.of("route", problem)
 
 
-def _gateway(subnet: IPv4Network, entry: Interface) -> str:
+def gateway(subnet: IPv4Network, entry: Interface) -> IPv4Address | None:
     """Only a subnet of two says which address is the switch's."""
     for own in network.ipv4(entry):
         if own in subnet and own.network.prefixlen >= _TWO_HOSTS_PREFIX:
-            return next((str(other) for other in own.network.hosts() if other != own.ip), "GATEWAY")
-    return "GATEWAY"
+            return next((other for other in own.network.hosts() if other != own.ip), None)
+    return None
 
 
 def targets(fabric: Fabric, held: IPv4Interface, peers: Peers) -> list[IPv4Address]:

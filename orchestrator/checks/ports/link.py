@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from orchestrator.changes import pending
 from orchestrator.checks.base import Check, Context, Requires, each
+from orchestrator.checks.nodes.preflight import uses_root
 from orchestrator.checks.ports import link_devices, link_infiniband
 from orchestrator.checks.ports.per_node import Readings, per_node
 from orchestrator.probes import counters, ethtool, host, mlxlink, network, rdma
@@ -42,9 +43,8 @@ def judge(fabric: Fabric, near: State, far: State | None) -> Result:
         return Result.of("speed", _problem("unconfigured", [port], f"{port} has not been brought up.", network.APPLY))
     if not near.carrier:
         if fabric.direct and not (far and far.switched_on):
-            return Result(
-                metric="speed", status="blocked", reason="it has no link, and its far end is not up or cannot be read"
-            )
+            reason = f"{port} has no link, and its far end is not up or cannot be read"
+            return Result(metric="speed", status="blocked", reason=reason)
         return Result.of("speed", _down(fabric, [near, *([far] if far else [])]))
     if near.rdma_state != "ACTIVE" and not near.infiniband:
         summary = f"{port} has a link, but its RDMA port is {near.rdma_state}."
@@ -175,8 +175,7 @@ class Link(Check):
     async def run(self, context: Context) -> None:
         fabric = context.fabric
         survey, facts = await asyncio.gather(link_devices.survey(context), per_node(context, rdma.node_facts))
-        # Reading a module takes root, which is not asked for just to keep a note.
-        has_root = context.apply or any(check.requires(fabric).root for check in context.checks)
+        has_root = uses_root(context)
 
         async def state(session: Session, port: Port) -> State:
             return await _complete(session, port, survey.statuses.of(session, port.node))
