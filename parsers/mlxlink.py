@@ -11,6 +11,10 @@ from parsers.lines import DECIMAL, INTEGER, complaint, pairs, split
 _BER = re.compile(rf"{DECIMAL}E-[0-9]{{1,3}}")
 _TEMPERATURE = re.compile(rf"(-?{DECIMAL})(?: \[-?{DECIMAL}\.\.({DECIMAL})\])?")
 _NO_ERRORS = "15E-255"
+_FIGURES = {
+    "Status Opcode": re.compile(INTEGER),
+    **dict.fromkeys(("Raw Physical BER", "Effective Physical BER", "Symbol BER"), _BER),
+}
 _JSON_START = re.compile(r'\{\s{0,20}"(?:result|status)"')
 
 
@@ -74,18 +78,20 @@ def _json_fields(text: str) -> tuple[dict[str, str], str | None]:
 
 def _report(fields: Mapping[str, str], error: str | None) -> Report:
     known = {name: value for name, value in fields.items() if value.strip() not in ("", "N/A")}
-    opcode = known.get("Status Opcode", "")
+    if garbled := [name for name, form in _FIGURES.items() if name in known and not form.fullmatch(known[name])]:
+        known = {name: value for name, value in known.items() if name not in garbled}
+        error = error or f"its {garbled[0]} is not a number"
     heat = _TEMPERATURE.fullmatch(known.get("Temperature [C]", ""))
     return Report(
         state=known.get("State"),
         physical_state=fields.get("Physical state"),
         speed=known.get("Speed"),
         width=known.get("Width"),
-        status_opcode=int(opcode) if re.fullmatch(INTEGER, opcode) else None,
+        status_opcode=int(known["Status Opcode"]) if "Status Opcode" in known else None,
         recommendation=known.get("Recommendation"),
-        raw_physical_ber=_ber(known.get("Raw Physical BER", "")),
-        effective_ber=_ber(known.get("Effective Physical BER", "")),
-        symbol_ber=_ber(known.get("Symbol BER", "")),
+        raw_physical_ber=_ber(known.get("Raw Physical BER")),
+        effective_ber=_ber(known.get("Effective Physical BER")),
+        symbol_ber=_ber(known.get("Symbol BER")),
         module=Module(
             vendor=known.get("Vendor Name"),
             part_number=known.get("Vendor Part Number"),
@@ -98,5 +104,5 @@ def _report(fields: Mapping[str, str], error: str | None) -> Report:
     )
 
 
-def _ber(text: str) -> float | None:
-    return 0.0 if text == _NO_ERRORS else float(text) if _BER.fullmatch(text) else None
+def _ber(text: str | None) -> float | None:
+    return None if text is None else 0.0 if text == _NO_ERRORS else float(text)

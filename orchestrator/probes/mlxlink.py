@@ -13,13 +13,23 @@ from parsers.mlxlink import Report as Report
 _PROGRAMS = ("mlxlink", "mstlink")
 # It reads a module over I2C, and a node's ports are all asked at once.
 _DEADLINE_S = 60
+# What it says of a device that is not a physical NIC of its maker's, or whose module the firmware does not run.
+_REFUSALS = ("Failed to open device", "Device is not supported", "No plugged cable detected")
+
+
+class Unavailable(Obstacle):
+    """mlxlink cannot be used here. Any other obstacle means that it should have answered, and did not."""
 
 
 async def usable(session: Session, node: str) -> str | Problem:
     """The program's name, or why it cannot be run. sudo is tried once a node, and only where the program is."""
 
     async def learn() -> str | Problem:
-        if not (found := await host.locate(session, node, *_PROGRAMS)):
+        # Every node has sh, so an answer without it does not show that the others are absent.
+        found = await host.locate(session, node, *_PROGRAMS, "sh")
+        if not found.pop("sh", None):
+            return host.unreadable(node, "The search path").problem
+        if not found:
             return tool_missing(node, _PROGRAMS[0])
         answer = await session.run(node, "true", sudo=True)
         try:
@@ -35,10 +45,11 @@ async def read(session: Session, port: Port) -> Report:
     """Changes nothing, and clears no counter."""
     program = await usable(session, port.node)
     if isinstance(program, Problem):
-        raise Obstacle(program)
+        raise Unavailable(program) if program.cause in ("tool-missing", "no-sudo") else Obstacle(program)
     command = Command((program, "-d", port.device, "-m", "-c", "--json"), _DEADLINE_S, sudo=True)
     answer = await session.ask(port.node, command, together=True)
     report = answer.parsed(mlxlink.parse, answer.ran().everything)
     if report.error:
-        raise answer.unreadable(report.error)
+        obstacle = answer.unreadable(report.error)
+        raise Unavailable(obstacle.problem) if any(words in report.error for words in _REFUSALS) else obstacle
     return report

@@ -26,9 +26,15 @@ def test_a_port_that_is_not_listed_is_missed():
     assert "ends before its last port" in ibstat.parse(IBSTAT.replace("ports: 1", "ports: 2")).error
 
 
-@pytest.mark.parametrize(("text", "ber"), [("5E-10", 5e-10), ("15E-255", 0), ("N/A", None), ("nan", None)])
+@pytest.mark.parametrize(("text", "ber"), [("5E-10", 5e-10), ("15E-255", 0), ("N/A", None)])
 def test_bit_error_rates(text, ber):
-    assert report({"Raw Physical BER": text}).raw_physical_ber == ber
+    log = report({"Raw Physical BER": text})
+    assert (log.raw_physical_ber, log.error) == (ber, None)
+
+
+@pytest.mark.parametrize("field", ["Raw Physical BER", "Effective Physical BER", "Symbol BER", "Status Opcode"])
+def test_a_figure_that_is_no_number_is_not_taken_for_one_that_is_absent(field):
+    assert report({field: "nan"}).error == f"its {field} is not a number"
 
 
 @pytest.mark.parametrize(("text", "heat"), [("61 [-10..80]", (61, 80)), ("-3", (-3, None)), ("N/A", (None, None))])

@@ -3,7 +3,6 @@ import hashlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
 
 from pydantic import Field
 
@@ -12,8 +11,9 @@ from orchestrator.checks.base import Check, Context, Path, Requires
 from orchestrator.checks.endurance import full_load, soak_samples
 from orchestrator.checks.endurance.soak_diary import Diary, Window
 from orchestrator.checks.endurance.soak_samples import Watched
-from orchestrator.checks.paths import schedule
+from orchestrator.checks.paths import packing
 from orchestrator.checks.perftest.bandwidth import best_memory
+from orchestrator.checks.ports.ber import Wish
 from orchestrator.probes import scenes
 from orchestrator.record.results import Limit, Result
 from orchestrator.spec.fabric import Fabric
@@ -41,7 +41,7 @@ class Soak(Check):
     window_seconds: int | None = Field(
         None, ge=1, le=3600, description="How often to sample. Default: a sixth of the time, and at most 300."
     )
-    ber: Literal["try", "require", "skip"] = Field(
+    ber: Wish = Field(
         "try", description="As for `counters`. It also covers module temperature, which mlxlink gives too."
     )
 
@@ -71,7 +71,7 @@ class Soak(Check):
         elif paths:
             await self._soak(context, paths, Diary(context, name))
 
-    async def _soak(self, context: Context, paths: schedule.Round, diary: Diary) -> None:
+    async def _soak(self, context: Context, paths: packing.Round, diary: Diary) -> None:
         clock, nodes = asyncio.get_running_loop().time, context.nodes
         ports = [Watched(port) for port in dict.fromkeys(end for path in paths for end in (path.source, path.target))]
         first = await asyncio.gather(*(each.errors(nodes) for each in ports))
@@ -96,14 +96,13 @@ class Soak(Check):
 
     async def _signal(self, context: Context, ports: Sequence[Watched], after_s: float) -> list[Result]:
         await asyncio.sleep(after_s)
-        looked_at, required = ports if self.ber != "skip" else (), self.ber == "require"
-        read = await asyncio.gather(*(each.signal(context.nodes, required=required) for each in looked_at))
+        read = await asyncio.gather(*(each.signal(context.nodes, self.ber) for each in ports if self.ber != "skip"))
         return [result for results in read for result in results]
 
     def _floors(self, context: Context, paths: Sequence[Path], first: Sequence[Result]) -> dict[Path, Limit | None]:
         """Where host memory plainly cannot feed all the rails, each path is held to what it began with."""
         fabric = context.fabric
-        expected = schedule.expected_gbps(fabric, paths)
+        expected = packing.expected_gbps(fabric, paths)
         floors = {path: full_load.limit(fabric, self.name, expected[path]) for path in paths}
         begun = [(path, figure, floor) for (path, floor), figure in zip(floors.items(), first, strict=True)]
         missed = [floor.miss(figure.value) for _, figure, floor in begun if floor and figure.value]

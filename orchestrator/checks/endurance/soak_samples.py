@@ -15,7 +15,6 @@ from orchestrator.spec.fabric import Port
 # Provisional. Every module warms up under load, so only one this near its alarm, or this far from the rest, is hot.
 _NEAR_ALARM_C = 5
 _ABOVE_PEERS_C = 15
-_SIGNAL_METRICS = (ber.METRIC, "temperature")
 _COOL_IT = "Check the airflow over that cage and its heat sink. If it happens again, change the module."
 
 
@@ -46,20 +45,16 @@ class Watched:
             results.append(Result.of(metric, obstacle.problem))
         return [about(port, result, session) for result in results]
 
-    async def signal(self, nodes: Nodes, *, required: bool) -> list[Result]:
+    async def signal(self, nodes: Nodes, wish: ber.Wish) -> list[Result]:
         session, port = nodes.session(), self.port
         report = await attempt(mlxlink.read(session, port))
         if isinstance(report, Obstacle):
-            self.latest_c, results = None, [_unread(metric, report.problem, required) for metric in _SIGNAL_METRICS]
+            self.latest_c, heat = None, ber.unread("temperature", report, wish)
         else:
             self.latest_c, self.alarm_c = report.module.temperature_c, report.module.alarm_c
             self.first_c = self.latest_c if self.first_c is None else self.first_c
-            given = report.raw_physical_ber is not None
-            rate = (
-                ber.judge(nodes.fabric, port, report) if given else _unread(ber.METRIC, ber.not_given(port), required)
-            )
-            results = [rate, self._temperature(session)]
-        return [about(port, result, session) for result in results]
+            heat = self._temperature(session)
+        return [about(port, result, session) for result in (ber.judge(nodes.fabric, port, report, wish), heat)]
 
     def _temperature(self, session: Session) -> Result:
         if self.latest_c is None or self.alarm_c is None:
@@ -74,12 +69,6 @@ class Watched:
         return result.showing(
             Problem(status="fail", cause="module-overheat", parts=ends, summary=summary, next=_COOL_IT)
         )
-
-
-def _unread(metric: str, problem: Problem, required: bool) -> Result:
-    if required:
-        return Result.of(metric, problem.only_blocking())
-    return Result(metric=metric, status="skipped", reason=f"it was not read: {problem.summary}")
 
 
 async def _down_for_good(session: Session, port: Port, result: Result) -> Result:

@@ -1,9 +1,14 @@
 """Judges a link's bit error rate."""
 
+from typing import Literal
+
 from orchestrator.checks.base import passed
-from orchestrator.probes.mlxlink import Report
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.mlxlink import Report, Unavailable
 from orchestrator.record.results import Problem, Result, Status
 from orchestrator.spec.fabric import Fabric, Port
+
+Wish = Literal["try", "require", "skip"]
 
 METRIC = "ber"
 CLEAN = "Clean and reseat the cable at both ends. If errors go on, replace it."
@@ -16,11 +21,12 @@ _RAW_WARNING = 1e-5
 _UNREPAIRED_WARNING = 1e-12
 
 
-def judge(fabric: Fabric, port: Port, report: Report) -> Result:
+def judge(fabric: Fabric, port: Port, report: Report | Obstacle, wish: Wish = "try") -> Result:
     """The rates cover all the time since the counters were cleared, so only the firmware's present advice fails."""
-    raw = report.raw_physical_ber
-    if raw is None:
-        return Result(metric=METRIC, status="skipped", reason=not_given(port).summary)
+    if isinstance(report, Obstacle):
+        return unread(METRIC, report, wish)
+    if (raw := report.raw_physical_ber) is None:
+        return unread(METRIC, Unavailable(_not_given(port)), wish)
     unrepaired = report.effective_ber if report.symbol_ber is None else report.symbol_ber
     seen = f"raw BER {_rate(raw)}" + ("" if unrepaired is None else f", {_rate(unrepaired)} after repair")
 
@@ -38,7 +44,17 @@ def judge(fabric: Fabric, port: Port, report: Report) -> Result:
     return passed(METRIC, seen)
 
 
-def not_given(port: Port) -> Problem:
+def unread(metric: str, obstacle: Obstacle, wish: Wish) -> Result:
+    """`try` does without an mlxlink that cannot be used, but not without one that failed: it may have seen a fault."""
+    problem = obstacle.problem.only_blocking()
+    if wish == "require":
+        return Result.of(metric, problem)
+    if isinstance(obstacle, Unavailable):
+        return Result(metric=metric, status="skipped", reason=f"it was not read: {problem.summary}")
+    return Result.of(metric, problem.model_copy(update={"next": f"{problem.next} `ber: skip` does without mlxlink."}))
+
+
+def _not_given(port: Port) -> Problem:
     summary, remedy = f"mlxlink gives no BER for {port}.", "A virtual function has none: run on the host itself."
     return Problem(status="error", cause="tool-failed", parts=(port.name,), summary=summary, next=remedy)
 

@@ -2,13 +2,13 @@ import asyncio
 import shlex
 from dataclasses import dataclass
 from ipaddress import IPv4Address
-from typing import Literal
 
 from pydantic import Field
 
 from orchestrator.checks.base import Check, Context, Requires, each, guarded, passed
 from orchestrator.checks.limits import swap_test
 from orchestrator.checks.ports import ber
+from orchestrator.checks.ports.ber import Wish
 from orchestrator.checks.ports.per_node import Readings, per_node
 from orchestrator.probes import counters, host, mlxlink, network
 from orchestrator.probes.answers import Obstacle, attempt
@@ -173,9 +173,10 @@ class Counters(Check):
     name = "counters"
 
     min_seconds: int = Field(5, ge=0, le=86400, description="Wait until the counters have been watched this long.")
-    ber: Literal["try", "require", "skip"] = Field(
+    ber: Wish = Field(
         "try",
-        description="mlxlink takes root. Where it cannot run, `try` says so and `require` leaves the run incomplete.",
+        description="Where mlxlink is absent, lacks root or does not serve the device, `try` says so and `require` "
+        "leaves the run incomplete. An mlxlink that fails or hangs does that under both.",
     )
 
     def requires(self, fabric: Fabric) -> Requires:
@@ -219,18 +220,11 @@ class Counters(Check):
             results = judge(fabric, port, before, after)
             if addresses and (port.name, "address") in memory:
                 results.append(await guarded("address", _still_addressed(session, port, addresses)))
-            return results if self.ber == "skip" else [*results, await self._error_rate(session, port)]
+            if self.ber != "skip":
+                results.append(ber.judge(fabric, port, await attempt(mlxlink.read(session, port)), self.ber))
+            return results
 
         await each(context, "flaps", fabric.ports, test)
-
-    async def _error_rate(self, session: Session, port: Port) -> Result:
-        report = await attempt(mlxlink.read(session, port))
-        if not isinstance(report, Obstacle) and report.raw_physical_ber is not None:
-            return ber.judge(session.fabric, port, report)
-        problem = report.problem if isinstance(report, Obstacle) else ber.not_given(port)
-        if self.ber == "require":
-            return Result.of(ber.METRIC, problem)
-        return Result(metric=ber.METRIC, status="skipped", reason=f"BER was not read: {problem.summary}")
 
 
 async def _addresses(session: Session, node: str) -> dict[Port, IPv4Address | Obstacle]:
