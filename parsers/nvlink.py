@@ -11,6 +11,7 @@ FABRIC_FIELDS = ("uuid", "fabric.state", "fabric.status", "fabric.clusterUuid", 
 
 _GPU = re.compile(r"GPU ([0-9]{1,4}): .{1,200} \(UUID: (\S{1,80})\)")
 _LINK = re.compile(rf"Link ([0-9]{{1,3}}): (?:({DECIMAL}) GB/s|<\w{{1,20}}>)")
+_FABRIC_ID = re.compile(r"[0-9A-Fa-fx-]{1,80}")
 _IMEX_NODE = re.compile(r"Node #[0-9]{1,4}\s++([-*]) (\S++)(?: \*)?\s++- (\w++)")
 _IMEX_ROW = re.compile(r"[0-9]{1,4}(?:\s++!?[A-Z]!?)++")
 
@@ -88,7 +89,8 @@ def parse_fabric(text: str) -> FabricList:
     )
     if not (gpus or complaint(nvidia_smi.REFUSAL, split(text).all)):
         raise NotThisTool("nvidia-smi's fabric query")
-    return FabricList(gpus, error)
+    ids = (each for gpu in gpus for each in (gpu.cluster_uuid, gpu.clique) if each is not None)
+    return FabricList(gpus, error or (None if all(map(_FABRIC_ID.fullmatch, ids)) else "a fabric's id cannot be read"))
 
 
 def parse_imex(text: str) -> ImexDomain:

@@ -7,6 +7,7 @@ import os
 import re
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 import pytest
@@ -16,6 +17,7 @@ from orchestrator.checks.operator import Operator
 from orchestrator.probes import scenes
 from orchestrator.probes.log import Exchange
 from orchestrator.spec.load import load_playbook
+from orchestrator.transport.requests import Output
 from tests.faults import handover
 
 ROUNDS = range(int(os.environ.get("DAMAGE_ROUNDS", "1")))
@@ -42,6 +44,7 @@ PLANTED = [
     ("stations", "slow-path@a:rail0", "write-bw"),
     ("stations", "link-flap@a:rail0", "counters"),
     ("stations", "dirty-optic-ber@b:rail1", "counters"),
+    ("stations", "dirty-optic-ber@b:rail1=repaired", "counters"),
     ("stations", "data-direct-acs@a", "topology"),
     ("stations", "acs-redirect@a", "gpudirect-bw"),
     ("stations", "gpu-busy@a", "nvbandwidth"),
@@ -143,8 +146,10 @@ def test_a_damaged_answer_in_each_step_is_never_an_internal_error(run, fabric, p
         ("stations", [], "counters", "ethtool -S", lambda output: without(output, "^.*_err.*\n")),
         ("roce", ["acs-redirect@a"], "topology", "lspci", lambda output: without(output, r"^\s*ACSCtl(?s:.*)")),
         ("nvl72", [], "nvlink", "nvidia-imex-ctl", lambda output: HARMS["failed"](output, None)),
+        ("nvl72", ["nvlink-domain-broken@b=imex"], "nvlink", "imex-ctl", lambda output: replace(output, stderr="")),
+        ("nvl72", [], "nvlink", "fabric.state", lambda output: replace(output, stdout=output.stdout[:-2] + "?\n")),
     ],
-    ids=["counters that come later", "lspci cut between lines", "a tool that was killed"],
+    ids=["late counters", "lspci cut between lines", "a killed tool", "a silent failure", "a garbled clique"],
 )
 def test_damage_that_looks_like_an_answer_is_neither_a_pass_nor_a_failure(run, fabric, faults, check, command, harm):
     def choose(step, kind):
@@ -152,6 +157,54 @@ def test_damage_that_looks_like_an_answer_is_neither_a_pass_nor_a_failure(run, f
 
     record = run(fabric, faults, [check], choose)
     assert (record.verdict, {finding.cause for finding in record.findings}) == ("incomplete", {"tool-failed"})
+
+
+@pytest.mark.parametrize(
+    ("check", "command", "harm"),
+    [
+        *(("counters", "mlxlink -d", harm) for harm in HARMS),
+        ("counters", "command -v mlxlink", "empty"),
+        ("counters", "sudo true", "failed"),
+        ("soak, with: {seconds: 4}", "mlxlink -d", "cut"),
+    ],
+)
+def test_a_ber_that_is_only_tried_is_still_unmeasured_when_its_answer_is_damaged(run, check, command, harm):
+    def damaged(output):
+        # Only the rates, so that the JSON stays whole.
+        if harm == "garbled":
+            return replace(output, stdout=re.sub(r"\dE-", "\ufffdE-", output.stdout))
+        return HARMS[harm](output, Random(1))
+
+    faults = ["dirty-optic-ber@b:rail0=repaired"]
+    record = run("planes", faults, [check], lambda _, kind: damaged if command in kind else None)
+    assert (record.verdict, {finding.cause for finding in record.findings}) == ("incomplete", {"tool-failed"})
+
+
+def test_a_device_that_mlxlink_refuses_is_skipped_with_its_words(run):
+    refusal = Output(stderr="-E- Device is not supported\n", exit_status=1)
+    record = run("planes", [], ["counters"], lambda _, kind: (lambda _: refusal) if "mlxlink -d" in kind else None)
+    skipped = [result.reason for _, result in record.results() if result.status == "skipped"]
+    assert (record.verdict, len(skipped), "Device is not supported" in skipped[0]) == ("pass", 6, True)
+
+
+@pytest.mark.parametrize(
+    ("fabric", "check", "command", "lost"),
+    [
+        ("stations", "gpudirect-bw", "/proc/driver/nvidia", "(?s:.*)"),
+        ("nvl72", "nvlink", "nvlink -s", "(?s:.*)"),
+        ("nvl72", "nvlink", "nvlink -s", "^GPU 3(?s:.*)"),
+        ("nvl72", "nvlink", "nvlink -s", r"^\s*Link.*\n"),
+        ("approved", "firmware", "board_id", "^.*board_id.*\n"),
+        ("infiniband", "idle", "port_xmit_data", "(?s:.*)"),
+        ("stations", "link", "/sys/class/infiniband", "(?s:.*)"),
+        ("stations", "soak, with: {seconds: 4}", "/sys/class/infiniband", "(?s:.*)"),
+        ("stations", "drill", "/sys/class/infiniband", "(?s:.*)"),
+        ("planes", "roce", "/gids/", "(?s:.*)"),
+    ],
+)
+def test_what_an_answer_leaves_out_is_not_taken_to_be_absent(run, fabric, check, command, lost):
+    record = run(fabric, [], [check], lambda _, kind: partial(without, pattern=lost) if command in kind else None)
+    assert record.verdict == "incomplete"
 
 
 @pytest.mark.parametrize(

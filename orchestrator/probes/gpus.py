@@ -157,5 +157,6 @@ class Driver:
 
 async def driver(session: Session, node: str) -> Driver:
     version, modules = "/proc/driver/nvidia/version", ("nvidia_peermem", "nv_peer_mem")
-    found = await host.read(session, node, version, *(f"/sys/module/{name}/initstate" for name in modules))
-    return Driver(dmabuf="Open Kernel Module" in found.get(version, ""), peermem="live" in found.values())
+    # Every loaded driver has a version. Read last, it shows that a module which is not listed is really absent.
+    found = await host.read(session, node, *(f"/sys/module/{name}/initstate" for name in modules), version)
+    return Driver(dmabuf="Open Kernel Module" in host.content(found, node, version), peermem="live" in found.values())

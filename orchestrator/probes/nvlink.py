@@ -10,18 +10,20 @@ from parsers import nvidia_smi, nvlink
 
 IMEX_TOOL = "nvidia-imex-ctl"
 _BOND = re.compile(r"NV[0-9]{1,4}")
-# A tool that crashed or was killed has said nothing about the service.
+# A tool that crashed, was killed or printed nothing has said nothing about the service.
 _BY_SIGNAL = range(129, 160)
 
 
 async def links(session: Session, node: str, gpus: Sequence[Gpu]) -> list[nvlink.GpuLinks]:
-    """In the order of `gpus`. nvidia-smi prints nothing for a GPU that has no NVLink."""
+    """In the order of `gpus`. nvidia-smi names those that are down, so silence is no answer."""
     answer = await session.run(node, "nvidia-smi", "nvlink", "-s")
     found = answer.parsed(nvlink.parse_links) if answer.text().strip() else nvlink.Links((), whole=True, error=None)
     if found.error and not found.whole:
         raise answer.unreadable(found.error)
-    by_uuid = {own.uuid: own for own in found.gpus}
-    return [by_uuid.get(gpu.uuid) or nvlink.GpuLinks(gpu.number, gpu.uuid, {}, ()) for gpu in gpus]
+    by_uuid = {own.uuid: own for own in found.gpus if own.active_gbytes_s or own.inactive or found.error}
+    if silent := [gpu for gpu in gpus if gpu.uuid not in by_uuid]:
+        raise answer.unreadable(f"it lists no NVLink, up or down, for GPU {silent[0].number}, as if that had none")
+    return [by_uuid[gpu.uuid] for gpu in gpus]
 
 
 async def fabric_states(session: Session, node: str, gpus: Sequence[Gpu]) -> list[nvlink.GpuFabric]:
@@ -37,7 +39,7 @@ async def fabric_states(session: Session, node: str, gpus: Sequence[Gpu]) -> lis
 async def imex(session: Session, node: str) -> nvlink.ImexDomain | Answer:
     """The domain as this node sees it, or the tool's refusal where the service does not answer."""
     answer = (await session.run(node, IMEX_TOOL, "-N")).ran()
-    if answer.output.exit_status in _BY_SIGNAL:
+    if answer.output.exit_status in _BY_SIGNAL or not answer.everything.strip():
         raise answer.unreadable(answer.complaint)
     if "Node #" not in answer.output.stdout and not answer.output.ok:
         return answer

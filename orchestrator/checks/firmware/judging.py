@@ -55,7 +55,11 @@ def unapproved(fabric: Fabric, matrix: Matrix, readings: Iterable[Reading]) -> I
         if any(rule.allows(version) for rule in rules):
             continue
         parts = _condensed(fabric, item, (reading.part for reading in alike))
-        approves = "the matrix approves " + (_some([rule.text for rule in rules]) or f"nothing for {kind or 'it'}")
+        approves = "the matrix approves " + (_some([rule.text for rule in rules]) or f"nothing for {kind}")
+        if not rules and kind is None:
+            summary = f"The {item.label} is {version} on {_some(parts)}, whose model was not seen."
+            yield _deviation(item, parts, "error", "version-not-seen", summary, "Read the evidence, and run again.")
+            continue
         if rules and item is items.CABLE_FIRMWARE and version == items.NO_FIRMWARE:
             summary = f"The {kind or 'module'} in {_some(parts)} reports no firmware version; {approves}."
             remedy = "For passive copper, add `none` to `cable_firmware`. Otherwise install mlxlink or a newer ethtool."

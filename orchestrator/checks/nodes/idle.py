@@ -3,7 +3,7 @@ import asyncio
 from pydantic import Field
 
 from orchestrator.checks.base import Check, Context, Requires, each, passed
-from orchestrator.probes import counters, gpus, rdma
+from orchestrator.probes import counters, gpus, host, rdma
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem, Result, amount
@@ -59,12 +59,16 @@ async def _rates_gbps(session: Session, node: Node) -> dict[Port, float]:
     before = await counters.traffic(session, node.name, ports)
     await asyncio.sleep(_WATCH_S)
     after = await counters.traffic(session, node.name, ports)
-    return {port: _moved_bytes(before[port], after[port]) * 8 / _WATCH_S / 1e9 for port in ports}
+    moved = {port: count for port in ports if (count := _moved_bytes(before[port], after[port])) is not None}
+    if not moved:
+        raise host.unreadable(node.name, "The ports' byte counters")
+    return {port: count * 8 / _WATCH_S / 1e9 for port, count in moved.items()}
 
 
-def _moved_bytes(before: counters.Counters | Obstacle, after: counters.Counters | Obstacle) -> int:
+def _moved_bytes(before: counters.Counters | Obstacle, after: counters.Counters | Obstacle) -> int | None:
     if isinstance(before, Obstacle):
         raise before
     if isinstance(after, Obstacle):
         raise after
-    return max(counters.bytes_moved(before, after, direction) or 0 for direction in ("sent", "received"))
+    counts = (counters.bytes_moved(before, after, direction) for direction in ("sent", "received"))
+    return max((count for count in counts if count is not None), default=None)
