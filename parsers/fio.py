@@ -16,7 +16,6 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Job:
-    name: str
     errno: int
     read: Transfer
     write: Transfer
@@ -24,7 +23,6 @@ class Job:
 
 @dataclass(frozen=True)
 class Log:
-    version: str
     jobs: tuple[Job, ...]
 
 
@@ -32,13 +30,13 @@ def parse(text: str) -> Log:
     """Notes and complaints may come before the document. One that was cut off is not JSON, and is refused."""
     try:
         document, _ = json.JSONDecoder().raw_decode(f"\n{text}", f"\n{text}".index("\n{") + 1)
-        return Log(str(document["fio version"]).removeprefix("fio-"), tuple(map(_job, document["jobs"])))
+        return Log(tuple(map(_job, document["jobs"])))
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise NotThisTool("fio --output-format=json") from error
 
 
 def _job(entry: dict[str, Any]) -> Job:
-    return Job(str(entry["jobname"]), int(entry["error"]), _transfer(entry["read"]), _transfer(entry["write"]))
+    return Job(int(entry["error"]), _transfer(entry["read"]), _transfer(entry["write"]))
 
 
 def _transfer(entry: dict[str, Any]) -> Transfer:

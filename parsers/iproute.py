@@ -38,17 +38,12 @@ class Interface:
 @dataclass(frozen=True)
 class Route:
     netdev: str
-    gateway: str | None
-    source: str | None
 
 
 @dataclass(frozen=True)
 class Neighbour:
     address: str
-    netdev: str | None
-    """None in the answer to `show dev NAME`, which does not repeat the name."""
     mac: str | None
-    state: str
 
 
 def parse_addresses(text: str) -> tuple[Interface, ...]:
@@ -113,20 +108,8 @@ def _address(info: Entry) -> Address:
 
 
 def _route(entry: Entry) -> Route:
-    # A next hop of the other address family is under `via`. A source that the question named comes back as `from`.
-    via = _optional(_typed(entry.get("via", {}), dict), "host")
-    named_source = _optional(entry, "from")
-    return Route(
-        netdev=_typed(entry["dev"], str),
-        gateway=_optional(entry, "gateway") or via,
-        source=_optional(entry, "prefsrc") or named_source,
-    )
+    return Route(_typed(entry["dev"], str))
 
 
 def _neighbour(entry: Entry) -> Neighbour:
-    return Neighbour(
-        address=_typed(entry["dst"], str),
-        netdev=_optional(entry, "dev"),
-        mac=_optional(entry, "lladdr"),
-        state=",".join(_typed(entry.get("state", []), list)) or "NONE",
-    )
+    return Neighbour(_typed(entry["dst"], str), _optional(entry, "lladdr"))

@@ -89,18 +89,19 @@ def test_a_vlan_in_a_bridge():
     )
 
 
-@pytest.mark.parametrize("key", ["prefsrc", "from"])
-def test_route(key):
-    text = f'[{{"dst": "192.0.2.9", "gateway": "192.0.2.1", "dev": "eth0", "{key}": "192.0.2.2"}}]'
-    assert iproute.parse_route(text) == iproute.Route("eth0", "192.0.2.1", "192.0.2.2")
+def test_route():
+    text = '[{"dst": "192.0.2.9", "gateway": "192.0.2.1", "dev": "eth0", "from": "192.0.2.2"}]'
+    assert iproute.parse_route(text).netdev == "eth0"
+    with pytest.raises(NotThisTool):
+        iproute.parse_route("[]")
 
 
 def test_neighbours():
     text = """[{"dst": "fe80::1", "dev": "eth1", "lladdr": "52:54:00:00:01:01", "router": null, "state": ["STALE"]},
         {"dst": "fe80::2", "dev": "eth2", "state": ["FAILED"]}]"""
     assert iproute.parse_neighbours(text) == (
-        iproute.Neighbour("fe80::1", "eth1", "52:54:00:00:01:01", "STALE"),
-        iproute.Neighbour("fe80::2", "eth2", None, "FAILED"),
+        iproute.Neighbour("fe80::1", "52:54:00:00:01:01"),
+        iproute.Neighbour("fe80::2", None),
     )
 
 

@@ -10,7 +10,7 @@ from orchestrator.changes import outage
 from orchestrator.checks.base import Context, Group, Path, about, passed
 from orchestrator.checks.endurance import drill_watch, full_load
 from orchestrator.checks.endurance.full_load import KEPT_SHARE
-from orchestrator.checks.paths import schedule
+from orchestrator.checks.paths import packing
 from orchestrator.probes import scenes
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.record.results import Problem, Result, Status
@@ -149,7 +149,7 @@ class HandDrill:
             status="fail", cause="failure-domain-differs", parts=tuple(parts), summary=" ".join(said), next=_TRACE
         )
         self._report(Result(metric="loss", status="pass", reason=reason).showing(differs if said else None), during)
-        expected = schedule.expected_gbps(fabric, list(before.figures))
+        expected = packing.expected_gbps(fabric, list(before.figures))
         for path, figure in during.figures.items():
             if not (domain.severs(fabric, path.source, path.target) or down & {path.source, path.target}):
                 share = 1 - domain.uplink_share * domain.narrows(fabric, path.source, path.target)
@@ -169,7 +169,7 @@ class HandDrill:
 
     async def _recover(self, paths: Sequence[Path], before: Survey) -> None:
         fabric, clock = self.context.fabric, asyncio.get_running_loop().time
-        expected = schedule.expected_gbps(fabric, list(before.figures))
+        expected = packing.expected_gbps(fabric, list(before.figures))
         limits = {path: drill_watch.as_before(fabric, before.figures[path], expected[path]) for path in paths}
         latest = before
 

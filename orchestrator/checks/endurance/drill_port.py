@@ -8,24 +8,20 @@ from dataclasses import dataclass
 from orchestrator.changes import holding, outage
 from orchestrator.checks import limits
 from orchestrator.checks.base import Context, Path, about, guarded
+from orchestrator.checks.cabling.schedule import on_plug
 from orchestrator.checks.endurance import drill_watch, full_load
-from orchestrator.checks.paths import schedule
+from orchestrator.checks.paths import packing
 from orchestrator.checks.ports import link
 from orchestrator.probes import network, ping, scenes
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.record.results import Problem, Result
-from orchestrator.spec.fabric import Fabric, Port
+from orchestrator.spec.fabric import Port
 
 # Far more than a round takes beyond its traffic. It only bounds an outage that railcheck never ends.
 _ROUND_SLACK_S = 90
 # Two are run while the port is down, and each may take three tries.
 _MOST_ROUNDS = 6
-
-
-def cage(fabric: Fabric, port: Port) -> tuple[Port, ...]:
-    """A link that has halves stays up until both are off."""
-    return fabric.siblings(port) if fabric.halves else (port,)
 
 
 def partner(context: Context, port: Port) -> Port | None:
@@ -40,7 +36,8 @@ async def prepare(session: Session, port: Port) -> list[outage.Setup]:
     """Raises an obstacle for a port that must not be switched off."""
     for end in session.fabric.cable(port):
         await outage.spare_the_login(session, end)
-    return [await outage.restorable(session, half) for half in cage(session.fabric, port)]
+    # A link that has halves stays up until both are off.
+    return [await outage.restorable(session, half) for half in on_plug(session.fabric, port)]
 
 
 @dataclass(frozen=True)
@@ -122,7 +119,7 @@ class PortDrill:
             takes += [await full_load.measure(context.nodes, list(others), self.seconds, "others")] if others else []
         if not others:
             self._report(session, Result(metric="other rails", status="skipped", reason="no other rail can be tested"))
-        expected = schedule.expected_gbps(context.fabric, list(others))
+        expected = packing.expected_gbps(context.fabric, list(others))
         for (path, before), *figures in zip(others.items(), *takes, strict=True):
             limit = drill_watch.as_before(context.fabric, before, expected[path])
             worst = min(figures, key=lambda figure: figure.value or 0)
@@ -201,7 +198,7 @@ class PortDrill:
 
         with scenes.scene(f"{scenes.current()}/speed"):
             self._report(session, await guarded("speed", trained()))
-        expected = schedule.expected_gbps(fabric, cut)
+        expected = packing.expected_gbps(fabric, cut)
         for path, figure in zip(
             cut, await full_load.measure(self.context.nodes, cut, self.seconds, "after"), strict=True
         ):
