@@ -10,9 +10,13 @@ limits:
     source: H100 nodes copy at about 80% of the link's rate; B200 has no public figure
   nccl:
     min: 80%
-    source: &b200 >-
-      All-reduce on four B200 nodes gives 381.8 of 400 GB/s, and 682.2 of 900 inside one without NVLink SHARP,
-      https://github.com/stas00/ml-engineering/blob/HEAD/network/README.md
+    source: >-
+      All-reduce on four H100 nodes, over the same eight 400G rails, gives 365.84 of 400 GB/s,
+      https://github.com/NVIDIA/nccl-tests/issues/309
     alltoall: {min: 60%, provisional: true, source: All-to-all has no public figure on this platform}
     nvlink: {min: 60%, provisional: true, source: Only all-reduce has public figures over NVLink}
-    nvlink_all_reduce: {min: 70%, source: *b200}
+    nvlink_all_reduce:
+      min: 70%
+      source: >-
+        Without NVLink SHARP a B200 node gives 682.2 of 900 GB/s,
+        https://github.com/stas00/ml-engineering/blob/HEAD/network/README.md
