@@ -10,6 +10,7 @@ from orchestrator.engine.design import design_sums
 from orchestrator.record.plan import Outline, OutlineStep
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import Playbook, Step, select
+from orchestrator.spec.problems import BadValue, SpecError
 from orchestrator.spec.settings import complete
 
 NOT_CHOSEN = "not among the steps asked for"
@@ -58,7 +59,10 @@ def make_plan(
         needs = frozenset(step.needs).union(*(planned[number].needs for number in step.needs))
         skip = check.absent(fabric) if step.number in chosen else NOT_CHOSEN
         if not skip:
-            check = prepare(check) if prepare else check.prepared(fabric)
+            try:
+                check = prepare(check) if prepare else check.prepared(fabric)
+            except BadValue as bad:
+                raise SpecError([playbook.problem(step, bad)]) from None
         planned[step.number] = PlannedStep(step, check, needs, skip)
     playbook = playbook.model_copy(update={"steps": tuple(each.step for each in planned.values())})
     return Plan(fabric, playbook, tuple(planned.values()), None if chosen == everything else steps, apply, persist)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from orchestrator.spec.fabric import Frozen
 from orchestrator.spec.names import spans
-from orchestrator.spec.problems import BadValue, SpecError
+from orchestrator.spec.problems import BadValue, Problem, SpecError
 
 
 class Step(Frozen):
@@ -31,6 +31,10 @@ class Playbook(Frozen):
     file: str = Field("the playbook", exclude=True)
     lines: dict[int, int | None] = Field({}, exclude=True)
     """Where each step was written, for what can only be found wrong once the fabric is known."""
+
+    def problem(self, step: Step, bad: BadValue) -> Problem:
+        cause = f"in step {step.number} ({step.check}), {bad.cause}"
+        return Problem(self.file, self.lines.get(step.number), cause, bad.remedy)
 
 
 def select(playbook: Playbook, text: str) -> frozenset[int]:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError, create_model
 
 from orchestrator.spec.document import Document
 from orchestrator.spec.playbook import Catalog, Playbook, Step
-from orchestrator.spec.problems import BadValue, Problem, SpecError, quoted, unknown
+from orchestrator.spec.problems import BadValue, SpecError, quoted, unknown
 from orchestrator.spec.wording import Where, explain
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -68,6 +68,5 @@ def complete(model: type[Model], playbook: Playbook, step: Step, defaults: dict[
             bad = BadValue(bad.cause, f"Give it in the step's `with`, or {elsewhere}")
         elif defaults:
             bad = BadValue(f"{bad.cause}, with {', '.join(map(quoted, defaults))} set {elsewhere}", bad.remedy)
-        cause = f"in step {step.number} ({step.check}), {bad.cause}"
-        problems.append(Problem(playbook.file, playbook.lines.get(step.number), cause, bad.remedy))
+        problems.append(playbook.problem(step, bad))
     raise SpecError(problems)

@@ -44,13 +44,11 @@ Tree = Keys | Items | str | None
 
 def parse(content: bytes, file: str) -> tuple[Tree, list[Problem]]:
     """The tree and the problems that did not stop the reading. Raises SpecError for those that did."""
-    # ruamel's own parser is many times slower, and its C one refuses a colon inside braces, as in {part: a:rail0}.
     builder = _Builder(yaml.parse(content, yaml.CBaseLoader), file)
     try:
         return builder.document(), builder.problems
     except yaml.MarkedYAMLError as error:
-        index = error.problem_mark.line if error.problem_mark else 0
-        builder.stop(index + 1, *_explain_syntax(error, content, index))
+        builder.stop(*_explain_syntax(error, content.splitlines()))
     except ReaderError as error:
         builder.stop(
             content.count(b"\n", 0, error.position) + 1,
@@ -61,29 +59,30 @@ def parse(content: bytes, file: str) -> tuple[Tree, list[Problem]]:
         builder.stop(None, "a YAML tag holds a % escape that cannot be read", "Remove the tag")
 
 
-def _explain_syntax(error: yaml.MarkedYAMLError, content: bytes, index: int) -> tuple[str, str]:
+def _explain_syntax(error: yaml.MarkedYAMLError, lines: list[bytes]) -> tuple[int, str, str]:
+    """The number of the line, the cause and the remedy."""
+    number = error.problem_mark.line + 1 if error.problem_mark else 1
+    line = b"".join(lines[number - 1 : number])
     # The parser looks ahead, and can meet its own limit before the builder sees a level.
     if "exceeded maximum" in str(error.problem):
-        return _TOO_DEEP
-    lines = content.splitlines()
-    line = b"".join(lines[index : index + 1])
+        return number, *_TOO_DEEP
     if b"\t" in line:
-        return "a tab is used where YAML allows only spaces", "Replace the tab with spaces"
+        return number, "a tab is used where YAML allows only spaces", "Replace the tab with spaces"
     if line.lstrip().removeprefix(codecs.BOM_UTF8).startswith(b"```"):
-        return "this line is Markdown's code fence", "Remove the lines of backticks"
+        return number, "this line is Markdown's code fence", "Remove the lines of backticks"
     # The parser takes it for text, and may stumble only on a later line.
-    first = max(min(index - 1, error.context_mark.line if error.context_mark else index), 0)
-    for above, text in reversed(list(enumerate(lines[first : index + 1], first))):
+    first = max(min(number - 1, error.context_mark.line + 1 if error.context_mark else number), 1)
+    for above, text in reversed(list(enumerate(lines[first - 1 : number], first))):
         if "\N{NO-BREAK SPACE}".encode() in text:
-            return f"line {above + 1} holds a no-break space", "Replace it with a plain space"
+            return above, "this line holds a no-break space", "Replace it with a plain space"
     cause = f"this is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f", {error.context} from line {error.context_mark.line + 1}"
     if "escape" in str(error.problem) or "hexdecimal" in str(error.problem):
-        return cause, "Put text that holds a backslash, such as a Windows path, in single quotes"
+        return number, cause, "Put text that holds a backslash, such as a Windows path, in single quotes"
     if re.search(rb"\w\[\d", line):
-        return cause, 'Inside [...] or {...}, put a host range in quotes: "gpu[001-016]"'
-    return cause, "Check the indentation, brackets and quotes, and quote text that holds ': '"
+        return number, cause, 'Inside [...] or {...}, put a host range in quotes: "gpu[001-016]"'
+    return number, cause, "Check the indentation, brackets and quotes, and quote text that holds ': '"
 
 
 def _line(event: Any) -> int:
