@@ -1,7 +1,6 @@
 """A step's changes: made under `--apply`, and otherwise only listed."""
 
 import asyncio
-from collections.abc import Callable
 
 from orchestrator.changes import settings
 from orchestrator.checks.base import about
@@ -24,13 +23,11 @@ async def list_changes(context: StepContext) -> None:
             context.emit(ChangeSeen(change=change, made=False))
 
 
-async def make_changes(context: StepContext, journal: Callable[[Change], None]) -> bool:
+async def make_changes(context: StepContext) -> bool:
     """Bring every unblocked port to the step's desired state, and say whether anything had to be changed."""
     ports = [port for port in context.fabric.ports if not context.blocker(port)]
     sessions = [context.nodes.session() for _ in ports]
-    outcomes = await asyncio.gather(
-        *(attempt(_converge(context, journal, *pair)) for pair in zip(sessions, ports, strict=True))
-    )
+    outcomes = await asyncio.gather(*(attempt(_converge(context, *pair)) for pair in zip(sessions, ports, strict=True)))
     for port, session, outcome in zip(ports, sessions, outcomes, strict=True):
         if isinstance(outcome, Obstacle):
             context.report(about(port, Result.of("change", outcome.problem), session))
@@ -49,23 +46,23 @@ async def make_changes(context: StepContext, journal: Callable[[Change], None]) 
     return True
 
 
-async def _converge(context: StepContext, journal: Callable[[Change], None], session: Session, port: Port) -> bool:
+async def _converge(context: StepContext, session: Session, port: Port) -> bool:
     changes = await context.planned.check.changes(context, session, port)
     for change in (change for change in changes if change.refused):
         context.emit(ChangeSeen(change=change, made=False))
     if refused := next((change for change in changes if change.refused), None):
         raise Obstacle(_refusal(refused))
     for change in changes:
-        await _make(context, journal, session, change)
+        await _make(context, session, change)
     if any(change.setting == "managed" for change in changes):
         # Some versions of NetworkManager switch a port off as they let go of it.
         for change in await context.planned.check.changes(context, session, port):
-            await _make(context, journal, session, change)
+            await _make(context, session, change)
     return bool(changes)
 
 
-async def _make(context: StepContext, journal: Callable[[Change], None], session: Session, change: Change) -> None:
-    journal(change)
+async def _make(context: StepContext, session: Session, change: Change) -> None:
+    context.journal("making", change)
     await settings.write(session, change, change.after)
     context.emit(ChangeSeen(change=change, made=True))
 

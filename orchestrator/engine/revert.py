@@ -45,7 +45,7 @@ async def _undo(run: Run, session: Session, change: Change) -> Undoing:
     return Undoing(change=change, outcome="undone" if needed else "not-in-place")
 
 
-async def replay(run: Run, transport: Transport) -> None:
+async def make_again(run: Run, transport: Transport) -> None:
     """Make a run's changes again. A simulated fabric ends with its run, and needs this before it can be reverted."""
     session = Nodes(run.fabric(), transport, keep=lambda _: None).session()
     for change in run.changes_in_place():

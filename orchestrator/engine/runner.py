@@ -1,7 +1,6 @@
 """Takes a plan through its steps, writing everything down as it happens."""
 
 import asyncio
-import functools
 import traceback
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -145,9 +144,11 @@ class Runner:
                     await planned.check.run(context)
                 if self._regression:
                     await self._regression.review(context)
-            except OSError:
-                raise
-            except Exception as error:  # A defect in one check must not cost the others, nor pass.
+            except Exception as error:
+                # The record cannot be written. A timeout is an OSError too, but a check's own.
+                if isinstance(error, OSError) and not isinstance(error, TimeoutError):
+                    raise
+                # A defect in one check must not cost the others, nor pass.
                 context.report(_own_fault(context, "internal-error", _describe(error)))
             if len(context.results) == given:
                 context.report(_own_fault(context, "nothing-measured", "it gave no result"))
@@ -169,7 +170,7 @@ class Runner:
                     context.report(*self._recording.failed_changes(name))
                     context.block_on_results()
                 else:
-                    changed = await applying.make_changes(context, functools.partial(self._run.journal, "making"))
+                    changed = await applying.make_changes(context)
         await self._begin(context, changed=changed)
 
     async def _begin(self, context: StepContext, *, changed: bool) -> None:

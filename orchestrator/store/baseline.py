@@ -11,6 +11,8 @@ from orchestrator.record.run import Facts
 from orchestrator.spec.fabric import Frozen
 
 FORMAT = 1
+# The figures come before the long list of parameters, where the reader of a diff finds them.
+_LEADING = ("part", "check", "metric", "direction", "mean", "unit", "spread", "samples")
 
 
 class Measured(Frozen):
@@ -65,6 +67,6 @@ class Baseline(BaselineHead):
         data = self.model_dump(mode="json")
         for name in ("configuration", "counters"):
             data[name] = {part: dict(sorted(values.items())) for part, values in sorted(data[name].items())}
-        lines = ",\n".join(f"    {json.dumps(entry)}" for entry in data.pop("measurements"))
+        lines = ",\n".join(f"    {json.dumps(dict.fromkeys(_LEADING) | entry)}" for entry in data.pop("measurements"))
         head = json.dumps(data, indent=2).removesuffix("\n}")
         return f'{head},\n  "measurements": [\n{lines}\n  ]\n}}\n'

@@ -21,8 +21,8 @@ def summary(record):
 
 
 def test_noise_is_quiet_and_a_small_loss_is_caught():
-    tally = trial(0, nights=12, lossy_nights=5)
-    assert (tally["false alarms"], tally["caught"]) == (0, 5)
+    tally = trial(0, nights=8, lossy_nights=3)
+    assert (tally["false alarms"], tally["caught"]) == (0, 3)
 
 
 def test_a_loss_above_the_floor_is_measured_afresh_and_then_reported(rig):

@@ -163,7 +163,10 @@ def test_a_looser_limit_judges_the_first_attempt(simulate, replay):
     ],
 )
 def test_a_missing_answer_is_an_error(simulate, replay, scene, words):
-    path = evidence_file(simulate())
+    check = "counters" if scene == "begin" else scene
+    # Cables are read only in a run that needs root anyway, as roce does.
+    Path("own.yaml").write_text(f"steps: [{{number: 1, check: {check}}}, {{number: 2, check: roce}}]")
+    path = evidence_file(simulate("own.yaml"))
     entries = [json.loads(line) for line in path.read_text().splitlines()]
     entries.remove([e for e in entries if e["scene"].startswith(scene) and words in e["command"]][-1])
     path.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
@@ -215,7 +218,8 @@ def test_a_directory_is_replayed_without_its_inventory_or_playbook(simulate, rep
 
 
 def test_a_replay_says_what_it_is_and_counts_as_no_measurement(railcheck, simulate, replay):
-    original, again = simulate()["run_id"], replay()["run_id"]
+    Path("own.yaml").write_text("steps: [{number: 1, check: write-bw}]")
+    original, again = simulate("own.yaml")["run_id"], replay()["run_id"]
     for command in (["show", again], ["runs"], *(["report", again, "--format", f] for f in ("html", "md", "junit"))):
         assert f"replay of {original}" in " ".join(railcheck(*command).stdout.lower().split())
     assert railcheck("runs", "--json").json["runs"][-1]["replay_of"] == original
