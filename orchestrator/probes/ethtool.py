@@ -40,10 +40,11 @@ def _cage_sift(program: str, netdevs: tuple[str, ...]) -> Sift:
 
 async def cage_bytes(session: Session, node: str, ports: Sequence[Port]) -> dict[Port, dict[str, int] | Obstacle]:
     """The byte counters that are taken at each port's cage; none where the driver keeps none."""
-    netdevs = await rdma.netdevs(session, node)
-    answer = await session.ask(node, await cage_request(session, node, ports))
+    request = await cage_request(session, node, ports)
+    answer = await session.ask(node, request)
     found = answer.parsed(ethtool.parse_sifted_stats)
     complaint = last_words(answer.output.stderr.replace("no stats available\n", ""))
+    netdevs = await rdma.netdevs(session, node)
     return {port: found.get(netdevs[port]) or (answer.unreadable(complaint) if complaint else {}) for port in ports}
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from orchestrator.probes import scenes
@@ -39,9 +40,9 @@ class Exchange:
     """Requests that are on their way to one node. As a context, it notes that no answer came, which is evidence too."""
 
     def __init__(self, log: Log, node: str, requests: Sequence[Request]) -> None:
-        self._asked: dict[Request, int] = {}
-        for request in requests:
-            self._asked[request] = self._asked.get(request, 0) + 1
+        self._asked = dict.fromkeys(requests, 1)
+        if len(self._asked) < len(requests):
+            self._asked = Counter(requests)
         self.distinct = list(self._asked)
         self.lines: list[str] = []
         """What has been printed so far, where somebody is reading along."""

@@ -1,5 +1,6 @@
 """Where a device sits on the PCIe tree, and how its links trained."""
 
+import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -52,7 +53,7 @@ class Place:
 
     def shared_with(self, other: "Place") -> int:
         """How much of their routes two devices have in common. In a tree, routes that part never meet again."""
-        return sum(mine == theirs for mine, theirs in zip(self.route, other.route, strict=False))
+        return sum(map(operator.eq, self.route, other.route))
 
     def shares_switch(self, other: "Place") -> bool:
         """The first two of a route are the host bridge and the root port. Devices that part there meet in the CPU."""

@@ -68,7 +68,10 @@ class Clock:
 
     def catch_up(self) -> float:
         """Bring the model to the running loop's present."""
-        present_s = self._running_loop().time() + self._offset_s
+        loop = asyncio.get_running_loop()
+        if loop is not self._loop:
+            self._loop, self._offset_s = loop, self.now_s - loop.time()
+        present_s = loop.time() + self._offset_s
         while self._due and self._due[0][0] <= present_s:
             self.now_s, _, action = heapq.heappop(self._due)
             action()
@@ -80,38 +83,33 @@ class Clock:
         woken: asyncio.Future[None] = asyncio.Future(loop=self._loop)
         alarm.sleepers.append(woken)
         await woken
-        self.catch_up()
 
     def deadline(self, seconds: float) -> "Deadline":
         """Cancel the current task after so long, unless that is dropped first."""
         return Deadline(self._alarm(seconds), asyncio.current_task(self._loop))
 
-    def _running_loop(self) -> asyncio.AbstractEventLoop:
-        # Asking asyncio each time would cost a system call.
-        if self._loop is None or not self._loop.is_running():
-            loop = asyncio.get_running_loop()
-            self._loop, self._offset_s = loop, self.now_s - loop.time()
-        return self._loop
-
     def _alarm(self, delay_s: float) -> "_Alarm":
         """A round starts thousands of programs in one instant. Those that wait equally long share a timer."""
-        loop = self._running_loop()
+        loop = asyncio.get_running_loop()
         if self._alarms_set != (loop, now_s := loop.time()):
             self._alarms_set, self._alarms = (loop, now_s), {}
+            self.catch_up()
         alarm = self._alarms.get(delay_s)
         if alarm is None or alarm.rung:
-            alarm = self._alarms[delay_s] = _Alarm()
+            alarm = self._alarms[delay_s] = _Alarm(self)
             loop.call_later(delay_s, alarm.ring)
         return alarm
 
 
 class _Alarm:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self.sleepers: list[asyncio.Future[None]] = []
         self.deadlines: dict[Deadline, asyncio.Task[Any]] = {}
         self.rung = False
 
     def ring(self) -> None:
+        self._clock.catch_up()
         self.rung = True
         for woken in self.sleepers:
             if not woken.done():

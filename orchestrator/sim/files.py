@@ -31,15 +31,15 @@ class Tree:
 
     def __init__(self, root: Entry) -> None:
         self.root = root
-        self.fixed: dict[str, list[Match]] = {"": [("", "", root)]}
+        self.ways: dict[str, list[Match]] = {"": [("", "", root)]}
 
 
 class Snapshot:
     """The tree at one instant, in which no directory is worked out twice."""
 
     def __init__(self, tree: Tree) -> None:
-        self._root, self._fixed = tree.root, tree.fixed
-        self._changing: dict[str, list[Match]] = {}
+        self._root, self._ways = tree.root, tree.ways
+        self._now: dict[str, list[Match]] = {}
 
     def find(self, pattern: str) -> list[Match]:
         parent, _, part = pattern.rpartition("/")
@@ -52,8 +52,8 @@ class Snapshot:
             for path, _, directory in self._directories(parent):
                 if not isinstance(directory, dict):
                     continue
-                for name in _names_like(part, directory):
-                    entry = directory[name]
+                for name in _names_like(part, directory) if "*" in part or "?" in part else (part,):
+                    entry = directory.get(name)
                     if not isinstance(entry, (str, int)):
                         entry = self._content(entry, as_root)
                     if isinstance(entry, int):
@@ -71,12 +71,16 @@ class Snapshot:
         return entry.text if as_root and isinstance(entry, Private) else entry
 
     def _directories(self, pattern: str) -> list[Match]:
-        found = self._fixed.get(pattern) or self._changing.get(pattern)
+        found = self._now.get(pattern)
         if found is None:
-            parent, _, part = pattern.rpartition("/")
-            steps = self._step(self._directories(parent), part)
-            found = _worked_out(steps)
-            (self._fixed if found is steps and found and parent in self._fixed else self._changing)[pattern] = found
+            steps = self._ways.get(pattern)
+            if steps is None:
+                parent, _, part = pattern.rpartition("/")
+                parents = self._directories(parent)
+                steps = self._step(parents, part)
+                if parents is self._ways.get(parent):
+                    self._ways[pattern] = steps
+            found = self._now[pattern] = _worked_out(steps)
         return found
 
     def _step(self, parents: list[Match], part: str) -> list[Match]:
@@ -105,10 +109,12 @@ class Snapshot:
 
 def _worked_out(matches: list[Match]) -> list[Match]:
     """The same list, if it holds nothing that has to be worked out."""
-    for _, _, entry in matches:
+    worked_out = matches
+    for place, (path, real, entry) in enumerate(matches):
         if callable(entry):
-            return [(path, real, each() if callable(each) else each) for path, real, each in matches]
-    return matches
+            worked_out = list(matches) if worked_out is matches else worked_out
+            worked_out[place] = path, real, entry()
+    return worked_out
 
 
 def _names_like(part: str, directory: Mapping[str, Entry]) -> Iterable[str]:

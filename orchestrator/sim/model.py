@@ -166,7 +166,7 @@ class RailPort(Interface):
 
     @property
     def running(self) -> bool:
-        return self.active and self.admin_up
+        return self.carrier and self.admin_up and (self.has_manager or not self.infiniband)
 
     @property
     def link_layer(self) -> str:
@@ -264,7 +264,7 @@ class Host(Stateful):
     pids: Iterator[int] = field(default_factory=lambda: itertools.count(41000))
     _table: RouteTable | None = None
 
-    @property
+    @cached_property
     def management(self) -> Interface:
         return next(iter(self.interfaces.values()))
 

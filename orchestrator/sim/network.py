@@ -47,10 +47,9 @@ def gateway(interface: Interface, target: IPv4Address) -> IPv4Address | None:
 
 def largest_packet(source: Interface, target: Interface) -> int:
     """The largest IP packet that the cables and switches between two interfaces carry."""
-    largest = min(source.path_mtu, target.path_mtu)
     if isinstance(source, RailPort) and isinstance(target, RailPort):
-        return min(largest, switches.largest_packet(source.switch, target.switch))
-    return largest
+        return min(source.path_mtu, target.path_mtu, switches.largest_packet(source.switch, target.switch))
+    return min(source.path_mtu, target.path_mtu)
 
 
 def _cage(interface: Interface) -> list[Interface]:
@@ -176,13 +175,11 @@ class Network:
     def deliver(self, egress: Interface, target: IPv4Address) -> Interface | None:
         """Where a small packet that leaves by this interface comes in: on the link, or through the leaves' gateways."""
         hearer = None
-        if (hop := gateway(egress, target)) is None:
+        if not egress.gateways or (hop := gateway(egress, target)) is None:
             hearer = self.arp(egress, target)
         elif egress.running and hop == egress.segment.gateway:
-            routed = (
-                each for each in self._holders[int(target)] if each.segment.subnet and target in each.segment.subnet
-            )
-            hearer = next((each for each in routed if each.running), None)
+            holders = (each for each in self._holders[int(target)] if each.running)
+            hearer = next((each for each in holders if each.segment.subnet and target in each.segment.subnet), None)
         if not (hearer and largest_packet(egress, hearer)):
             return None
         if isinstance(egress, RailPort) and isinstance(hearer, RailPort) and egress.infiniband:

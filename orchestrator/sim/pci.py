@@ -57,7 +57,7 @@ class Device:
     @property
     def redirected(self) -> bool:
         """A bridge above sends this device's peer-to-peer traffic up through the CPU."""
-        return any(bridge.acs == ACS_ISOLATED and bridge.role == "downstream" for bridge in self.chain)
+        return "downstream" in [bridge.role for bridge in self.chain if bridge.acs == ACS_ISOLATED]
 
 
 @dataclass

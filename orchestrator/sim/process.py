@@ -7,7 +7,7 @@ import getopt
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import NoReturn
 
 from orchestrator.sim.model import Host
@@ -24,8 +24,14 @@ class Exit(Exception):
 
 
 @cache
-def _directories(search: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(each.rstrip("/") for each in (*search, *LOGIN_PATH))
+def _places(search: tuple[str, ...], name: str) -> frozenset[str]:
+    return frozenset(f"{each.rstrip('/')}/{name}" for each in (*search, *LOGIN_PATH))
+
+
+@lru_cache(maxsize=1024)
+def _getopt(args: tuple[str, ...], short: str, long: tuple[str, ...]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Every node of a cluster is given the same few command lines."""
+    return getopt.gnu_getopt(list(args), short, list(long))
 
 
 async def forever() -> NoReturn:
@@ -82,7 +88,7 @@ class Process:
     ) -> tuple[list[tuple[str, str]], list[str]]:
         """Read flags as GNU getopt does, and refuse with its words."""
         try:
-            return getopt.gnu_getopt(args, short, list(long))
+            return _getopt(tuple(args), short, tuple(long))
         except getopt.GetoptError as error:
             if "requires argument" in error.msg:
                 self.fail(f"{self.program}: option requires an argument -- '{error.opt}'", status=status)
@@ -95,8 +101,7 @@ class Process:
         programs = self.host.software.programs
         if "/" in word:
             return next((name for name, path in programs.items() if path == word), None)
-        directory, _, name = programs.get(word, "").rpartition("/")
-        return word if name == word and directory in _directories(self.world.fabric.tools.search) else None
+        return word if programs.get(word) in _places(self.world.fabric.tools.search, word) else None
 
     def unwrap(self, argv: Sequence[str]) -> list[str]:
         """A command without the site's prefix, which only leads to the same programs."""

@@ -102,12 +102,12 @@ class Simulator:
         await _stop(list(self._running))
 
     async def _log_in(self, node: str) -> Host:
-        self._world.clock.catch_up()
         await self._world.clock.sleep(ROUND_TRIP_S)
         host = self._world.hosts.get(node)
         if host is None:
             return login_host(self._world)
-        if not (host.reachable and host.management.carrier and host.management.addresses):
+        uplink = host.management
+        if not (host.reachable and uplink.carrier and uplink.addresses):
             summary = f"Cannot connect to {node}: no route to host."
             raise NodeUnavailable(node, "node-unreachable", summary, f"Check that {node} is on, then try: ssh {node}")
         return host
@@ -194,7 +194,7 @@ class Simulator:
             for subject, command in sift.commands.items():
                 with suppress(Exit):
                     await child.become(program, list(command.argv[1:]))
-                shell.stdout += sift.kept(subject, _text(child.stdout)).splitlines()
+                shell.stdout += sift.kept(subject, "\n".join(child.stdout)).splitlines()
                 child.stdout.clear()
 
         program = shell.find(next(iter(sift.commands.values())).argv[0])
@@ -211,10 +211,9 @@ class Simulator:
 
     async def _supervise(self, process: Process, work: Awaitable[None], deadline_s: float) -> Output:
         clock = self._world.clock
-        started_s = clock.catch_up()
         status: int | None = None
         ending: Ending = "exited"
-        deadline = clock.deadline(deadline_s)
+        deadline, started_s = clock.deadline(deadline_s), clock.now_s
         try:
             await work
             status = 0

@@ -13,7 +13,7 @@ class Stateful:
 
     def state(self, kind: type[T]) -> T:
         """This part's own instance of a class whose defaults describe a healthy part."""
-        if kind not in self._states:
-            self._states[kind] = kind()
-        own: T = self._states[kind]
+        own: T | None = self._states.get(kind)
+        if own is None:
+            own = self._states[kind] = kind()
         return own

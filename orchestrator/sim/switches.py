@@ -52,7 +52,7 @@ class Switch(Stateful):
 
     @property
     def pool_gbps(self) -> float:
-        return sum(map(bool, map(_SHARE, self.uplinks))) * self.design.uplink_gbps
+        return len(self.working) * self.design.uplink_gbps
 
     @property
     def uneven(self) -> bool:
@@ -86,6 +86,6 @@ def largest_packet(source: Switch | None, target: Switch | None) -> int:
         return 0
     if source is target:
         return source.mtu
-    if not (source.pool_gbps and target.pool_gbps):
+    if not (any(map(_SHARE, source.uplinks)) and any(map(_SHARE, target.uplinks))):
         return 0
     return min(source.mtu, source.uplink_mtu, target.mtu, target.uplink_mtu)

@@ -81,7 +81,7 @@ def _written(host: Host, path: str) -> Entry:
 
 def current_speed_gts(host: Host, device: pci.Device) -> float:
     """An idle GPU slows its link down, and the bridge above it shows the same."""
-    resting = any(gpu.idle and device in (gpu.function, gpu.function.parent) for gpu in host.gpus)
+    resting = any(gpu.idle for gpu in host.gpus if device is gpu.function or device is gpu.function.parent)
     return IDLE_GPU_GTS if resting else device.speed_gts
 
 

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 from orchestrator.sim.clock import Clock
 from orchestrator.sim.model import Gpu, RailPort
@@ -19,10 +20,10 @@ COUNTED_OVERHEAD_BYTES = 62
 ACS_REDIRECT_SHARE = 0.4
 OTHER_SOCKET_SHARE = 0.5
 OTHER_SWITCH_SHARE = 0.75
+_INSTANT_S = 1e-7
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(NamedTuple):
     """A port, and the memory behind it."""
 
     port: RailPort
@@ -172,10 +173,10 @@ class Traffic:
     @contextmanager
     def carrying(self, loads: Sequence[Load], *, lazily: bool = False) -> Iterator[None]:
         """`lazily` leaves the rates unset until time moves on, since a round starts hundreds in one instant."""
-        self._changed_s = self._catch_up()
+        self._clock.catch_up()
         for load in loads:
             load.start(self._users)
-            self._changed |= load.ceilings_gbps
+            self._note(load.ceilings_gbps)
             for ceiling in load.ceilings_gbps:
                 self._users[ceiling][load] = None
         if not lazily:
@@ -183,34 +184,33 @@ class Traffic:
         try:
             yield
         finally:
-            self._changed_s = now_s = self._catch_up()
+            now_s = self._clock.catch_up()
             for load in loads:
                 load.advance(now_s)
-                self._changed |= load.ceilings_gbps
+                self._note(load.ceilings_gbps)
                 for ceiling in load.ceilings_gbps:
                     del self._users[ceiling][load]
 
     def refresh(self, part: RailPort | Switch) -> None:
         """A port's carrier or `send_share` has just changed, or a switch's uplinks. Safe in a timer of the clock."""
-        if self._clock.now_s > self._changed_s:
-            self._share_again()
-        self._changed_s = self._clock.now_s
-        self._changed |= {(part, direction): None for direction in ("tx", "rx", "up", "down")}
+        self._note({(part, direction): None for direction in ("tx", "rx", "up", "down")})
 
     def settle(self, load: Load) -> float:
         """Account for a load up to now, and return all the payload that it has moved."""
-        load.advance(self._catch_up())
+        load.advance(self._clock.catch_up())
         return load.moved_bytes
 
     def settle_port(self, port: RailPort) -> None:
-        for load in (*self._users[port, "tx"], *self._users[port, "rx"]):
-            self.settle(load)
+        for direction in ("tx", "rx"):
+            for load in self._users.get((port, direction), ()):
+                self.settle(load)
 
-    def _catch_up(self) -> float:
-        now_s = self._clock.catch_up()
-        if self._changed and now_s > self._changed_s:
-            self._share_again()
-        return now_s
+    def _note(self, ceilings: Mapping[Hashable, object]) -> None:
+        """Their loads get new rates as soon as time moves on, before anything later can change the model."""
+        if not self._changed:
+            self._changed_s = self._clock.now_s
+            self._clock.after(_INSTANT_S, self._share_again)
+        self._changed.update(ceilings)
 
     def _share_again(self) -> None:
         for load in {load: None for ceiling in self._changed for load in self._users[ceiling]}:

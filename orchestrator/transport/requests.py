@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 DEFAULT_DEADLINE_S = 30.0
 _quote = lru_cache(maxsize=65536)(shlex.quote)
@@ -46,11 +46,7 @@ class Sift(Command):
 
     def kept(self, subject: str, stdout: str) -> str:
         """One subject's part of the answer, given all that the program printed for it."""
-        kept, end = "", 0
-        while (found := stdout.find(self.word, end)) >= 0:
-            start, end = stdout.rfind("\n", 0, found) + 1, stdout.find("\n", found) + 1 or len(stdout)
-            kept += f"{subject}:{stdout[start:end]}"
-        return kept
+        return "".join([f"{subject}:{line}\n" for line in stdout.split("\n") if self.word in line])
 
 
 @dataclass(frozen=True)
@@ -101,8 +97,7 @@ class Write:
 Request = Command | Read | Resolve | Locate | Write
 
 
-@dataclass(frozen=True)
-class Server:
+class Server(NamedTuple):
     """A command that will listen on a TCP port."""
 
     command: Command

@@ -1,6 +1,6 @@
 """Whether a perftest run measured what was meant. Its exit status says little: it exits 0 having moved nothing."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
@@ -105,7 +105,7 @@ def _right_path(run: Run, client: Answer, log: Log[Row]) -> None:
 
 def off_the_wire(payload_bytes: Mapping[Run, int]) -> Iterator[tuple[Run, Obstacle]]:
     """The runs whose bytes a port's counters did not see. A port that several share must have seen them all."""
-    totals: Counter[tuple[str, int, Direction]] = Counter()
+    totals: dict[tuple[str, int, Direction], int] = defaultdict(int)
     for run, payload in payload_bytes.items():
         totals[run.source.node, run.source.lane, "sent"] += payload
         totals[run.target.node, run.target.lane, "received"] += payload

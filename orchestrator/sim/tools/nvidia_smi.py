@@ -1,6 +1,6 @@
 """nvidia-smi's CSV queries, its NVLink status, and the GPUs' part of its topology matrix."""
 
-import shlex
+from functools import cache
 from uuid import UUID
 
 from orchestrator.sim import versions
@@ -93,9 +93,14 @@ def _links(process: Process) -> None:
             process.say("NVML: Unable to retrieve NVLink information as all links are inActive")
 
 
+@cache
+def _unit(field: str) -> str:
+    return next((unit for word, unit in _UNITS.items() if word in field), "")
+
+
 @installed("nvidia-smi", where=has_gpus)
 async def nvidia_smi(process: Process, args: list[str]) -> None:
-    if report := {"topo -m": _topology, "nvlink -s": _links}.get(shlex.join(args)):
+    if report := {"topo -m": _topology, "nvlink -s": _links}.get(" ".join(args)):
         report(process)
         return
     flags = {name: value.split(",") for name, _, value in (word.partition("=") for word in args)}
@@ -113,12 +118,12 @@ async def nvidia_smi(process: Process, args: list[str]) -> None:
     for name in names:
         if name not in known:
             process.quit(f'Field "{name}" is not a valid field to query.', "", status=2)
-    units = [next((unit for word, unit in _UNITS.items() if word in name), "") for name in names]
+    units = list(map(_unit, names))
     if "noheader" not in style:
         process.say(", ".join(f"{n} [{unit.strip()}]" if unit else n for n, unit in zip(names, units, strict=True)))
     shown = [unit * ("nounits" not in style) for unit in units]
     for index, gpu in enumerate(gpus):
         if describe is of_gpus or gpu.tenant_mib:
             fields = describe(process, index, gpu)
-            cells = (f"{fields[n]}{unit * (fields[n] != _UNKNOWN)}" for n, unit in zip(names, shown, strict=True))
+            cells = [f"{fields[n]}{unit * (fields[n] != _UNKNOWN)}" for n, unit in zip(names, shown, strict=True)]
             process.say(", ".join(cells))

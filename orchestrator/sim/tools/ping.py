@@ -162,8 +162,9 @@ async def _exchange(process: Process, settings: _Settings, target: str, echo: Ca
     duplicates, errors, unresolved = 0, 0, []
     for sent in itertools.count(1):
         result, sending_s = echo(), clock.now_s - started_s
-        errors += bool(result.local_error)
-        process.warn(*filter(None, [result.local_error]))
+        if result.local_error:
+            errors += 1
+            process.warn(result.local_error)
         if result.unresolved_at:
             unresolved.append(f"From {result.unresolved_at} icmp_seq={sent} Destination Host Unreachable")
         if result.responders:
@@ -191,7 +192,7 @@ async def _exchange(process: Process, settings: _Settings, target: str, echo: Ca
 
 def _show_replies(process: Process, settings: _Settings, senders: tuple[str, ...], sequence: int, ms: float) -> None:
     start, end = f"{settings.size_bytes + 8} bytes from", f"icmp_seq={sequence} ttl=64 time={ms:.3f} ms"
-    _detail(process, settings, *(f"{start} {sender}: {end}{' (DUP!)' * (n > 0)}" for n, sender in enumerate(senders)))
+    _detail(process, settings, *[f"{start} {sender}: {end}{' (DUP!)' * (n > 0)}" for n, sender in enumerate(senders)])
 
 
 def _detail(process: Process, settings: _Settings, *lines: str) -> None:

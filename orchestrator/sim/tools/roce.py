@@ -6,6 +6,7 @@ from orchestrator.sim.process import Process
 from orchestrator.sim.programs import SBIN, installed
 
 PRIORITIES = range(8)
+_DSCP_MAP = [f"\tprio:{p} dscp:" + "".join(f"{8 * p + n:02}," for n in range(7, -1, -1)) for p in PRIORITIES]
 
 
 def _state(port: RailPort) -> str:
@@ -74,9 +75,7 @@ async def mlnx_qos(process: Process, args: list[str]) -> None:
 def _print_qos(process: Process, port: RailPort) -> None:
     process.say("DCBX mode: OS controlled", f"Priority trust state: {port.trust}")
     if port.trust == "dscp":
-        process.say("dscp2prio mapping:")
-        for priority in PRIORITIES:
-            process.say(f"\tprio:{priority} dscp:" + "".join(f"{8 * priority + n:02}," for n in range(7, -1, -1)))
+        process.say("dscp2prio mapping:", *_DSCP_MAP)
     lossless = "".join(f"{int(priority in port.pfc)}   " for priority in PRIORITIES)
     process.say(
         "default priority:",

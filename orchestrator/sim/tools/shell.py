@@ -78,17 +78,20 @@ async def sh(process: Process, args: list[str]) -> None:
         return
     if len(args) != 2 or args[0] != "-c":
         process.not_modelled(args)
-    lexer = shlex.shlex(
-        re.sub(r"^(?:\s*(\w*PATH)=\S* ; export \1 ;)+", "", args[1]), posix=True, punctuation_chars=True
-    )
-    lexer.whitespace_split = True
     try:
-        argv = list(lexer)
+        argv = _simple_command(args[1]) or process.not_modelled(args)
     except ValueError:
         process.fail("sh: 1: Syntax error: Unterminated quoted string", status=2)
-    if not argv or any(set(word) <= set(lexer.punctuation_chars) for word in argv if word):
-        process.not_modelled(args)
     await process.exec(argv, "sh: 1: {}: not found")
+
+
+@lru_cache
+def _simple_command(script: str) -> tuple[str, ...]:
+    """Its words; none if it is more than that."""
+    lexer = shlex.shlex(re.sub(r"^(?:\s*(\w*PATH)=\S* ; export \1 ;)+", "", script), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    words, punctuation = tuple(lexer), set(lexer.punctuation_chars)
+    return () if any(set(word) <= punctuation for word in words if word) else words
 
 
 @lru_cache

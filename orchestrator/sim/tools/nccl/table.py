@@ -99,8 +99,10 @@ class Table:
 
 def _cell(value: float, width: int) -> str:
     """Decimals are dropped as a value grows."""
-    texts = (f"{value:{width}.{decimals}f}" for decimals in (2, 1, 0))
-    return next((text for text in texts if len(text) <= width), f"{value:{width}.0e}")
+    for decimals in (2, 1, 0):
+        if len(text := f"{value:{width}.{decimals}f}") <= width:
+            return text
+    return f"{value:{width}.0e}"
 
 
 def results(collective: Collective, sweep: Sweep, ranks: list[Rank], pace: Pace, dice: random.Random) -> Table:
