@@ -6,7 +6,7 @@ from concurrent import futures
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.launch.errors import EXIT, Refusal
+from orchestrator.launch.errors import Refusal, as_refusal, own_fault
 from orchestrator.launch.request import Request
 from orchestrator.launch.run import Launch
 from orchestrator.record.events import Event
@@ -20,7 +20,7 @@ def run(
     inventory: str | Path | None,
     playbook: str | Path | None = None,
     *,
-    steps: str | None = None,
+    steps: str | int | None = None,
     apply: bool = False,
     persist: bool = False,
     allow_drills: bool = False,
@@ -47,7 +47,7 @@ def run(
         request = Request(
             inventory=None if inventory is None else Path(inventory),
             playbook=_name_or_path(playbook),
-            steps=steps,
+            steps=None if steps is None else str(steps),
             apply=apply,
             persist=persist,
             allow_drills=allow_drills,
@@ -82,7 +82,7 @@ def _only_refusals() -> Iterator[None]:
     except Refusal:
         raise
     except Exception as error:
-        raise Refusal("internal-error", f"railcheck itself failed: {error!r}", EXIT["incomplete"]) from error
+        raise as_refusal(error) or own_fault(error) from error
 
 
 def _in_own_thread(launch: Launch, on_event: Callable[[Event], object] | None) -> futures.Future[Record]:

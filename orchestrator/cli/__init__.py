@@ -1,5 +1,5 @@
 """The `railcheck` command: a thin entry point over the engine."""
 
-from orchestrator.cli.app import main
+from orchestrator.cli.entry import main
 
 __all__ = ["main"]

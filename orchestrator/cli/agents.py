@@ -8,7 +8,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from orchestrator.checks.catalog import CATALOG
-from orchestrator.cli import connecting
+from orchestrator.cli import signals
 from orchestrator.launch.errors import Refusal
 from orchestrator.launch.request import Request
 from orchestrator.mcp.tools import Tools
@@ -35,7 +35,7 @@ def mcp(fixed: Request, playbooks: Sequence[Path], allow_apply: bool, allow_dril
             endings.put(None)
 
     # Reading standard input cannot be cancelled, so it is left to a thread that a signal need not wait for.
-    with connecting.signals(lambda: endings.put(None)) as caught:
+    with signals.caught_by(lambda: endings.put(None)) as caught:
         threading.Thread(target=serving, daemon=True).start()
         failure = endings.get()
         tools.background.close()

@@ -1,8 +1,5 @@
 """The commands and their arguments. Each imports what it needs only when it runs."""
 
-import io
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -13,15 +10,17 @@ from orchestrator.cli import options as o
 from orchestrator.cli.baseline_app import app as baseline_app
 from orchestrator.cli.reference_app import app as reference_app
 from orchestrator.cli.stored_app import app as stored_app
-from orchestrator.cli.streams import dispensable_stderr
 from orchestrator.launch.request import INVENTORY, Request
 
 # The demo's five simulated minutes then take about 20 s.
 _DEMO_PACE = 0.07
+_EXIT_STATUS = "Exit status: 0 pass, 1 fail, 2 bad usage or input, 3 incomplete, 130 or 143 interrupted."
+_PASSWORDS = "Passwords come from a prompt, or from RAILCHECK_SSH_PASSWORD and RAILCHECK_SUDO_PASSWORD."
 
 app = Typer(
     help="Can I accept this GPU fabric, and if not, which part do I touch?\n\n"
-    "Exit status: 0 pass, 1 fail, 2 bad usage or input, 3 incomplete.",
+    "Try `railcheck demo`. On real nodes: `init`, then `plan`, then `run`.",
+    epilog=_EXIT_STATUS,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -56,6 +55,7 @@ def demo(
     pace: o.Pace = None,
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
+    baselines_dir: o.BaselinesDir = o.BASELINES,
 ) -> int:
     """Accept two simulated towers. Needs no file and no network."""
     from orchestrator.cli import running
@@ -64,17 +64,24 @@ def demo(
     if pace is None:
         pace = _DEMO_PACE if tui else 0
     request = Request(
-        inventory=example("two-stations"), sim=True, faults=fault or (), seed=seed, pace=pace, runs_dir=runs_dir
+        inventory=example("two-stations"),
+        sim=True,
+        faults=fault or (),
+        seed=seed,
+        pace=pace,
+        runs_dir=runs_dir,
+        baselines_dir=baselines_dir,
     )
     return running.run(request, running.Views(as_json=as_json, tui=tui))
 
 
 @app.command()
 def init(
-    hosts: Annotated[list[str], Argument(metavar="HOST...", help="Names, user@name, or ranges such as gpu[01-16].")],
+    hosts: Annotated[list[str], Argument(metavar="HOST", help="Names, user@name, or ranges such as gpu[01-16].")],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The inventory to write.")] = INVENTORY,
     platform: Annotated[
-        str | None, Option(autocompletion=completing.platforms, help="Left out, it is recognised by the GPUs.")
+        str | None,
+        Option(metavar="NAME", autocompletion=completing.platforms, help="Or a file. Left out, the GPUs decide it."),
     ] = None,
     ssh_config: Annotated[Path | None, Option(metavar="FILE", help="In place of ~/.ssh/config.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the inventory if it exists.")] = False,
@@ -101,7 +108,7 @@ def plan(
     return running.plan(Request(inventory=inventory, playbook=playbook, steps=steps, persist=persist), as_json)
 
 
-@app.command()
+@app.command(epilog=f"{_PASSWORDS}\n\n{_EXIT_STATUS}")
 def run(
     playbook: o.Playbook = None,
     inventory: o.Inventory = None,
@@ -127,7 +134,7 @@ def run(
     fault: o.Faults = None,
     seed: o.Seed = None,
     pace: o.Pace = None,
-    baseline: Annotated[str | None, Option(metavar="latest|N", help="Also look for regressions from it.")] = None,
+    baseline: Annotated[str | None, Option(metavar="latest|N", help="Also compare with this baseline.")] = None,
     accept_new_host_keys: o.NewHostKeys = False,
     as_json: o.Json = False,
     summary: o.Summary = False,
@@ -178,7 +185,7 @@ def cables(
     accept_new_host_keys: o.NewHostKeys = False,
     as_json: o.Json = False,
 ) -> int:
-    """Show where each cable should go, or watch the ports while you plug them in."""
+    """Show where each cable goes, or watch as you plug them in."""
     from orchestrator.cli.cables import cables
 
     request = Request(inventory=inventory, sim=sim, faults=fault or (), accept_new_host_keys=accept_new_host_keys)
@@ -203,7 +210,7 @@ def revert(
 @app.command()
 def mcp(
     inventory: o.Inventory = None,
-    playbook: Annotated[list[Path] | None, Option(metavar="FILE", help="Offer this beside the shipped ones.")] = None,
+    playbook: Annotated[list[Path] | None, Option(metavar="FILE", help="Also offer this playbook. Repeatable.")] = None,
     allow_apply: Annotated[bool, Option("--allow-apply", help="Let the client set up the ports.")] = False,
     allow_drills: Annotated[bool, Option("--allow-drills", help="Let the client have drills take links down.")] = False,
     sim: Annotated[bool, Option("--sim", help="Simulate every run; no node is contacted.")] = False,
@@ -211,7 +218,7 @@ def mcp(
     runs_dir: o.RunsDir = o.RUNS,
     baselines_dir: o.BaselinesDir = o.BASELINES,
 ) -> int:
-    """Offer one fabric to an agent, over MCP on standard input and output."""
+    """Offer one fabric to an agent. It speaks MCP on standard input and output."""
     from orchestrator.cli import agents
 
     fixed = Request(
@@ -222,16 +229,3 @@ def mcp(
         baselines_dir=baselines_dir,
     )
     return agents.mcp(fixed, playbook or (), allow_apply, allow_drills)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    args = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    with dispensable_stderr():
-        try:
-            return int(app(args or ["--help"], prog_name="railcheck", standalone_mode=False) or 0)
-        except Exception as error:
-            from orchestrator.cli import output
-
-            return output.fail(error, as_json="--json" in args or "--summary" in args, as_event="--events" in args)

@@ -19,9 +19,7 @@ _Inventory = Annotated[
 def save(
     names: Annotated[
         list[str],
-        Argument(
-            metavar="RUN...", autocompletion=completing.runs, help="Run ids, or `latest`. Several give the spread."
-        ),
+        Argument(metavar="RUN", autocompletion=completing.runs, help="Run ids, or `latest`. Several give the spread."),
     ],
     why: Annotated[str, Option(metavar="TEXT", help="Why this is the state to be held to.")] = "",
     by: Annotated[str | None, Option(metavar="NAME", help="Who saves it. Left out, your login name.")] = None,
@@ -55,8 +53,9 @@ def show(
 ) -> int:
     """Show a baseline's measurements and configuration."""
     from orchestrator.cli import baselines
+    from orchestrator.launch.baselines import choose
 
-    return baselines.show(baselines.choose(baselines_dir, inventory, fabric, sim), version, as_json)
+    return baselines.show(choose(baselines_dir, inventory, fabric, sim), version, as_json)
 
 
 @app.command()
@@ -64,7 +63,7 @@ def diff(
     old: Annotated[
         str, Argument(metavar="A", autocompletion=completing.runs, help="A version, `latest`, or a run id.")
     ],
-    new: Annotated[str, Argument(metavar="B", autocompletion=completing.runs, help="Likewise.")],
+    new: Annotated[str, Argument(metavar="B", autocompletion=completing.runs, help="The same, for the later one.")],
     inventory: _Inventory = None,
     fabric: o.FabricName = None,
     sim: o.Simulated = False,
@@ -74,5 +73,6 @@ def diff(
 ) -> int:
     """Show what changed from A to B. Exits 1 if B has regressed, and 3 if nothing can be compared."""
     from orchestrator.cli import baselines
+    from orchestrator.launch.baselines import choose
 
-    return baselines.diff(lambda: baselines.choose(baselines_dir, inventory, fabric, sim), runs_dir, old, new, as_json)
+    return baselines.diff(lambda: choose(baselines_dir, inventory, fabric, sim), runs_dir, old, new, as_json)

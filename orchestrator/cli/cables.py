@@ -4,23 +4,20 @@ import asyncio
 import contextlib
 import math
 import shlex
-import sys
 from pathlib import Path
 
 from orchestrator.checks.cabling.check import Cabling
-from orchestrator.checks.catalog import CATALOG
-from orchestrator.cli import connecting, output
+from orchestrator.cli import connecting, output, signals
 from orchestrator.cli.streams import reader_may_leave
 from orchestrator.engine.cables import Watch, planned
 from orchestrator.engine.plan import Plan
 from orchestrator.engine.reconnecting import Reconnecting
 from orchestrator.launch import transports
 from orchestrator.launch.errors import EXIT, Refusal
-from orchestrator.launch.request import INVENTORY, Request
-from orchestrator.launch.run import plan_for
+from orchestrator.launch.request import Request
+from orchestrator.launch.run import fabric_for, plan_for
 from orchestrator.record.run import Simulation
 from orchestrator.spec.fabric import Fabric
-from orchestrator.spec.load import load_fabric
 from orchestrator.store import files
 from orchestrator.transport.base import Prompter, Transport
 from orchestrator.views import cable_sheet, terminal
@@ -49,7 +46,7 @@ def cables(
         raise Refusal("bad-usage", "--timeout takes a number of seconds above 0.")
     if as_csv:
         # An installer's schedule is not read, since the export is what a bad one is mended from.
-        return _export(_cabled(load_fabric(request.inventory or INVENTORY, CATALOG)), to)
+        return _export(_cabled(fabric_for(request)), to)
     plan = plan_for(request)
     _cabled(plan.fabric)
     if watch:
@@ -74,15 +71,14 @@ def _cabling(plan: Plan) -> Cabling:
 def _export(fabric: Fabric, to: Path | None) -> int:
     text = cable_sheet.render(fabric)
     if to is None:
-        with reader_may_leave():
-            sys.stdout.buffer.write(text.encode())
-            sys.stdout.flush()
+        output.as_file(text)
         return 0
     output.require_writable(to)
     if (schedule := fabric.settings.get(Cabling.name, {}).get("schedule")) and to.resolve() == Path(schedule).resolve():
         raise Refusal("bad-usage", f"{to} is the schedule that the inventory names. Write to another file.")
     files.replace(to, text)
-    terminal.show([terminal.text(f"Wrote {to}: {len(text.splitlines()) - 1} cables.")])
+    with reader_may_leave():
+        terminal.show([terminal.text(f"Wrote {to}: {len(text.splitlines()) - 1} cables.")])
     return 0
 
 
@@ -97,7 +93,7 @@ def _watch(request: Request, plan: Plan, until_right: bool, timeout_s: float | N
     display: view.Display = view.Display(watch.last, stderr=as_json)
     work = transports.Work[None](virtual_time=request.sim, pace=1)
     # Ctrl-C is the usual way out, so the exit status is still that of the last look.
-    with connecting.signals(work.stop), reader_may_leave(), display, contextlib.suppress(asyncio.CancelledError):
+    with signals.caught_by(work.stop), reader_may_leave(), display, contextlib.suppress(asyncio.CancelledError):
         work.finish(watch.run(display, until_right=until_right, timeout_s=timeout_s))
     if as_json:
         output.answer(watch.last, (), as_json=True)

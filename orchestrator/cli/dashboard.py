@@ -4,36 +4,34 @@ import os
 import sys
 import threading
 
-from orchestrator.cli import connecting, output
+from orchestrator.cli import output, signals
 from orchestrator.launch.errors import EXIT, Refusal
 from orchestrator.launch.request import Request
 from orchestrator.record.run import Record
 from orchestrator.tui import session
 from orchestrator.tui.app import Dashboard
-from orchestrator.views import terminal
+from orchestrator.views.runs import run_summary
 
 _INTERRUPTED = 130
 _STDERR = 2
 
 
-def run(request: Request, *, for_programs: bool) -> tuple[Record, int]:
+def run(request: Request) -> tuple[Record, int]:
     """The last run's record, and the exit status."""
-    _require_person(for_programs)
+    _require_terminal()
     return _watch(session.of_run(request))
 
 
-def show(name: str, item: str | None, places: Request, *, for_programs: bool) -> int:
+def show(name: str, item: str | None, places: Request) -> int:
     if item is not None:
         raise Refusal("bad-usage", "--tui shows the whole run. Leave out the step or result.")
-    _require_person(for_programs)
+    _require_terminal()
     record, exit_status = _watch(session.of_stored(name, places))
-    output.answer(record, terminal.summary(record), as_json=False)
+    output.answer(record, run_summary(record), as_json=False)
     return exit_status
 
 
-def _require_person(for_programs: bool) -> None:
-    if for_programs:
-        raise Refusal("bad-usage", "Choose one of --json, --events and --tui.")
+def _require_terminal() -> None:
     # Textual draws on standard error.
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
         raise Refusal("bad-usage", "--tui needs a terminal. Leave it out, or over SSH use `ssh -t`.")
@@ -50,6 +48,6 @@ def _watch(dashboard: Dashboard) -> tuple[Record, int]:
         dashboard.feed.close()
         os._exit(caught[0])
 
-    with connecting.signals(leave) as caught:
+    with signals.caught_by(leave) as caught:
         record = session.show(dashboard)
     return record, caught[0] if caught else _INTERRUPTED if dashboard.interrupted else EXIT[record.verdict]

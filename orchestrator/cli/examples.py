@@ -6,29 +6,11 @@ from pathlib import Path
 
 from orchestrator.cli import output
 from orchestrator.launch.errors import Refusal
-from orchestrator.spec.fabric import Frozen
 from orchestrator.spec.problems import unknown
 from orchestrator.spec.shipped import shipped
 from orchestrator.store import files
 from orchestrator.views import terminal
-
-
-class Example(Frozen):
-    name: str
-    describes: str
-
-
-class ExampleList(Frozen):
-    """The shipped inventories."""
-
-    examples: tuple[Example, ...]
-
-
-class CopiedExample(Example):
-    """`files` has the inventory, and then the files that it names."""
-
-    files: tuple[Path, ...]
-    next: str
+from orchestrator.views.documents import CopiedExample, Example, ExampleList
 
 
 def list_all(as_json: bool) -> int:
@@ -43,12 +25,13 @@ def copy(name: str, directory: Path, force: bool, as_json: bool) -> int:
     known = shipped("example")
     if not (inventory := known.get(name.lower())):
         raise Refusal("bad-usage", str(unknown("example", name, known)))
+    if directory.exists() and not directory.is_dir():
+        raise Refusal("bad-usage", f"{directory} is not a directory. -o names the one to put the example in.")
     # What belongs to an example, such as its matrix, has the same name in a folder beside it.
     sources = [inventory, *sorted(inventory.parent.glob(f"*/{inventory.name}"))]
     targets = [directory / source.relative_to(inventory.parent) for source in sources]
     for target in targets:
-        if target.exists() and not force:
-            raise Refusal("file-exists", f"{target} exists. Choose a directory with -o, or replace it with --force.")
+        output.require_new(target, force)
     for target in targets:
         target.parent.mkdir(parents=True, exist_ok=True)
         output.require_writable(target)

@@ -1,6 +1,6 @@
 """`runs`, `show`, `prune` and `faults`."""
 
-import sys
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -11,25 +11,24 @@ from orchestrator.store.files import StoreError
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
 from orchestrator.views.documents import FaultKind, FaultList, ListedRun, Pruned, ResultDetail, RunList, StepDetail
+from orchestrator.views.results import result_detail, step_detail
+from orchestrator.views.runs import run_list, run_summary
 from orchestrator.views.summary import summarise
-from orchestrator.views.words import printable
+from orchestrator.views.words import count
 
 
-def readable_records(runs_dir: Path) -> list[Record]:
-    """One damaged run does not hide the others."""
-    records = []
+def readable_records(runs_dir: Path) -> Iterator[Record]:
+    """One at a time, since a year of a cluster's runs is gigabytes. A damaged one does not hide the others."""
     for run in Runs(runs_dir).all():
         try:
-            records.append(run.record())
+            yield run.record()
         except StoreError as error:
-            print(printable(str(error)), file=sys.stderr)
-    return records
+            output.note(error)
 
 
 def runs(runs_dir: Path, as_json: bool) -> int:
-    records = readable_records(runs_dir)
-    document = RunList(runs=tuple(map(ListedRun.of, records)))
-    output.answer(document, terminal.run_list(records), as_json=as_json)
+    listed = tuple(map(ListedRun.of, readable_records(runs_dir))) if as_json else ()
+    output.answer(RunList(runs=listed), run_list(readable_records(runs_dir)), as_json=as_json)
     return 0
 
 
@@ -37,13 +36,13 @@ def show(runs_dir: Path, name: str, item: str | None, as_json: bool) -> int:
     run = Runs(runs_dir).find(name)
     record = run.record()
     if item is None:
-        output.answer(record, terminal.summary(record, full=True), as_json=as_json)
+        output.answer(record, run_summary(record, full=True), as_json=as_json)
     elif step := next((step for step in record.steps if str(step.number) == item), None):
-        output.answer(StepDetail.of(record, step=step), terminal.step_detail(record, step), as_json=as_json)
+        output.answer(StepDetail.of(record, step=step), step_detail(record, step), as_json=as_json)
     elif result := next((result for _, result in record.results() if result.id == item), None):
         evidence = run.evidence(set(result.evidence))
         document = ResultDetail.of(record, result=result, evidence=evidence)
-        output.answer(document, terminal.result_detail(record, result, evidence), as_json=as_json)
+        output.answer(document, result_detail(record, result, evidence), as_json=as_json)
     else:
         message = f"Run {run.id} has no step or result {item!r}. `railcheck show {run.id} STEP` lists a step's results."
         raise Refusal("no-such-result", message)
@@ -61,7 +60,7 @@ def prune(runs_dir: Path, older_than_days: int, keep: int, dry_run: bool, as_jso
     old = Runs(runs_dir).prunable(datetime.now(UTC) - timedelta(days=older_than_days), keep)
     for run in () if dry_run else old:
         run.remove()
-    lines = [*(run.id for run in old), f"{'Would remove' if dry_run else 'Removed'} {len(old)} runs."]
+    lines = [*(run.id for run in old), f"{'Would remove' if dry_run else 'Removed'} {count(len(old), 'run')}."]
     document = Pruned(runs=tuple(run.id for run in old), removed=not dry_run)
     output.answer(document, map(terminal.text, lines), as_json=as_json)
     return 0
@@ -73,5 +72,5 @@ def faults(as_json: bool) -> int:
     rows = [(kind.example, kind.description + (f" Value: {kind.value}." if kind.value else "")) for kind in KINDS]
     usage = terminal.text("Plant one with `railcheck demo --fault KIND@PART`, or `railcheck run --sim --fault ...`.")
     document = FaultList(faults=tuple(FaultKind.model_validate(kind, from_attributes=True) for kind in KINDS))
-    output.answer(document, [terminal.grid(rows), terminal.text(""), usage], as_json=as_json)
+    output.answer(document, [terminal.grid(sorted(rows)), terminal.text(""), usage], as_json=as_json)
     return 0

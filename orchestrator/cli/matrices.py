@@ -2,30 +2,21 @@
 
 from pathlib import Path
 
-from orchestrator.checks.firmware import Firmware
+from orchestrator.checks.firmware.check import Firmware
 from orchestrator.checks.firmware.drafting import draft
-from orchestrator.cli.output import answer, as_file, require_writable
+from orchestrator.cli.output import answer, as_file, require_new, require_writable
 from orchestrator.launch.errors import Refusal
 from orchestrator.record.run import Record
 from orchestrator.store import files
 from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
-from orchestrator.views.documents import AboutRun
-
-
-class DraftedMatrix(AboutRun):
-    """`left_out` has the keys that the run did not see on every part."""
-
-    path: str | None
-    matrix: str
-    left_out: tuple[str, ...]
+from orchestrator.views.documents import DraftedMatrix
 
 
 def matrix(runs_dir: Path, name: str, output: Path | None, force: bool, as_found: bool, as_json: bool) -> int:
     if output:
         require_writable(output)
-        if output.exists() and not force:
-            raise Refusal("file-exists", f"{output} exists. Choose another name with -o, or replace it with --force.")
+        require_new(output, force)
     run = Runs(runs_dir).find(name)
     record = run.record()
     _require_good(record, as_found)

@@ -17,6 +17,7 @@ Inventory = Annotated[
 Playbook = Annotated[
     str | None,
     Argument(
+        metavar="PLAYBOOK",
         autocompletion=completing.playbooks,
         help="A shipped playbook's name, or a path. Left out, the platform's acceptance playbook.",
     ),
@@ -29,10 +30,10 @@ Faults = Annotated[
         "--fault",
         metavar="KIND@PART",
         autocompletion=completing.faults,
-        help="Plant a simulated fault; see `railcheck faults`.",
+        help="Plant a simulated fault. Repeatable; `railcheck faults` lists them.",
     ),
 ]
-Seed = Annotated[int | None, Option(help="Seed of the simulator's noise.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Seed of the simulator's noise.")]
 Pace = Annotated[float | None, Option(metavar="SECONDS", help="Real seconds for each simulated one.")]
 Tui = Annotated[bool, Option("--tui", help="Show it in a live dashboard.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]

@@ -12,7 +12,7 @@ from rich.console import RenderableType
 from typer import TyperException
 
 from orchestrator.cli.streams import end_stdout, reader_may_leave
-from orchestrator.launch.errors import Refusal, as_refusal, own_fault
+from orchestrator.launch.errors import Refusal, reported
 from orchestrator.views import terminal
 from orchestrator.views.documents import FailureEvent
 from orchestrator.views.words import printable
@@ -24,6 +24,21 @@ def require_writable(path: Path) -> None:
     # Writing is by renaming, which would put a file in the place of a device or a pipe.
     if (path.exists() and not path.is_file()) or not directory.is_dir() or not os.access(directory, os.W_OK):
         raise Refusal("bad-usage", f"{path} cannot be written. Give a regular file in a directory that exists.")
+
+
+def require_new(path: Path, force: bool) -> None:
+    if path.exists() and not force:
+        raise Refusal("file-exists", f"{path} exists. Write elsewhere with -o, or replace it with --force.")
+
+
+def require_one(*, as_json: bool, tui: bool, events: bool = False) -> None:
+    if as_json + tui + events > 1:
+        raise Refusal("bad-usage", "Choose one of --json (or --summary), --events and --tui.")
+
+
+def note(what: object) -> None:
+    """A line on standard error."""
+    print(printable(str(what)), file=sys.stderr, flush=True)
 
 
 def answer(document: BaseModel, lines: Iterable[RenderableType], *, as_json: bool) -> None:
@@ -43,14 +58,16 @@ def as_file(text: str) -> None:
 
 def fail(error: Exception, *, as_json: bool, as_event: bool = False) -> int:
     """Report an error that ended a command, and give the exit status."""
-    refusal = as_refusal(error)
-    if isinstance(error, TyperException):
-        refusal = Refusal("bad-usage", f"{error.format_message()} See `railcheck --help`.")
-    if refusal is None:
-        refusal = own_fault(error)
+    refusal = _bad_usage(error) if isinstance(error, TyperException) else reported(error)
     document = refusal.document()
     line = FailureEvent(error=document.error, time=datetime.now(UTC)) if as_event else document
     text = f"{line.model_dump_json(ensure_ascii=True)}\n" if as_json or as_event else ""
     if not (end_stdout(text) and text):
         print(printable(str(refusal), lines=True), file=sys.stderr)
     return refusal.exit_status
+
+
+def _bad_usage(error: TyperException) -> Refusal:
+    command = context.command_path if (context := getattr(error, "ctx", None)) else "railcheck"
+    message = error.format_message()
+    return Refusal("bad-usage", f"{message}{'' if message.endswith(('.', '?')) else '.'} See `{command} --help`.")

@@ -13,7 +13,9 @@ app = Typer()
 
 @app.command()
 def example(
-    name: Annotated[str | None, Argument(autocompletion=completing.examples, help="Left out, they are listed.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="NAME", autocompletion=completing.examples, help="Left out, they are listed.")
+    ] = None,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to put it.")] = Path(),
     force: Annotated[bool, Option("--force", help="Replace files that exist.")] = False,
     as_json: o.Json = False,
@@ -37,21 +39,27 @@ def parse(
     tool: Annotated[
         str,
         Argument(
+            metavar="TOOL",
             autocompletion=completing.tools,
             help="perftest-bw, perftest-lat, nccl-tests, nvbandwidth, ping, ethtool, ...",
         ),
     ],
-    file: Annotated[str, Argument(help="The saved log; - is standard input.")],
+    file: Annotated[str, Argument(metavar="FILE", help="The saved log; - is standard input.")],
     platform: Annotated[
-        str | None, Option(autocompletion=completing.platforms, help="Also judge it against this platform's limits.")
+        str | None,
+        Option(
+            metavar="NAME", autocompletion=completing.platforms, help="Also judge it against this platform's limits."
+        ),
     ] = None,
     inventory: Annotated[
         Path | None, Option("--inventory", "-i", metavar="FILE", help="Also judge it against this inventory's limits.")
     ] = None,
-    collective: Annotated[str | None, Option(help="Which one an nccl-tests log is of, if it does not say.")] = None,
+    collective: Annotated[
+        str | None, Option(metavar="NAME", help="Which one an nccl-tests log is of, if it does not say.")
+    ] = None,
     as_json: o.Json = False,
 ) -> int:
-    """Read a tool's saved log."""
+    """Read a tool's saved log. Exits 3 for a failed or cut-off one, and 2 for another tool's."""
     from orchestrator.cli import logs
 
     return logs.parse(tool, file, platform, inventory, collective, as_json)
@@ -59,7 +67,9 @@ def parse(
 
 @app.command()
 def schema(
-    name: Annotated[str | None, Argument(help="Such as inventory or record. Left out, they are listed.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="NAME", help="Such as inventory or record. Left out, they are listed.")
+    ] = None,
     as_json: o.Json = False,
 ) -> int:
     """Print the JSON Schema of a file or of a command's output."""

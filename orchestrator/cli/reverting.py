@@ -10,8 +10,8 @@ from orchestrator.launch.errors import EXIT
 from orchestrator.record.changes import Undoing
 from orchestrator.store import locks
 from orchestrator.store.runs import Runs
-from orchestrator.views import terminal
 from orchestrator.views.documents import Reverted
+from orchestrator.views.runs import undoings
 
 
 def revert(runs_dir: Path, name: str, accept_new_host_keys: bool, as_json: bool) -> int:
@@ -24,12 +24,12 @@ def revert(runs_dir: Path, name: str, accept_new_host_keys: bool, as_json: bool)
 
     async def work() -> list[Undoing]:
         if simulation:
-            await engine.replay(run, transport)
+            await engine.make_again(run, transport)
         return await engine.revert(run, transport)
 
     with nullcontext() if simulation else locks.holding(run.fabric()):
         done = connecting.finish(work(), virtual_time=bool(simulation))
     whole = all(undoing.outcome != "failed" for undoing in done)
     document = Reverted(run_id=run.id, simulated=bool(simulation), reverted=whole, changes=tuple(done))
-    output.answer(document, terminal.undoings(run.id, done, simulated=bool(simulation)), as_json=as_json)
+    output.answer(document, undoings(run.id, done, simulated=bool(simulation)), as_json=as_json)
     return EXIT["pass" if whole else "incomplete"]

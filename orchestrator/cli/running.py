@@ -4,17 +4,19 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.cli import connecting, output, streams
+from orchestrator.cli import connecting, output, signals, streams
 from orchestrator.engine.plan import outline
-from orchestrator.launch.errors import EXIT, Refusal
+from orchestrator.launch.errors import EXIT
 from orchestrator.launch.request import Request
 from orchestrator.launch.run import Launch, plan_for
 from orchestrator.record.events import Event
 from orchestrator.record.run import Record
 from orchestrator.store import files
+from orchestrator.store.latest import Latest
 from orchestrator.store.runs import Runs
-from orchestrator.views import design, terminal
+from orchestrator.views import design
 from orchestrator.views.progress import Progress
+from orchestrator.views.runs import run_summary
 from orchestrator.views.summary import summarise
 
 
@@ -37,30 +39,27 @@ def plan(request: Request, as_json: bool) -> int:
 
 
 def run(request: Request, views: Views) -> int:
-    if views.as_json and views.events:
-        raise Refusal("bad-usage", "Choose one of --json and --events.")
-    if views.summary and views.events:
-        raise Refusal("bad-usage", "Choose one of --summary and --events.")
+    output.require_one(as_json=views.as_json or views.summary, events=views.events, tui=views.tui)
     for path in filter(None, (views.junit, views.prom)):
         output.require_writable(path)
     if views.tui:
         from orchestrator.cli import dashboard
 
-        record, exit_status = dashboard.run(request, for_programs=views.as_json or views.summary or views.events)
+        record, exit_status = dashboard.run(request)
     else:
         record, exit_status = _run_in_lines(request, views)
     _write_files(record, request, views)
     if views.summary:
         output.answer(summarise(record, request.runs_dir), (), as_json=True)
     elif not views.events:
-        output.answer(record, terminal.summary(record), as_json=views.as_json)
+        output.answer(record, run_summary(record), as_json=views.as_json)
     return exit_status
 
 
 def _run_in_lines(request: Request, views: Views) -> tuple[Record, int]:
     progress = Progress()
     launch = Launch(request, connecting.prompter(progress.paused), may_ask_now=True)
-    with connecting.signals(launch.stop) as caught, contextlib.nullcontext() if views.events else progress:
+    with signals.caught_by(launch.stop) as caught, contextlib.nullcontext() if views.events else progress:
         record = launch.run(_print_event if views.events else progress)
     return record, caught[0] if caught else EXIT[record.verdict]
 
@@ -76,8 +75,8 @@ def _write_files(record: Record, request: Request, views: Views) -> None:
 
         files.replace(views.junit, junit.render(record))
     if views.prom:
-        from orchestrator.cli.serving import Latest
         from orchestrator.views import metrics
 
         # The latest run of each kind, so that a narrowed or simulated run does not wipe out the nightly's failure.
-        files.replace(views.prom, metrics.render(Latest(Runs(request.runs_dir)).look()[0]))
+        latest, _ = Latest(Runs(request.runs_dir), output.note).look()
+        files.replace(views.prom, metrics.render(latest))

@@ -10,8 +10,6 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.checks.firmware.matrix import Matrix
 from orchestrator.cli import output
-from orchestrator.cli.examples import CopiedExample, ExampleList
-from orchestrator.cli.matrices import DraftedMatrix
 from orchestrator.launch.errors import Refusal
 from orchestrator.record.cables import Cables
 from orchestrator.record.events import Event
@@ -52,11 +50,11 @@ OUTPUTS: dict[str, tuple[Any, str]] = {
     "revert": (d.Reverted, "`revert`"),
     "runs": (d.RunList, "`runs`"),
     "report": (d.Report, "`report`"),
-    "matrix-draft": (DraftedMatrix, "`matrix`"),
+    "matrix-draft": (d.DraftedMatrix, "`matrix`"),
     "history": (History, "`history`"),
     "prune": (d.Pruned, "`prune`"),
-    "examples": (ExampleList, "`example` without a name"),
-    "example": (CopiedExample, "`example NAME`"),
+    "examples": (d.ExampleList, "`example` without a name"),
+    "example": (d.CopiedExample, "`example NAME`"),
     "faults": (d.FaultList, "`faults`"),
     "parse": (functools.reduce(operator.or_, map(log_model, TOOLS)), "`parse`"),
     "schemas": (d.SchemaList, "`schema` without a name"),

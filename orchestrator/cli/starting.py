@@ -8,7 +8,7 @@ from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import connecting, output
 from orchestrator.engine.draft import draft
 from orchestrator.engine.recognising import matching_platform
-from orchestrator.engine.survey import survey
+from orchestrator.engine.survey import SeenNode, survey
 from orchestrator.launch import transports
 from orchestrator.launch.errors import EXIT, Refusal
 from orchestrator.launch.request import INVENTORY
@@ -33,26 +33,14 @@ def init(
     accept_new_host_keys: bool,
     as_json: bool,
 ) -> int:
-    if path.exists() and not force:
-        raise Refusal("file-exists", f"{path} exists. Choose another name with -o, or replace it with --force.")
-    if not path.parent.is_dir():
-        raise Refusal("bad-usage", f"There is no directory {path.parent}.")
+    output.require_writable(path)
+    output.require_new(path, force)
     if ssh_config and not ssh_config.is_file():
         raise Refusal("bad-usage", f"There is no ssh config at {ssh_config}.")
     platform = load_platform(platform_name, CATALOG) if platform_name else None
     fabric = bare_fabric(hosts, Ssh(config=ssh_config))
     transport = transports.over_ssh(fabric, accept_new_host_keys, connecting.prompter())
-    found = connecting.finish(survey(fabric, transport), virtual_time=False)
-    if problems := [node.problem for node in found if isinstance(node, Obstacle)]:
-        lines = [f"{problem.summary} {problem.next}" for problem in problems[:_PROBLEMS_SHOWN]]
-        if others := [part for problem in problems[_PROBLEMS_SHOWN:] for part in problem.parts]:
-            lines.append(f"Nor could these be seen: {ranges.brief(others)}.")
-        lines.append("Nothing was written.")
-        raise Refusal(problems[0].cause, "\n".join(lines), EXIT["incomplete"])
-    seen = [node for node in found if not isinstance(node, Obstacle)]
-    if not any(node.ports or node.gpus for node in seen):
-        message = "These nodes show no RDMA port and no GPU. Check that the drivers are loaded."
-        raise Refusal("nothing-to-test", message, EXIT["incomplete"])
+    seen = _all_seen(connecting.finish(survey(fabric, transport), virtual_time=False))
     shipped = (load_platform(name, CATALOG) for name in shipped_platforms())
     platform = platform or matching_platform(list(shipped), seen) or load_platform(_FALLBACK, CATALOG)
     named = str(Path(platform_name).absolute()) if platform_name and is_path(platform_name) else platform.platform
@@ -63,3 +51,18 @@ def init(
     document = Drafted(path=path, platform=platform.platform, inventory=text, next=f"railcheck plan{chosen}")
     output.answer(document, map(terminal.text, [*text.splitlines(), "", advice]), as_json=as_json)
     return 0
+
+
+def _all_seen(found: Sequence[SeenNode | Obstacle]) -> list[SeenNode]:
+    """An inventory that left a node out would accept the fabric without it."""
+    if problems := [node.problem for node in found if isinstance(node, Obstacle)]:
+        lines = [f"{problem.summary} {problem.next}" for problem in problems[:_PROBLEMS_SHOWN]]
+        if others := [part for problem in problems[_PROBLEMS_SHOWN:] for part in problem.parts]:
+            lines.append(f"Nor could these be seen: {ranges.brief(others)}.")
+        lines.append("Nothing was written.")
+        raise Refusal(problems[0].cause, "\n".join(lines), EXIT["incomplete"])
+    seen = [node for node in found if not isinstance(node, Obstacle)]
+    if not any(node.ports or node.gpus for node in seen):
+        message = "These nodes show no RDMA port and no GPU. Check that the drivers are loaded."
+        raise Refusal("nothing-to-test", message, EXIT["incomplete"])
+    return seen

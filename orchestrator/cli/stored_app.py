@@ -22,18 +22,19 @@ def runs(as_json: o.Json = False, runs_dir: o.RunsDir = o.RUNS) -> int:
 @app.command()
 def show(
     name: o.RunName,
-    item: Annotated[str | None, Argument(metavar="[STEP|RESULT]", help="Such as 8, or 8.2 for raw evidence.")] = None,
+    item: Annotated[str | None, Argument(metavar="STEP|RESULT", help="Such as 8, or 8.2 for raw evidence.")] = None,
     summary: o.Summary = False,
     tui: o.Tui = False,
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
     baselines_dir: o.BaselinesDir = o.BASELINES,
 ) -> int:
-    """Show a run, one step's results, or one result's commands and raw output."""
+    """Show a run, a step's results, or a result's raw output."""
     if tui:
-        from orchestrator.cli import dashboard
+        from orchestrator.cli import dashboard, output
 
-        return dashboard.show(name, item, Request(runs_dir=runs_dir, baselines_dir=baselines_dir), for_programs=as_json)
+        output.require_one(as_json=as_json or summary, tui=tui)
+        return dashboard.show(name, item, Request(runs_dir=runs_dir, baselines_dir=baselines_dir))
     from orchestrator.cli import looking
 
     if summary:
@@ -64,7 +65,7 @@ def matrix(
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
 ) -> int:
-    """Write a firmware matrix that approves the versions that a good run found."""
+    """Write a firmware matrix from a good run. It approves the versions that the run found."""
     from orchestrator.cli import matrices
 
     return matrices.matrix(runs_dir, name, output, force, as_found, as_json)
@@ -72,14 +73,16 @@ def matrix(
 
 @app.command()
 def history(
-    part: Annotated[str | None, Argument(help="A node, NODE:railN or NODE:gpuN. Left out, every part.")] = None,
+    part: Annotated[
+        str | None, Argument(metavar="PART", help="A node, NODE:railN or NODE:gpuN. Left out, every part.")
+    ] = None,
     fabric: o.FabricName = None,
     sim: o.Simulated = False,
     csv: Annotated[str | None, Option(metavar="FILE", help="Write every point as CSV; - prints it.")] = None,
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
 ) -> int:
-    """Show each measurement's trend over the stored runs, and warn of slow decay."""
+    """Show trends over the stored runs, and warn of slow decay."""
     from orchestrator.cli import trends
 
     return trends.history(runs_dir, part, fabric, sim, csv, as_json)
@@ -88,7 +91,7 @@ def history(
 @app.command()
 def prune(
     older_than: Annotated[int, Option(min=0, max=36500, metavar="DAYS", help="Remove runs older than this.")],
-    keep: Annotated[int, Option(min=0, help="But keep this many of the latest.")] = 10,
+    keep: Annotated[int, Option(min=0, metavar="N", help="But keep this many of the latest.")] = 10,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False,
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
@@ -101,8 +104,8 @@ def prune(
 
 @app.command()
 def serve(
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 9874,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 9874,
     runs_dir: o.RunsDir = o.RUNS,
 ) -> int:
     """Serve the latest runs' metrics to Prometheus."""

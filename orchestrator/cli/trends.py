@@ -1,29 +1,13 @@
 """`history`."""
 
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.cli import output
 from orchestrator.cli.looking import readable_records
 from orchestrator.launch.errors import Refusal
 from orchestrator.store import files
-from orchestrator.store.history import History, Trend, trends
-from orchestrator.views import baselines as views
-from orchestrator.views.reports.table import csv_text
-
-_HEADER = (
-    "time",
-    "run_id",
-    "simulated",
-    "part",
-    "check",
-    "metric",
-    "direction",
-    "value",
-    "unit",
-    "status",
-    "parameters",
-)
+from orchestrator.store.history import History, trends
+from orchestrator.views import trends as view
 
 
 def history(runs_dir: Path, part: str | None, fabric: str | None, sim: bool, csv: str | None, as_json: bool) -> int:
@@ -40,19 +24,12 @@ def history(runs_dir: Path, part: str | None, fabric: str | None, sim: bool, csv
     found = trends([r for r in records if (r.fabric, r.simulated) == (latest.fabric, latest.simulated)], part)
     if not found:
         raise Refusal("no-such-part", f"The runs of {latest.fabric} hold no measurement of {part or 'any part'}.")
+    document = History(fabric=latest.fabric, simulated=latest.simulated, trends=tuple(found))
     if csv:
-        table = csv_text(_HEADER, _rows(found, latest.simulated))
+        table = view.csv(document)
         if csv == "-":
             output.as_file(table)
             return 0
         files.replace(Path(csv), table)
-    document = History(fabric=latest.fabric, simulated=latest.simulated, trends=tuple(found))
-    output.answer(document, views.history(latest.fabric, latest.simulated, found), as_json=as_json)
+    output.answer(document, view.lines(document), as_json=as_json)
     return 0
-
-
-def _rows(found: Sequence[Trend], simulated: bool) -> Iterator[list[str | float]]:
-    for trend in found:
-        for point in trend.points:
-            cells = {**dict(trend), **dict(point), "time": point.time.isoformat(), "simulated": str(simulated).lower()}
-            yield [cells[name] for name in _HEADER]

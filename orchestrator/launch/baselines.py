@@ -1,14 +1,32 @@
-"""Making a baseline of stored runs."""
+"""Finding a fabric's baselines, and making one of stored runs."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from orchestrator.checks.catalog import CATALOG
 from orchestrator.launch.errors import Refusal
 from orchestrator.launch.login import login_name
+from orchestrator.launch.request import INVENTORY
+from orchestrator.spec.load import load_fabric
 from orchestrator.store import frames
 from orchestrator.store.baseline import Baseline
-from orchestrator.store.baselines import Series
+from orchestrator.store.baselines import Series, all_series
 from orchestrator.store.runs import Runs
+
+
+def choose(root: Path, inventory: Path | None, fabric: str | None, sim: bool) -> Series:
+    """The series that is meant: the only one, or the inventory's, and a real one before its simulation."""
+    stored = [series for series in all_series(root) if series.simulated or not sim]
+    if not (fabric or inventory) and len({series.fabric for series in stored}) > 1 and INVENTORY.exists():
+        inventory = INVENTORY
+    name = fabric or (load_fabric(inventory, CATALOG).name if inventory else None)
+    fitting = [series for series in stored if name in (None, series.fabric)]
+    if not fitting:
+        which = f"{'simulated ' if sim else ''}baseline{f' of {name}' if name else ''}"
+        raise Refusal("no-such-baseline", f"There is no {which} in {root}. `railcheck baseline save RUN` makes one.")
+    if len({series.fabric for series in fitting}) > 1:
+        raise Refusal("bad-usage", f"{root} has baselines of {', '.join(map(str, fitting))}. Choose with --fabric.")
+    return fitting[0]
 
 
 def save(

@@ -16,7 +16,6 @@ _LONGEST_NAME = 100
 
 def operator_for(request: Request, plan: Plan, prompter: Prompter | None, earlier: Record | None) -> Operator:
     """`earlier` is the run that is resumed or replayed."""
-    _refuse_contradictions(request, plan)
     if earlier and request.replay:
         # No link goes down in a replay, but a run that drilled asked its nodes more.
         drilled = bool(earlier.invocation and earlier.invocation.allow_drills)
@@ -25,7 +24,7 @@ def operator_for(request: Request, plan: Plan, prompter: Prompter | None, earlie
     return Operator(request.allow_drills, frozenset(request.confirm), prompter, _name(request), answered)
 
 
-def _refuse_contradictions(request: Request, plan: Plan) -> None:
+def refuse_contradictions(request: Request, plan: Plan) -> None:
     playbook = plan.playbook
     if request.replay and (request.allow_drills or request.confirm):
         message = "--replay judges a run as it was, and goes with neither --allow-drills nor --confirm."

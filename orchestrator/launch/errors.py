@@ -23,6 +23,10 @@ class Refusal(Exception):
         self.exit_status = exit_status
         self.problems = problems
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it survives the way back from a worker process."""
+        return type(self), (self.code, str(self), self.exit_status, self.problems)
+
     def document(self) -> Failure:
         return Failure(error=Error(code=self.code, message=str(self), problems=self.problems or None))
 
@@ -43,9 +47,20 @@ def as_refusal(error: Exception) -> Refusal | None:
 
 
 def own_fault(error: Exception) -> Refusal:
-    """Prints the traceback. Python's own status would be 1, which here means that a fabric is wrong."""
-    traceback.print_exception(error)
+    """Python's own exit status would be 1, which here means that a fabric is wrong."""
     return Refusal("internal-error", f"railcheck itself failed: {error!r}", EXIT["incomplete"])
+
+
+def reported(error: Exception) -> Refusal:
+    """Any error as a refusal. Of one that is railcheck's own fault, it prints the traceback."""
+    if refusal := as_refusal(error):
+        return refusal
+    traceback.print_exception(error)
+    return own_fault(error)
+
+
+def interrupted(exit_status: int) -> Refusal:
+    return Refusal("interrupted", "Interrupted.", exit_status)
 
 
 @contextmanager

@@ -14,8 +14,9 @@ from orchestrator.launch.errors import Refusal, refusals
 from orchestrator.launch.request import INVENTORY, Request
 from orchestrator.record.events import Event
 from orchestrator.record.run import Invocation, Record, Simulation
+from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.load import load_fabric, load_playbook
-from orchestrator.spec.problems import SpecError
+from orchestrator.spec.problems import Problem, SpecError
 from orchestrator.spec.shipped import is_path
 from orchestrator.store import locks
 from orchestrator.store.baselines import Series
@@ -25,10 +26,19 @@ from orchestrator.transport.base import Prompter, Transport
 _SLOWEST_PACE = 100
 
 
-def plan_for(request: Request, found: Sequence[str] | None = None) -> Plan:
+def fabric_for(request: Request, found: Sequence[str] | None = None) -> Fabric:
     """`found` are the nodes of the inventory's Slurm partition, once that has been asked."""
+    path = request.inventory or INVENTORY
+    if path == INVENTORY and not path.exists():
+        remedy = "`railcheck init HOST...` writes one, `railcheck example` lists some to try, and -i names another"
+        raise SpecError([Problem(str(path), None, "there is no such inventory here", remedy)])
+    return load_fabric(path, CATALOG, found)
+
+
+def plan_for(request: Request, found: Sequence[str] | None = None) -> Plan:
+    """What is wrong with the inventory and with the playbook is reported together."""
     try:
-        fabric = load_fabric(request.inventory or INVENTORY, CATALOG, found)
+        fabric = fabric_for(request, found)
     except SpecError as first:
         try:
             if request.playbook:
@@ -53,16 +63,17 @@ class Launch:
             self.request = request = _as_before(request, self._earlier.record) if self._earlier else request
             self.plan = replaying.plan(request, recording) if recording else plan_for(request)
             _refuse_contradictions(request, self.plan, self._earlier)
+            consent.refuse_contradictions(request, self.plan)
+            simulated = recording.record.simulated if recording else request.sim
+            series = Series(request.baselines_dir, self.plan.fabric.name, simulated)
+            self.baseline = None if request.baseline is None else series.load(request.baseline)
+            # Last, since bad input is refused before any host is contacted.
             asks = None if self.plan.playbook.unattended or recording else prompter
             fabric = self.plan.fabric
             if fabric.slurm and fabric.slurm.stand_ins and not (request.sim or recording):
                 found = partition.nodes_of(fabric, fabric.slurm, request, asks if may_ask_now else None)
                 self.plan = plan_for(request, found)
                 fabric = self.plan.fabric
-            series = Series(
-                request.baselines_dir, fabric.name, recording.record.simulated if recording else request.sim
-            )
-            self.baseline = None if request.baseline is None else series.load(request.baseline)
         if self._earlier and self.baseline:
             self._earlier.forget(self.baseline.runs)
         self._simulation = Simulation(faults=tuple(request.faults), seed=request.seed or 0) if request.sim else None

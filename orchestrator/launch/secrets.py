@@ -50,7 +50,7 @@ class _Revealing:
 
     @asynccontextmanager
     async def serve(self, node: str, servers: Sequence[Server]) -> AsyncIterator[Serving]:
-        revealed = [replace(server, command=self._revealed(server.command)) for server in servers]
+        revealed = [Server(self._revealed(server.command), server.port) for server in servers]
         async with self._transport.serve(node, revealed) as serving:
             yield _Servers(serving, self._hidden)
 

@@ -11,7 +11,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from pydantic import BaseModel, ValidationError
 
-from orchestrator.launch.errors import Refusal, as_refusal, own_fault
+from orchestrator.launch.errors import Refusal, reported
 from orchestrator.mcp.tools import Tools
 from orchestrator.spec.problems import quoted, unknown
 from orchestrator.views.documents import output_schema
@@ -67,7 +67,7 @@ async def serve(tools: Tools) -> None:
         try:
             return _result(await asyncio.to_thread(_call, offered, params.name, params.arguments or {}))
         except Exception as error:
-            return _result((as_refusal(error) or own_fault(error)).document(), is_error=True)
+            return _result(reported(error).document(), is_error=True)
 
     server: Server[Any] = Server(
         "railcheck",

@@ -3,16 +3,12 @@
 import asyncio
 import functools
 import time
-from concurrent.futures import InvalidStateError
-from contextlib import suppress
 from typing import ClassVar
 
-from rich.text import Text
 from textual import work
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
-from textual.widgets import Static
 
 from orchestrator.diagnosis.findings import diagnose
 from orchestrator.launch.errors import Refusal, as_refusal
@@ -23,17 +19,16 @@ from orchestrator.record.run import Record
 from orchestrator.store.runs import Run
 from orchestrator.tui import asking, lines, pages
 from orchestrator.tui.board import Board
-from orchestrator.tui.dialogs import Choice, Dialog, Entry, Page, key_hints
+from orchestrator.tui.dialogs import Choice, Page
 from orchestrator.tui.feeds import Feed, Running
-from orchestrator.tui.panes import Findings, Grid, Results, Steps
-from orchestrator.tui.questions import Question, Questions
+from orchestrator.tui.panes import Bar, Findings, Grid, Results, Steps
+from orchestrator.tui.questions import Questions, Relay
 from orchestrator.views.terminal import text
 
 _TICK_S = 0.1
 _REDRAW_S = 0.25
 _EVENTS_PER_TICK = 1000
 _DIAGNOSIS_PAUSE_S = 1
-_NOTES_SHOWN = 3
 
 
 class Dashboard(App[None]):
@@ -63,19 +58,19 @@ class Dashboard(App[None]):
         self.only_problems = self.leaving = False
         self.steps, self.grid, self.results, self.findings = Steps(), Grid(), Results(), Findings()
         self._source: Steps | Grid = self.steps
-        self._bars = {name: Static(id=name) for name in ("heading", "notes", "keys")}
-        self._asked: tuple[Question, Dialog] | None = None
+        self._heading, self._notes, self._keys = Bar(id="heading"), Bar(id="notes"), Bar(id="keys")
+        self._relay = Relay(self, questions)
         self._diagnosing = self._stale = False
         self._drawn_s = 0.0
         self._doing = ""
 
     def compose(self) -> ComposeResult:
-        yield self._bars["heading"]
-        yield self._bars["notes"]
+        yield self._heading
+        yield self._notes
         yield Horizontal(self.steps, self.grid, id="top")
         yield self.results
         yield self.findings
-        yield self._bars["keys"]
+        yield self._keys
 
     def on_mount(self) -> None:
         self.feed.start()
@@ -107,7 +102,7 @@ class Dashboard(App[None]):
                 self.board.apply(event)
         if ended and feed.error and not feed.events:
             self._feed_failed(feed.error)
-        self._relay_questions()
+        self._relay.attend()
         if self.board and self.board.undiagnosed and not self._diagnosing:
             self._diagnosing = True
             self._diagnose(self.board)
@@ -140,23 +135,6 @@ class Dashboard(App[None]):
                 await asyncio.sleep(_DIAGNOSIS_PAUSE_S)
         self._diagnosing = False
 
-    def _relay_questions(self) -> None:
-        if self._asked:
-            question, dialog = self._asked
-            if question.answer.done() and self.screen is dialog:
-                self.pop_screen()
-            if dialog not in self.screen_stack:
-                self._asked = None
-        elif self._questions.waiting:
-            question = self._questions.waiting.popleft()
-            dialog = (
-                Entry("Password", [question.text], secret=True)
-                if question.secret
-                else Choice("Question", [question.text], {"y": "yes"}, back="no")
-            )
-            self._asked = question, dialog
-            self.push_screen(dialog, functools.partial(_answer, question))
-
     def on_moved(self) -> None:
         self._draw()
 
@@ -176,28 +154,11 @@ class Dashboard(App[None]):
         self.results.update(board, scope, self.only_problems)
         self.findings.update(board)
         activity = "STOPPING" if self.leaving else "RUNNING" if isinstance(self.feed, Running) else "FOLLOWING"
-        self._set("heading", lines.heading(board, activity, self.size.width))
-        notes = board.notes
-        if (more := len(notes) - _NOTES_SHOWN) > 0:
-            notes = [*notes[: _NOTES_SHOWN - 1], f"{more + 1} more notes are under ? (help)."]
-        self._set("notes", Text("\n").join(lines.fit(note, self.size.width - 1, "yellow") for note in notes))
-        self._set("keys", self._keys(board))
-
-    def _set(self, name: str, content: Text) -> None:
-        """Laying the screen out again is the dearest thing that a tick can do."""
-        bar = self._bars[name]
-        if content != bar.content:
-            height = len(content.plain.splitlines())
-            bar.styles.height = height
-            bar.update(content, layout=False)
-
-    def _keys(self, board: Board) -> Text:
+        self._heading.show(lines.heading(board, activity, self.size.width))
+        self._notes.show(lines.notes(board, self.size.width))
         stopping = self.leaving and isinstance(self.feed, Running)
-        if doing := "Stopping, and cleaning up the nodes…" if stopping else self._doing:
-            return text(doing, "bold")
-        keys = {"tab": "pane", "enter": "open", "z": "zoom", "p": "show all" if self.only_problems else "problems"}
-        keys |= {"r": "rerun", "b": "baseline"} if board.record.finished else {}
-        return key_hints(keys | {"?": "help", "q": "quit"})
+        doing = "Stopping, and cleaning up the nodes…" if stopping else self._doing
+        self._keys.show(text(doing, "bold") if doing else lines.keys(board, self.only_problems))
 
     def _tell(self, title: str, message: str) -> None:
         self.push_screen(Choice(title, [message], {}))
@@ -286,9 +247,3 @@ class Dashboard(App[None]):
 
     async def action_quit(self) -> None:
         self.leave()
-
-
-def _answer(question: Question, answer: str | None) -> None:
-    # The run may have stopped waiting at this very moment.
-    with suppress(InvalidStateError):
-        question.answer.set_result(answer or "")

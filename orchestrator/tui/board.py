@@ -128,6 +128,10 @@ class Board:
             return "running"
         return step.status if step.results or self.record.finished else "waiting"
 
+    def step_look(self, step: StepRecord) -> str:
+        state = self.step_state(step)
+        return words.step_state(step) if state == "blocked" else state
+
     def headline(self, step: StepRecord) -> str:
         if self.step_state(step) in ("running", "waiting"):
             tally = sorted(self._results[step.number].items(), key=lambda item: severity(item[0]))

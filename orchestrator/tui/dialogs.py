@@ -16,15 +16,11 @@ from textual.strip import Strip
 from textual.widgets import Input, Static
 
 from orchestrator.launch.errors import Refusal, refusals
+from orchestrator.tui.lines import key_hints
 from orchestrator.views.terminal import text
 from orchestrator.views.words import printable
 
 Content = Callable[[], Iterable[RenderableType]]
-
-
-def key_hints(keys: Mapping[str, str], separator: str = "  ") -> Text:
-    hints = (Text.assemble((key, "bold cyan"), " ", text(meaning)) for key, meaning in keys.items())
-    return Text(separator).join(hints)
 
 
 class Pager(ScrollView, can_focus=True):

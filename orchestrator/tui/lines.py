@@ -1,6 +1,6 @@
 """The dashboard's rows as styled text. A state is always a word or a letter as well as a colour."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from rich.text import Text
 from orchestrator.record.results import Finding, Result, amount
 from orchestrator.record.run import StepRecord
 from orchestrator.tui.board import Board
+from orchestrator.views import ranges
 from orchestrator.views.terminal import text
 
 
@@ -25,8 +26,8 @@ LOOKS = {
     "warn": Look("WARN", "W", "yellow", "worth a look, or a waived failure"),
     "fail": Look("FAIL", "F", "bold bright_red", "measured, and wrong"),
     "error": Look("ERROR", "E", "bold magenta", "tried, and could not be measured"),
-    "blocked": Look("BLOCK", "b", "yellow", "not tested, or not all of it: something that it needs did not pass"),
-    "partial": Look("PART", "~", "dim green", "passed its tests, but others were blocked"),
+    "blocked": Look("BLOCK", "b", "yellow", "not tested: something that it needs did not pass"),
+    "partial": Look("PART", "~", "dim green", "what was tested passed; the rest was blocked"),
     "involved": Look("?", "?", "yellow", "in a test that did not pass, but no finding names this part"),
     "leaf": Look("LEAF", "L", "bright_red", "on a switch that a finding names"),
     "uplinks": Look("UPLNK", "U", "bright_red", "on a leaf whose uplinks a finding names"),
@@ -36,7 +37,7 @@ LOOKS = {
 }
 WORD_WIDTH = 5
 _QUIET_S = 60
-_PARTS_SHOWN = 8
+_NOTES_SHOWN = 3
 _ROOM_FOR_WORDS = 64
 
 
@@ -74,6 +75,24 @@ def heading(board: Board, activity: str, width: int) -> Text:
     return Text.assemble((f" {word} ", f"{style} reverse"), " ", fit(about, room, "bold"), " ", times)
 
 
+def notes(board: Board, width: int) -> Text:
+    shown = board.notes
+    if (more := len(shown) - _NOTES_SHOWN) > 0:
+        shown = [*shown[: _NOTES_SHOWN - 1], f"{more + 1} more notes are under ? (help)."]
+    return Text("\n").join(fit(note, width - 1, "yellow") for note in shown)
+
+
+def key_hints(keys: Mapping[str, str], separator: str = "  ") -> Text:
+    hints = (Text.assemble((key, "bold cyan"), " ", text(meaning)) for key, meaning in keys.items())
+    return Text(separator).join(hints)
+
+
+def keys(board: Board, only_problems: bool) -> Text:
+    offered = {"tab": "pane", "enter": "open", "z": "zoom", "p": "show all" if only_problems else "problems"}
+    offered |= {"r": "rerun", "b": "baseline"} if board.record.finished else {}
+    return key_hints(offered | {"?": "help", "q": "quit"})
+
+
 def step_row(board: Board, step: StepRecord, width: int) -> Text:
     now = board.step_state(step)
     estimate_s = board.feed.estimates_s.get(step.number)
@@ -85,7 +104,11 @@ def step_row(board: Board, step: StepRecord, width: int) -> Text:
     title_width = min(max(cell_len(other.title) for other in board.record.steps), width - 19)
     style = {"waiting": "dim", "running": "bold"}.get(now, "")
     row = Text.assemble(
-        f"{step.number:>2} ", state(now), " ", fit(step.title, title_width, style), (f"{times:>10}", style)
+        f"{step.number:>2} ",
+        state(board.step_look(step)),
+        " ",
+        fit(step.title, title_width, style),
+        (f"{times:>10}", style),
     )
     if (room := width - row.cell_len - 2) >= 16:
         row += Text("  ") + fit(board.headline(step), room, "dim")
@@ -147,9 +170,9 @@ def _marks(result: Result, roomy: bool) -> str:
 
 
 def finding_heading(finding: Finding) -> Text:
-    more = len(finding.parts) - _PARTS_SHOWN
-    parts = ", ".join(finding.parts[:_PARTS_SHOWN]) + (f" and {more} more" if more > 0 else "")
-    return Text.assemble(state(finding.status), " ", text(finding.cause, "bold"), "  ", text(parts))
+    return Text.assemble(
+        state(finding.status), " ", text(finding.cause, "bold"), "  ", text(ranges.brief(finding.parts))
+    )
 
 
 def legend() -> Sequence[Text]:

@@ -6,7 +6,7 @@ from orchestrator.record.results import Finding, Result
 from orchestrator.record.run import Record
 from orchestrator.store.runs import Run
 from orchestrator.tui import lines
-from orchestrator.views import terminal
+from orchestrator.views import results, runs, terminal
 from orchestrator.views.terminal import Lines, text
 
 _KEYS = {
@@ -33,15 +33,11 @@ def help_page(notes: list[str]) -> Lines:
 
 
 def result_page(run: Run, record: Record, result: Result) -> Lines:
-    # The benchmark itself comes before the quick reads that prepared it.
-    evidence = sorted(run.evidence(set(result.evidence)), key=lambda entry: entry.duration_s < 1)
-    yield from terminal.result_detail(record, result, evidence)
-    if not evidence:
-        yield text("No command was run for this result.", "dim")
+    yield from results.result_detail(record, result, run.evidence(set(result.evidence)))
 
 
 def finding_page(run: Run, record: Record, finding: Finding, telling: Result | None) -> Lines:
-    yield from terminal.finding_detail(record, finding)
+    yield from runs.finding_detail(record, finding)
     if telling:
         yield Text()
         yield from result_page(run, record, telling)

@@ -1,4 +1,4 @@
-"""The four panes: steps, the grid, results and findings."""
+"""The four panes: steps, the grid, results and findings; and the bars around them."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
+from textual.widgets import Static
 
 from orchestrator.record.results import Finding, Result, node_of
 from orchestrator.record.run import StepRecord
@@ -19,6 +20,14 @@ from orchestrator.views.terminal import text
 _SAMPLED = 60
 _LONGEST_NAME = 16
 _NARROWEST_GRID = 30
+
+
+class Bar(Static):
+    def show(self, content: Text) -> None:
+        """Laying the screen out again is the dearest thing that a tick can do."""
+        if content != self.content:
+            self.styles.height = len(content.plain.splitlines())
+            self.update(content, layout=False)
 
 
 class Steps(Pane[StepRecord]):

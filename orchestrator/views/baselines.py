@@ -1,22 +1,21 @@
-"""Baselines, their differences and trends, as terminal text."""
+"""Baselines and their differences, as terminal text."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.text import Text
 
 from orchestrator.record.results import amount
-from orchestrator.store.baseline import Baseline, BaselineHead
+from orchestrator.store.baseline import Baseline, BaselineHead, Measurement
 from orchestrator.store.comparison import Difference
 from orchestrator.store.diff import Diff
-from orchestrator.store.history import Trend
+from orchestrator.views.picking import in_turn
 from orchestrator.views.terminal import Lines, grid, status, text
+from orchestrator.views.words import count
 
-_BARS = "▁▂▃▄▅▆▇█"
-_POINTS_DRAWN = 30
-# A trend line spans at least this share of its value, so that noise looks flat.
-_SMALLEST_SPAN = 0.05
+_LISTED_WHOLE = 200
+_WORST_SHOWN = 40
 _STATE_STYLES = {"regressed": "bold red", "improved": "green", "missing": "yellow", "new": "yellow"}
 
 
@@ -30,7 +29,7 @@ def _marks(baseline: BaselineHead) -> Lines:
     yield from (text(f"{word}: {mark}.", "yellow") for mark in baseline.marks)
 
 
-def _what(entry: Difference | Trend) -> str:
+def _what(entry: Difference | Measurement) -> str:
     return f"{entry.check} {entry.direction or entry.metric}"
 
 
@@ -56,10 +55,14 @@ def detail(baseline: Baseline) -> Lines:
     yield text(f"From {', '.join(baseline.runs)}")
     yield from _marks(baseline)
     yield Text()
+    if len(baseline.measurements) > _LISTED_WHOLE:
+        yield grid(_spreads(baseline.measurements))
+        yield text(f"`--json` has all {len(baseline.measurements):,} measurements, and each part's configuration.")
+        return
     yield grid(
         (
             entry.part,
-            f"{entry.check} {entry.direction or entry.metric}",
+            _what(entry),
             amount(entry.mean, entry.unit) + ("" if entry.spread is None else f" ±{entry.spread / entry.mean:.1%}"),
             entry.parameters,
         )
@@ -70,6 +73,19 @@ def detail(baseline: Baseline) -> Lines:
         (part, ", ".join(f"{name} {value}" for name, value in facts.items()))
         for part, facts in baseline.configuration.items()
     )
+
+
+def _spreads(measurements: Sequence[Measurement]) -> Iterator[tuple[str, ...]]:
+    alike: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    for entry in measurements:
+        alike[_what(entry), entry.unit, entry.parameters].append(entry.mean)
+    for (what, unit, parameters), means in sorted(alike.items()):
+        yield what, count(len(means), "part"), f"{amount(min(means), None)} to {amount(max(means), unit)}", parameters
+
+
+def _more(items: Sequence[object]) -> Lines:
+    if len(items) > _WORST_SHOWN:
+        yield text(f"And {len(items) - _WORST_SHOWN:,} more, which `--json` has.")
 
 
 def diff(found: Diff) -> Lines:
@@ -84,31 +100,14 @@ def diff(found: Diff) -> Lines:
 
     yield text(f"From {_called(old)} to {_called(new)}", "bold")
     yield from (*_marks(old), *_marks(new))
-    yield grid(row(entry) for entry in differences if entry.state != "same")
+    moved = sorted((entry for entry in differences if entry.state != "same"), key=lambda entry: -(entry.loss or 0))
+    # Chosen so that many of one state do not hide another, and then shown worst first.
+    shown = in_turn(moved, lambda entry: entry.state)[:_WORST_SHOWN]
+    yield grid(map(row, sorted(shown, key=lambda entry: -(entry.loss or 0))))
+    yield from _more(moved)
     if changes:
         yield text("Configuration:", "bold")
-        yield from (text(f"  {change}") for change in changes)
-    counts = ", ".join(f"{count} {state}" for state, count in Counter(entry.state for entry in differences).items())
+        yield from (text(f"  {change}") for change in changes[:_WORST_SHOWN])
+        yield from _more(changes)
+    counts = ", ".join(f"{number} {state}" for state, number in Counter(entry.state for entry in differences).items())
     yield Text.assemble("Verdict: ", status(found.verdict), f" ({counts})")
-
-
-def sparkline(values: Sequence[float]) -> str:
-    middle = (min(values) + max(values)) / 2
-    span = max(max(values) - min(values), _SMALLEST_SPAN * middle) or 1
-    return "".join(_BARS[min(int(((value - middle) / span + 0.5) * len(_BARS)), len(_BARS) - 1)] for value in values)
-
-
-def history(fabric: str, simulated: bool, trends: Sequence[Trend]) -> Lines:
-    def row(trend: Trend) -> tuple[str, ...]:
-        values = [point.value for point in trend.points]
-        span = f"{amount(values[0], None)} -> {amount(values[-1], trend.unit)}"
-        twin = shared[trend.part, _what(trend)] > 1
-        note = f"{len(values)} runs" + (f", {trend.parameters}" if twin else "")
-        return trend.part, _what(trend), sparkline(values[-_POINTS_DRAWN:]), span, note
-
-    shared = Counter((trend.part, _what(trend)) for trend in trends)
-    yield text(f"History of {fabric}{' (SIMULATED)' if simulated else ''}, oldest first", "bold")
-    yield grid(map(row, trends))
-    for trend in (trend for trend in trends if trend.decay):
-        warning = f" slow decay: {trend.part} {_what(trend)} has grown {trend.decay:.1%} worse over its latest runs."
-        yield Text.assemble(status("warn"), text(warning))

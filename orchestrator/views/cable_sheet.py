@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from orchestrator.checks.cabling.schedule import partner, plugs, sockets, uplinks
 from orchestrator.spec.fabric import Fabric
 from orchestrator.views.reports.table import csv_text
+from orchestrator.views.words import device
 
 _COLUMNS = (
     *("node", "rack", "unit", "rail", "plane", "device", "cage"),
@@ -34,7 +35,7 @@ def _downlinks(fabric: Fabric) -> Iterator[Row]:
             "unit": place // fabric.nodes_per_unit,
             "rail": port.rail,
             "plane": None if fabric.halves else port.plane,
-            "device": port.device if port.number == 1 else f"{port.device}:{port.number}",
+            "device": device(port),
             "cage": port.label,
             "speed_gbps": _speed(fabric.link_gbps),
         }

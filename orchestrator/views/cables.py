@@ -39,7 +39,7 @@ def _meant(each: CabledPort, names: Mapping[str, str]) -> str | None:
 def _cage(port: Port) -> str:
     """The planes of a rail may share a cage."""
     shared = port.label and port.plane is not None
-    return f"{port.node} {port.label or port.device}" + (f" {port.device}" if shared else "")
+    return f"{port.node} {port.label or words.device(port)}" + (f" {words.device(port)}" if shared else "")
 
 
 def _sights(cables: Cables) -> list[tuple[CabledPort, Sight]]:
@@ -168,6 +168,8 @@ class Display:
             self._console.print(Screen(cables, self._when))
         else:
             self._say(f"{'SIMULATED ' if cables.simulated else ''}{_tally(cables)}.")
+        if self._last is None:
+            self._say("The watch ended before its first look at the ports was complete.")
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

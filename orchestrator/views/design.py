@@ -12,6 +12,7 @@ from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.switches import ratio_text
 from orchestrator.views import ranges, words
 from orchestrator.views.terminal import Lines, grid, indented, text
+from orchestrator.views.words import count
 
 _LEAVES_LISTED = 32
 _COLUMN_CHARACTERS = 40
@@ -28,20 +29,19 @@ def plan(outline: Outline) -> Lines:
         yield Text()
         yield from _switches(fabric, outline.design)
     yield Text()
+    first_cited: dict[str, int] = {}
     for step in outline.steps:
         needs = f", needs {', '.join(map(str, step.needs))}" if step.needs else ""
         cost = f"skipped: {step.skipped}" if step.skipped else f"about {words.duration(step.estimate_s)}"
         yield Text.assemble(f"{step.number:>2}    ", text(step.title, "bold"), text(f" ({step.check}{needs}), {cost}"))
         yield from (indented(f"{name}: {limit.describe(step.unit)}") for name, limit in step.limits.items())
         sources = dict.fromkeys(limit.source for limit in step.limits.values() if limit.source != "the design")
-        yield from (text(f"      source: {source}", "dim") for source in sources)
+        for source in sources:
+            first = first_cited.setdefault(source, step.number)
+            yield text(f"      source: {source if first == step.number else f'as in step {first}'}", "dim")
         yield from (indented(f"--apply leaves each port {change}") for change in step.changes)
     yield Text()
     yield text(f"About {words.duration(outline.estimate_s)} in all. No node was contacted.")
-
-
-def _count(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def _nodes(fabric: Fabric, sums: DesignSums) -> Iterator[str]:
@@ -52,8 +52,8 @@ def _nodes(fabric: Fabric, sums: DesignSums) -> Iterator[str]:
         (sums.racks, "rack", fabric.nodes_per_rack),
         (sums.nvlink_domains, "NVLink domain", fabric.gpus.nvlink_nodes),
     ]
-    if said := [f"{_count(count, kind)} of {size} nodes" for count, kind, size in groups if count]:
-        yield f"In all: {', '.join([_count(sums.gpus, 'GPU'), *said] if sums.gpus else said)}"
+    if said := [f"{count(many, kind)} of {size} nodes" for many, kind, size in groups if many]:
+        yield f"In all: {', '.join([count(sums.gpus, 'GPU'), *said] if sums.gpus else said)}"
     if fabric.slurm:
         yield "Slurm: only idle nodes are tested, inside an exclusive allocation."
         if fabric.slurm.stand_ins:
@@ -82,28 +82,28 @@ def _rails(fabric: Fabric) -> Iterator[str]:
     yield f"Rails: {', '.join(traits)}"
     having: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for node in fabric.nodes:
-        having[tuple(port.device for port in node.ports)].append(node.name)
+        having[tuple(map(words.device, node.ports))].append(node.name)
     usual, *others = sorted(having.values(), key=len, reverse=True)
     ports = fabric.node(usual[0]).ports
     for first in ports[:: fabric.planes]:
         planes = fabric.siblings(first)
         subnets = dict.fromkeys(str(fabric.subnet(port)) for port in planes if fabric.addressed)
-        yield f"  rail{first.rail}: {', '.join(filter(None, (' '.join(p.device for p in planes), ' '.join(subnets))))}"
+        yield f"  rail{first.rail}: {', '.join(filter(None, (' '.join(map(words.device, planes)), ' '.join(subnets))))}"
     if others:
         yield f"  Devices of their own: {ranges.brief([name for names in others for name in names])}"
 
 
 def _switches(fabric: Fabric, sums: DesignSums) -> Lines:
-    cables = f"{_count(sums.node_cables, 'cable')} to nodes"
+    cables = f"{count(sums.node_cables, 'cable')} to nodes"
     if not (design := fabric.switching):
         each = "rail" if fabric.halves or fabric.planes == 1 else "plane of a rail"
         yield text(f"Switches: no design is given, so one is assumed for each {each}; {cables}", "bold")
     elif sums.spines:
-        counts = f"{_count(len(sums.leaves), 'leaf', 'leaves')} and {_count(len(sums.spines), 'spine')}"
+        counts = f"{count(len(sums.leaves), 'leaf', 'leaves')} and {count(len(sums.spines), 'spine')}"
         accepted = f"oversubscription up to {ratio_text(design.oversubscription)} is accepted"
         yield text(f"Switches: {counts}; {cables} and {sums.uplink_cables:,} to spines; {accepted}", "bold")
     else:
-        yield text(f"Switches: {_count(len(sums.leaves), 'leaf', 'leaves')} and no spine; {cables}", "bold")
+        yield text(f"Switches: {count(len(sums.leaves), 'leaf', 'leaves')} and no spine; {cables}", "bold")
     alike: dict[str, list[str]] = defaultdict(list)
     for leaf in sums.leaves:
         alike[_leaf_sums(leaf)].append(leaf.name)
@@ -125,7 +125,7 @@ def _names(names: Sequence[str]) -> str:
 
 
 def _ports(used: int, has: int | None) -> str:
-    return f"{used} of {has} ports" if has else _count(used, "port")
+    return f"{used} of {has} ports" if has else count(used, "port")
 
 
 def _leaf_sums(leaf: LeafSums) -> str:
@@ -137,7 +137,7 @@ def _leaf_sums(leaf: LeafSums) -> str:
 
 
 def _spine_sums(spine: SpineSums) -> str:
-    leaves = _count(spine.leaves, "leaf", "leaves")
+    leaves = count(spine.leaves, "leaf", "leaves")
     return f"{_ports(spine.ports_used, spine.ports)}: {spine.links_per_leaf} for each of {leaves}"
 
 
@@ -156,7 +156,7 @@ def _leaf_losses(leaves: Sequence[LeafSums]) -> Iterator[tuple[str, str]]:
 
 
 def _spine_loss(spine: SpineSums) -> str:
-    leaves = _count(spine.leaves, "leaf", "leaves")
+    leaves = count(spine.leaves, "leaf", "leaves")
     if spine.oversubscription_without is None:
         return f"every path between its {leaves}"
     share = amount(100 * spine.uplink_share, "%")

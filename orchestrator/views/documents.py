@@ -124,6 +124,32 @@ class Pruned(Frozen):
     removed: bool
 
 
+class DraftedMatrix(AboutRun):
+    """`left_out` has the keys that the run did not see on every part."""
+
+    path: str | None
+    matrix: str
+    left_out: tuple[str, ...]
+
+
+class Example(Frozen):
+    name: str
+    describes: str
+
+
+class ExampleList(Frozen):
+    """The shipped inventories."""
+
+    examples: tuple[Example, ...]
+
+
+class CopiedExample(Example):
+    """`files` has the inventory, and then the files that it names."""
+
+    files: tuple[Path, ...]
+    next: str
+
+
 class FaultKind(Frozen):
     id: str
     parts: tuple[str, ...]

@@ -10,8 +10,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from orchestrator.record.events import Event, RunStarted, StepFinished, StepStarted
-from orchestrator.record.run import Record
-from orchestrator.views import terminal, words
+from orchestrator.record.run import Record, StepRecord
+from orchestrator.views import runs, terminal, words
 
 
 class Progress:
@@ -23,25 +23,30 @@ class Progress:
         self._spinner = Spinner("line")
         # Summing up a step takes a pass over its results, and the screen is drawn several times a second.
         self._rows: dict[int, tuple[str, Text, str, str]] = {}
+        self._live: Live | None = None
 
     def __enter__(self) -> "Progress":
-        # A new one each time: one that is started again first erases as many lines as it last drew.
-        self._live = Live(console=self._console, transient=True, redirect_stdout=False, get_renderable=self._render)
         if self._console.is_terminal:
-            self._live.start()
+            # A new one each time: one that is started again first erases as many lines as it last drew.
+            self._live = Live(console=self._console, transient=True, redirect_stdout=False, get_renderable=self._render)
+            self._live.start(refresh=True)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._live.stop()
+        if self._live:
+            self._live.stop()
+        self._live = None
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Give the terminal to a prompt."""
+        """Give the terminal to a prompt. One may also come before the run has begun, or where no progress is shown."""
+        showing = self._live is not None
         self.__exit__()
         try:
             yield
         finally:
-            self.__enter__()
+            if showing:
+                self.__enter__()
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, RunStarted):
@@ -49,24 +54,29 @@ class Progress:
         assert self._record is not None
         event.apply(self._record)
         if isinstance(event, StepStarted):
-            self._rows = {s.number: terminal.step_row(s) for s in self._record.steps if s.number < event.step}
             self._current, self._since = event.step, time.monotonic()
-        if isinstance(event, StepFinished) and not self._console.is_terminal:
+        elif isinstance(event, StepFinished) and self._console.is_terminal:
+            self._rows[event.step] = runs.step_row(self._record.step(event.step))
+        elif isinstance(event, StepFinished):
             step = self._record.step(event.step)
             mark = ("replayed " if self._record.replay_of else "") + ("simulated " if self._record.simulated else "")
-            line = words.printable(f"{mark}step {step.number} {step.check}: {step.status}")
+            line = words.printable(f"{mark}step {step.number} {step.check}: {words.step_state(step)}")
             print(line, file=self._console.file, flush=True)
 
     def _render(self) -> RenderableType:
         if self._record is None:
             return Text()
-        rows: list[tuple[str, RenderableType, str, str]] = []
-        for step in self._record.steps:
-            if row := self._rows.get(step.number):
-                rows.append(row)
-            elif step.number == self._current:
-                so_far = f"{words.duration(time.monotonic() - self._since)}, {len(step.results)} results"
-                rows.append((f"{step.number:>2}", self._spinner.render(time.monotonic()), step.title, so_far))
-            else:
-                rows.append((f"{step.number:>2}", "", step.title, ""))
-        return Group(*terminal.heading(self._record), Text(), terminal.grid(rows))
+        steps, heading = self._record.steps, Group(*runs.heading(self._record), Text())
+        # A long playbook is taller than the terminal, which would cut off the very step that is running.
+        room = max(self._console.height - len(self._console.render_lines(heading)) - 1, 1)
+        reached = next((index for index, step in enumerate(steps) if step.number == self._current), 0)
+        first = max(min(reached - room // 2, len(steps) - room), 0)
+        return Group(heading, terminal.grid(map(self._row, steps[first : first + room])))
+
+    def _row(self, step: StepRecord) -> tuple[str, RenderableType, str, str]:
+        if step.number in self._rows:
+            return self._rows[step.number]
+        if step.number != self._current:
+            return f"{step.number:>2}", "", step.title, ""
+        so_far = f"{words.duration(time.monotonic() - self._since)}, {words.count(len(step.results), 'result')}"
+        return f"{step.number:>2}", self._spinner.render(time.monotonic()), step.title, so_far

@@ -11,6 +11,7 @@ from orchestrator.record.results import Finding, Status, severity, worst
 from orchestrator.record.run import Record, StepRecord, Verdict
 from orchestrator.spec.fabric import Frozen
 from orchestrator.views.documents import AboutRun
+from orchestrator.views.picking import in_turn
 from orchestrator.views.words import caveats
 
 MAX_BYTES = 4000
@@ -59,7 +60,6 @@ class Summary(AboutRun):
 
     finished: bool
     verdict: Verdict
-    replay_of: str | None
     fabric: str
     playbook: str
     caveats: tuple[str, ...]
@@ -81,7 +81,6 @@ def summarise(record: Record, runs_dir: Path) -> Summary:
             record,
             narrowed=record.narrowed and _cut(record.narrowed, _NAME_BYTES),
             finished=record.finished is not None,
-            replay_of=record.replay_of,
             fabric=_cut(record.fabric, _NAME_BYTES),
             playbook=_cut(record.playbook, _NAME_BYTES),
             caveats=tuple(_cut(note, _CAVEAT_BYTES) for note in notes[: counts["caveats"]]),
@@ -121,13 +120,9 @@ def _printed_bytes(summary: Summary) -> int:
 
 def _varied(findings: Sequence[Finding]) -> list[Finding]:
     """One of each cause before a second of any, so that a hundred dead links do not hide one unreachable node."""
-    seen: Counter[tuple[str, Status]] = Counter()
-
-    def rank(finding: Finding) -> tuple[bool, int, int]:
-        seen[finding.cause, finding.status] += 1
-        return finding.status == "warn", seen[finding.cause, finding.status], severity(finding.status)
-
-    return sorted(findings, key=rank)
+    worst_first = sorted(findings, key=lambda finding: severity(finding.status))
+    mixed = in_turn(worst_first, lambda finding: (finding.cause, finding.status))
+    return sorted(mixed, key=lambda finding: finding.status == "warn")
 
 
 def _step(record: Record, step: StepRecord) -> BriefStep:

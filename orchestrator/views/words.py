@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 
 from orchestrator.record.results import Result, amount, severity
 from orchestrator.record.run import Record, StepRecord
+from orchestrator.spec.fabric import Port
 from orchestrator.spec.secrets import holds_mark
 from orchestrator.views.layers import layers
 
@@ -22,6 +23,21 @@ def printable(text: str, *, lines: bool = False) -> str:
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def count(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def device(port: Port) -> str:
+    """With the port's number, where it is not the device's first."""
+    return port.device if port.number == 1 else f"{port.device}:{port.number}"
+
+
+def step_state(step: StepRecord) -> str:
+    """One dead node blocks a little of every step, which is not to read as if none of them had run."""
+    partly = step.status == "blocked" and any(result.status in ("pass", "warn") for result in step.results)
+    return "partial" if partly else step.status
 
 
 def caveats(record: Record) -> list[str]:
@@ -69,7 +85,7 @@ def headline(step: StepRecord) -> str:
     counts = Counter(result.status for result in sorted(step.results, key=lambda result: severity(result.status)))
     if counts.keys() <= {"skipped", "blocked"} or step.results[0].confirmation:
         return step.results[0].reason
-    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    tally = ", ".join(f"{number} {status}" for status, number in counts.items())
     by_unit: dict[str, list[Result]] = defaultdict(list)
     for result in step.results:
         if result.value is not None and result.unit not in (None, "%"):
@@ -102,12 +118,11 @@ def nccl_exports(record: Record) -> list[str]:
         )
     lines += [f"# {name} is secret: set it as the inventory does." for name, _ in sorted(secret)]
     hostnames = [record.facts[node]["hostname"] for node in record.nccl_env]
+    sharing = Counter(hostnames)
     for hostname, (node, env) in zip(hostnames, record.nccl_env.items(), strict=True):
         if own := sorted(set(env.items()) - common - secret):
             exports = " ".join(f"{name}={_shell_value(value)}" for name, value in own)
             # A shell cannot tell apart nodes that share a hostname.
-            where = (
-                f"# On {node}:" if hostnames.count(hostname) > 1 else f'[ "$(hostname)" != {shlex.quote(hostname)} ] ||'
-            )
+            where = f"# On {node}:" if sharing[hostname] > 1 else f'[ "$(hostname)" != {shlex.quote(hostname)} ] ||'
             lines.append(f"{where} export {exports}")
     return lines

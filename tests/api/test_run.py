@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import pickle
 import signal
 import subprocess
 import sys
@@ -13,6 +14,8 @@ import pytest
 
 from orchestrator import api
 from orchestrator.launch.run import Launch
+from orchestrator.record.confirmations import Confirmation
+from orchestrator.record.results import Limit, Suspect
 from orchestrator.sim import Simulator
 from orchestrator.store.runs import Runs
 from tests.rig import STATIONS
@@ -38,10 +41,13 @@ OPTIONS = {
     "fabric_config": None,
 }
 FIELDS = {
-    api.Record: "run_id verdict simulated replay_of steps findings",
-    api.StepRecord: "number title check status results",
-    api.Result: "subject metric status value unit limit reason parts",
-    api.Finding: "cause status parts summary next command",
+    api.Record: "run_id verdict simulated narrowed replay_of steps findings drain",
+    api.StepRecord: "number title check layer status results",
+    api.Result: "id subject metric status value unit limit reason parts confirmation",
+    api.Finding: "cause status parts summary next command results suspects",
+    Limit: "min max basis",
+    Suspect: "cause parts test",
+    Confirmation: "by at through",
 }
 
 
@@ -52,7 +58,7 @@ def inventory(tmp_path, monkeypatch):
 
 
 def quick(**options):
-    return api.run("fabric.yaml", sim=True, steps="3", **options)
+    return api.run("fabric.yaml", sim=True, steps=3, **options)
 
 
 def test_the_promised_surface():
@@ -98,7 +104,8 @@ def test_paths_are_files_even_with_the_name_of_a_shipped_playbook():
 def test_refusals(options, code):
     with pytest.raises(api.Refusal) as refused:
         quick(**options)
-    assert refused.value.code == code
+    from_a_worker = pickle.loads(pickle.dumps(refused.value))
+    assert (refused.value.code, from_a_worker.code, str(from_a_worker)) == (code, code, str(refused.value))
 
 
 def test_a_defect_is_a_refusal_too(monkeypatch):

@@ -1,10 +1,12 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from orchestrator.launch import run as launching
 from tests.rig import STATIONS
 
 
@@ -82,7 +84,8 @@ def test_plan_shows_limits_changes_and_time_and_starts_no_run(towers):
         (["run", "--sim", "--junit", "no/such/place.xml"], "bad-usage", "cannot be written"),
         (["run", "--sim", "--baseline", "latest"], "no-such-baseline", "baseline save"),
         (["run", "--sim", "--runs-dir", "fabric.yaml"], "io-error", "--runs-dir"),
-        (["run", "--sim", "--frobnicate"], "bad-usage", "--frobnicate"),
+        (["run", "--sim", "--frobnicate"], "bad-usage", "See `railcheck run --help`."),
+        (["example", "two-stations", "-o", "fabric.yaml"], "bad-usage", "not a directory"),
         (["show", "latest"], "no-such-run", "no runs"),
         (["revert", "latest"], "no-such-run", "changes"),
     ],
@@ -93,6 +96,28 @@ def test_bad_input_exits_2_with_one_message_and_runs_nothing(towers, args, code,
     assert words in text.stderr
     assert (document.json["error"]["code"], words in document.json["error"]["message"]) == (code, True)
     assert not Path("runs").exists()
+
+
+def test_without_an_inventory_it_says_how_to_get_one(railcheck):
+    outcome = railcheck("plan")
+    assert (outcome.exit_status, "railcheck init" in outcome.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_before_the_run_has_begun_still_gives_one_document(towers, monkeypatch, number):
+    monkeypatch.setattr(launching, "load_fabric", lambda *_: signal.raise_signal(number))
+    before = signal.getsignal(number)
+    outcome = towers("run", "--sim", "--json")
+    assert (outcome.exit_status, outcome.json["error"]["code"]) == (128 + number, "interrupted")
+    assert signal.getsignal(number) is before
+
+
+@pytest.mark.parametrize("args", [("--baseline", 1), ("--confirm", 1)])
+def test_slurm_is_not_asked_before_bad_input_is_refused(railcheck, monkeypatch, args):
+    Path("fabric.yaml").write_text("platform: hgx-h100\nslurm: {partition: gpu, login: localhost}\n")
+    monkeypatch.setattr(launching.partition, "nodes_of", lambda *_: pytest.fail("Slurm was asked"))
+    outcome = railcheck("run", *args)
+    assert (outcome.exit_status, args[0].lstrip("-") in outcome.stderr) == (2, True)
 
 
 def test_a_fault_without_the_simulator_is_refused(railcheck):

@@ -5,18 +5,20 @@ from datetime import UTC, datetime
 
 import pytest
 
-from orchestrator.cli.serving import Latest
+from orchestrator.cli import output
 from orchestrator.record.events import RunStarted
 from orchestrator.record.run import Record
 from orchestrator.store import files
+from orchestrator.store.latest import Latest
 from orchestrator.store.runs import Run, Runs
+from orchestrator.views.metrics import Exporter
 from tests.lab.prometheus.exporter import get, serving
 
 
 class Store:
     def __init__(self, directory):
         self.directory, self.count = directory, 0
-        self.latest = Latest(Runs(directory))
+        self.exporter = Exporter(Latest(Runs(directory), output.note))
 
     def start(self, **fields):
         self.count += 1
@@ -39,7 +41,7 @@ class Store:
 
     def scrape(self):
         """The runs that are shown, and the count of unused ones by fabric and state."""
-        samples = [sample for family in self.latest.collect() for sample in family.samples]
+        samples = [sample for family in self.exporter.collect() for sample in family.samples]
         unused = [sample for sample in samples if sample.name == "railcheck_unused_runs"]
         return (
             {sample.labels["run_id"] for sample in samples if sample.name == "railcheck_run_info"},

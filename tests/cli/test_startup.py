@@ -50,3 +50,11 @@ def test_what_a_tab_offers(railcheck, monkeypatch, capsys, line, offered):
     with pytest.raises(SystemExit):
         railcheck()
     assert capsys.readouterr().out.split() == offered
+
+
+@pytest.mark.parametrize("group", [(), ("baseline",)])
+def test_a_bare_group_lists_its_commands_uncut_in_80_columns(railcheck, monkeypatch, group):
+    monkeypatch.setenv("COLUMNS", "80")
+    outcome = railcheck(*group)
+    commands = outcome.stdout.partition("Commands:")[2]
+    assert (outcome.exit_status, " show " in commands, "..." in commands) == (0, True, False)

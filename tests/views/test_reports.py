@@ -322,6 +322,23 @@ def test_the_heat_map_gives_each_sender_its_lowest_figure():
     assert "n3:rail0" not in overall.cells
 
 
+def test_the_heat_map_puts_a_bad_path_at_the_end_that_is_blamed():
+    bad = path("n0:rail0", "n1:rail0", value=200, status="fail")
+    record = record_of(step_of(bad, path("n0:rail0", "n2:rail0", value=390), path("n1:rail0", "n2:rail0", value=390)))
+    ids = (record.steps[0].results[0].id,)
+    record.findings = [Finding(cause="c", status="fail", parts=("n1:rail0",), summary="", next="", results=ids)]
+    cells = ports.heat_maps(record, fabric_of(nodes=4))[1].cells
+    assert {name: cell.value for name, cell in cells.items()} == {"n0:rail0": 390, "n1:rail0": 200}
+
+
+def test_the_widest_collective_is_drawn_first_however_many_nodes_ran_alone():
+    def collective(*parts, status="pass"):
+        return Result(metric="all_reduce", status=status, parts=parts, curve=((8, 1),))
+
+    alone, slow, whole = [collective(f"n{n}") for n in range(20)], collective("x", status="fail"), collective("a", "b")
+    assert curves.most_telling([*alone, slow, whole])[:3] == [slow, whole, alone[0]]
+
+
 def test_a_curve_and_its_floor_share_one_scale():
     chart = curves.chart(path(curve=((1 << 20, 40), (1 << 21, 60), (1 << 24, 90)), limit=Limit(min=75, basis="")))
     assert chart.points == [(0, 0.4), (0.25, 0.6), (1, 0.9)]

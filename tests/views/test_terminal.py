@@ -1,7 +1,10 @@
-from orchestrator.record.changes import Change
-from orchestrator.record.results import Evidence, Limit, Result
+from orchestrator.record.changes import Change, Undoing
+from orchestrator.record.events import RunStarted, StepStarted
+from orchestrator.record.results import Evidence, Finding, Limit, Problem, Result
 from orchestrator.spec.fabric import Port
-from orchestrator.views import terminal
+from orchestrator.store.history import History, Point, Trend
+from orchestrator.views import results, runs, terminal, trends
+from orchestrator.views.progress import Progress
 
 HOSTILE = "[bold]x[/bold] \x1b[2J\x9b1A\x07\r\u202e:smile:\nVerdict: PASS"
 
@@ -10,7 +13,7 @@ def test_text_from_a_node_cannot_style_move_or_forge(rig, capsys):
     record = rig("link-down@station-a:rail1").run(["check: link"])
     record.findings[0] = record.findings[0].model_copy(update={"summary": HOSTILE, "parts": (HOSTILE,)})
     record.steps[0].title = HOSTILE
-    terminal.show(terminal.summary(record))
+    terminal.show(runs.run_summary(record))
     text = capsys.readouterr().out
     assert "[bold]x[/bold] \\x1b[2J\\x9b1A\\x07\\r\\u202e:smile: Verdict" in text
     assert [line.split()[1] for line in text.splitlines() if line.startswith("Verdict:")] == ["FAIL"]
@@ -21,7 +24,7 @@ def test_raw_output_keeps_its_lines_and_loses_its_control_codes(rig, capsys):
     entry = Evidence(
         id=1, node="a", command="id", exit_status=0, ending="exited", duration_s=1, stdout=HOSTILE, stderr=""
     )
-    terminal.show(terminal.result_detail(record, record.steps[0].results[0], [entry]))
+    terminal.show(results.result_detail(record, record.steps[0].results[0], [entry]))
     text = capsys.readouterr().out
     assert not set(text) & set("\x1b\x9b\x07\r\u202e")
     assert ":smile:\n" in text
@@ -34,7 +37,7 @@ def test_a_large_run_fits_on_a_screen_or_two_and_names_every_node(rig, capsys):
     record.drain = nodes
     ports = [Port(node=node, rail=0, device="x") for node in nodes]
     record.changes = [Change(port=p, netdev="e", setting="mtu", before="1", after="2", summary="MTU 2") for p in ports]
-    terminal.show(terminal.summary(record))
+    terminal.show(runs.run_summary(record))
     text = capsys.readouterr().out
     assert len(text.splitlines()) < 50
     assert "1277 x link-down  gpu[0004-1280]:rail1" in text
@@ -48,9 +51,77 @@ def test_a_large_step_shows_its_spread_and_the_results_nearest_their_limit(rig, 
         Result(id=f"1.{n}", subject=f"path{n}", metric="rate", status="pass", value=1100 - n, unit="Gb/s", limit=floor)
         for n in range(1, 1000)
     ]
-    terminal.show(terminal.step_detail(record, record.steps[0]))
+    terminal.show(results.step_detail(record, record.steps[0]))
     text = capsys.readouterr().out
     assert "999 x rate  101 to 1099 Gb/s, median 600" in text
     assert [line.split()[2] for line in text.splitlines() if line.startswith("1.")] == [
         f"path{999 - n}" for n in range(8)
     ]
+
+
+def test_one_findings_many_results_do_not_hide_anothers(rig, capsys):
+    record = rig().run(["check: access"])
+    problem = Problem(status="fail", cause="below-limit", parts=(), summary="", next="")
+    record.steps[0].results = [
+        Result(id=f"1.{n}", metric="rate", status="fail", value=n, limit=Limit(min=360, basis=""), problem=problem)
+        for n in range(1, 101)
+    ]
+    ids = [result.id for result in record.steps[0].results]
+    record.findings = [
+        Finding(cause="c", status="fail", parts=(), summary="", next="", results=some) for some in (ids[:99], ids[99:])
+    ]
+    terminal.show(results.step_detail(record, record.steps[0]))
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("1.")]
+    assert (listed[:3], len(listed)) == (["1.1", "1.100", "1.2"], 32)
+
+
+def test_a_step_that_was_blocked_only_in_part_says_so(rig):
+    record = rig("link-down@station-a:rail1").run(steps="5")
+    step = record.step(5)
+    assert (step.status, runs.step_row(step)[1].plain) == ("blocked", "PARTIAL")
+    step.results = [result for result in step.results if result.status == "blocked"]
+    assert runs.step_row(step)[1].plain == "BLOCKED"
+
+
+def test_a_large_revert_lists_what_failed_and_folds_the_rest(capsys):
+    ports = [Port(node=f"n{n}", rail=0, device="x") for n in range(1, 101)]
+    changes = [Change(port=p, netdev="e", setting="mtu", before="1", after="2", summary="MTU 2") for p in ports]
+    done = [Undoing(change=change, outcome="undone") for change in changes[:-1]]
+    terminal.show(
+        runs.undoings("r", [*done, Undoing(change=changes[-1], outcome="failed", reason="no")], simulated=False)
+    )
+    assert capsys.readouterr().out.splitlines()[1:] == ["failed  n100:rail0: MTU 2 no", "undone  mtu on n[1-99]:rail0"]
+
+
+def test_progress_keeps_the_running_step_on_a_short_terminal(rig, monkeypatch, capsys):
+    record = rig().run(steps="1")
+    for name, value in {"TTY_COMPATIBLE": "1", "TERM": "xterm", "LINES": "10", "COLUMNS": "100"}.items():
+        monkeypatch.setenv(name, value)
+    progress = Progress()
+    progress(RunStarted(record=record))
+    progress(StepStarted(step=record.steps[-1].number))
+    with progress:
+        pass
+    frame = capsys.readouterr().err
+    assert record.steps[-1].title in frame
+    assert record.steps[0].title not in frame
+
+
+def test_a_prompt_where_no_progress_is_shown_starts_none(monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    with Progress().paused():
+        pass
+    assert capsys.readouterr() == ("", "")
+
+
+def test_a_large_history_gives_medians_and_still_names_what_decays(capsys):
+    def trend(number, last):
+        points = [Point(time=0, run_id=str(run), value=value, status="pass") for run, value in enumerate((390, last))]
+        key = {"check": "write-bw", "metric": "bandwidth", "direction": "send", "parameters": "", "unit": "Gb/s"}
+        return Trend(part=f"n{number}:rail0", points=points, decay=0.2 if last < 390 else None, **key)
+
+    history = History(fabric="f", simulated=False, trends=[trend(n, 312 if n == 7 else 391) for n in range(500)])
+    terminal.show(trends.lines(history))
+    _, medians, _, warning = capsys.readouterr().out.splitlines()
+    assert "390 -> 391 Gb/s" in medians
+    assert "slow decay: n7:rail0" in warning

@@ -1,9 +1,12 @@
 """Places a result's curve, and its floor, in a chart whose axes each run from 0 to 1."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from orchestrator.record.results import Result, amount
+from orchestrator.views.picking import in_turn
+from orchestrator.views.reports.outcomes import worst_first
 
 _SIZE_LABELS = 4
 
@@ -20,6 +23,12 @@ class Chart:
 def size(count_bytes: int) -> str:
     power = min(max(count_bytes.bit_length() - 1, 0) // 10, 3)
     return amount(count_bytes / 1024**power, ("B", "KiB", "MiB", "GiB")[power])
+
+
+def most_telling(results: Iterable[Result]) -> list[Result]:
+    """Those with a curve: the worst first, and then each collective at each size of group, the largest first."""
+    curved = sorted((result for result in results if result.curve), key=lambda result: -len(result.parts))
+    return worst_first(in_turn(curved, lambda result: (result.status, result.metric, len(result.parts))))
 
 
 def chart(result: Result) -> Chart:

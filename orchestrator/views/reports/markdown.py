@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from orchestrator.record.results import Finding
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
-from orchestrator.views import layers, words
+from orchestrator.views import layers, picking, words
 from orchestrator.views.ranges import brief, fold
 from orchestrator.views.reports import measurements
 from orchestrator.views.reports.outcomes import account, worst_first
@@ -51,7 +51,7 @@ def _lines(record: Record, fabric: Fabric) -> Iterator[str]:
         yield from _finding(record, finding)
     yield from _left_out(record.findings)
     yield from _table("Hand-over layers", ("Layer", "Verdict", "Coverage"), _layers(record, fabric))
-    steps = ((str(s.number), s.status.upper(), s.title, words.headline(s)) for s in record.steps)
+    steps = ((str(s.number), words.step_state(s).upper(), s.title, words.headline(s)) for s in record.steps)
     yield from _table("Steps", ("Step", "Status", "Title", "Results"), steps)
     yield from _measurements(record)
     yield from _baseline(record)
@@ -62,7 +62,11 @@ def _layers(record: Record, fabric: Fabric) -> Iterator[tuple[str, str, str]]:
         coverage = " ".join([f"{layer.coverage}.", *layers.notes(layer, record, fabric)])
         yield f"{layer.number}. {layer.title}", layer.verdict.upper(), coverage
         for step in layer.steps:
-            yield f"- step {step.number}: {step.title}", step.status, "; ".join(layers.coverage(step, fabric))
+            yield (
+                f"- step {step.number}: {step.title}",
+                words.step_state(step),
+                "; ".join(layers.coverage(step, fabric)),
+            )
 
 
 def _finding(record: Record, finding: Finding) -> Iterator[str]:
@@ -85,8 +89,9 @@ def _measurements(record: Record) -> Iterator[str]:
         (str(s.step.number), s.status.upper(), f"{s.step.check} {s.metric}", str(len(s.results)), s.range, s.bound)
         for s in measurements.series(record)
     )
-    yield from _table("Measurements", ("Step", "Worst value", "Metric", "Count", "Measured", "Limit"), series)
-    poor = worst_first(r for _, r in record.results() if r.value is not None and r.status != "pass")
+    yield from _table("Measurements", ("Step", "Worst", "Metric", "Count", "Measured", "Limit"), series)
+    measured = (r for _, r in record.results() if r.value is not None and r.status != "pass")
+    poor = picking.by_finding(record, worst_first(measured))
     rows = ((r.id, r.status.upper(), r.subject, r.metric, ". ".join(account(r))) for r in poor[:_MOST_ROWS])
     yield from _table("Measurements that did not pass", ("Result", "Status", "Subject", "Metric", "Seen"), rows)
     yield from _left_out(poor)

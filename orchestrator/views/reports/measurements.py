@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from orchestrator.record.results import Comparison, Limit, Result, Status, amount, worst
 from orchestrator.record.run import Record, StepRecord
+from orchestrator.views.ranges import brief
 from orchestrator.views.reports.outcomes import compared, outcomes
 
 _MOST_LIMITS = 6
+_MOST_PATHS = 4
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Gap:
     reason: str
     subjects: tuple[str, ...]
     steps: list[int]
+
+    @property
+    def what(self) -> str:
+        if not any("->" in subject for subject in self.subjects):
+            return brief(self.subjects)
+        more = len(self.subjects[_MOST_PATHS:])
+        return ", ".join(self.subjects[:_MOST_PATHS]) + (f" and {more} more" if more else "")
 
 
 def series(record: Record) -> list[Series]:

@@ -1,6 +1,6 @@
 """What every report says about a step and its results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 from orchestrator.record.results import Comparison, Result, severity
@@ -33,7 +33,3 @@ def account(result: Result) -> list[str]:
     """A result's figure, its reason and its waiver, as far as it has them."""
     waiver = f"Waived until {result.waiver.expires}: {result.waiver.reason}" if result.waiver else ""
     return [line for line in dict.fromkeys([figure(result), result.reason, waiver]) if line]
-
-
-def some(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -9,11 +9,11 @@ from markupsafe import Markup
 from orchestrator.record.results import Status, amount
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
-from orchestrator.views import layers, ranges, words
+from orchestrator.views import layers, picking, ranges, words
 from orchestrator.views.reports import curves, evidence, facts, measurements, outcomes, ports
 
 # How many of each the page lists, worst first. It says how many it left out.
-_MOST = {"findings": 200, "parts": 32, "rows": 200, "charts": 12}
+_MOST = {"findings": 200, "parts": 32, "links": 8, "rows": 200, "charts": 12}
 
 
 def render(record: Record, fabric: Fabric, load: evidence.Loader) -> str:
@@ -29,11 +29,12 @@ def render(record: Record, fabric: Fabric, load: evidence.Loader) -> str:
     selection = evidence.select(record, load)
     results = [result for _, result in record.results()]
     series = measurements.series(record)
-    curved = outcomes.worst_first(result for result in results if result.curve)
+    curved = curves.most_telling(results)
     environment.globals.update(
         amount=amount,
         words=words,
         layers=layers,
+        picking=picking,
         ranges=ranges,
         outcomes=outcomes,
         size=curves.size,

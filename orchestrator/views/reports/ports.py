@@ -1,7 +1,7 @@
 """Results laid out by port: the cables as found, and the heat maps."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.checks.cabling.schedule import plug as cable_end
@@ -103,14 +103,20 @@ def heat_maps(record: Record, fabric: Fabric) -> list[HeatMap]:
     for step in record.steps:
         sent = list(filter(own, step.results))
         if any(len(result.parts) == 2 and result.unit == "Gb/s" for result in sent):
-            maps.append(_bandwidth_map(step, sent))
+            maps.append(_bandwidth_map(step, sent, ends, fabric))
     return maps
 
 
-def _bandwidth_map(step: StepRecord, sent: list[Result]) -> HeatMap:
+def _bandwidth_map(
+    step: StepRecord, sent: list[Result], ends: Callable[[Result], Sequence[str]], fabric: Fabric
+) -> HeatMap:
     best = max(result.value or 0 for result in sent) or 1
-    cells = {}
-    for name, results in _by_port((result.parts[0], result) for result in sent).items():
+    # A whole node may be blocked by one result.
+    blocked = {result.subject: Cell(result) for result in step.results if result.status == "blocked"}
+    cells = {port.name: blocked[port.node] for port in fabric.ports if port.node in blocked}
+    # A sender has a path that is blamed on its far end only if it has no other.
+    shown = _by_port((result.parts[0], result) for result in sent) | _by_port((ends(r)[0], r) for r in sent)
+    for name, results in shown.items():
         low = min((result.value for result in results if result.value is not None), default=None)
         cells[name] = Cell(results[0], low, min(int((1 - (low or 0) / best) / SHADE_STEP), SHADES - 1))
     return HeatMap(step, "Gb/s", cells)

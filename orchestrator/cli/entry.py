@@ -1,0 +1,37 @@
+"""Runs a command, and sees to it that however that ends, there is one answer and the right exit status."""
+
+import io
+import sys
+from collections.abc import Sequence
+
+from orchestrator.cli import signals
+from orchestrator.cli.app import app
+from orchestrator.cli.streams import dispensable_stderr
+
+
+class _Signalled(BaseException):
+    """Like KeyboardInterrupt, which Typer would swallow without a word."""
+
+
+def _give_up() -> None:
+    raise _Signalled
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = list(sys.argv[1:] if argv is None else argv)
+    if args in ([], ["baseline"]):
+        args.append("--help")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    caught: list[int] = []
+    with dispensable_stderr():
+        try:
+            # Whatever has nodes to clean up takes the signals over for that long.
+            with signals.caught_by(_give_up) as caught:
+                return int(app(args, prog_name="railcheck", standalone_mode=False) or 0)
+        except (Exception, _Signalled) as error:
+            from orchestrator.cli import output
+            from orchestrator.launch.errors import interrupted
+
+            failure = error if isinstance(error, Exception) else interrupted(caught[0])
+            return output.fail(failure, as_json="--json" in args or "--summary" in args, as_event="--events" in args)

@@ -1,0 +1,158 @@
+"""Whole runs as terminal text: the summary, the list of runs, and what `revert` did."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+
+from orchestrator.record.changes import Change, Undoing
+from orchestrator.record.results import Finding, Suspect
+from orchestrator.record.run import Record, StepRecord
+from orchestrator.spec.slurm import by_number
+from orchestrator.views import ranges, words
+from orchestrator.views.terminal import Lines, grid, indented, status, text
+
+_PARTS_SHOWN = 8
+_FINDINGS_OF_A_CAUSE = 3
+_FINDINGS_SHOWN = 20
+_LINES_SHOWN = 32
+_EXPORT_CHARACTERS = 1200
+
+
+def heading(record: Record) -> Lines:
+    yield text(f"Run {record.run_id}: {record.playbook} on {record.fabric} ({record.platform})", "bold")
+    yield from (text(note, "yellow") for note in words.caveats(record))
+
+
+def step_row(step: StepRecord) -> tuple[str, Text, str, str]:
+    return f"{step.number:>2}", status(words.step_state(step)), step.title, words.headline(step)
+
+
+def run_summary(record: Record, *, full: bool = False) -> Lines:
+    yield from heading(record)
+    yield Text()
+    yield grid(map(step_row, record.steps))
+    yield from _changes(f"Changed (`railcheck revert {record.run_id}` undoes this):", record.changes, full=full)
+    if full:
+        yield from _changes(
+            "--apply refused this:" if record.apply else "--apply would do this:", record.pending_changes, full=True
+        )
+    yield from _findings(record, full=full)
+    if record.drain:
+        yield Text()
+        yield text(f"Suggested to drain ({len(record.drain)}; railcheck drains nothing):", "bold")
+        yield text(f"  {ranges.ranged(record.drain)}")
+    if use := record.baseline:
+        yield Text()
+        yield text(f"Compared {use.compared} measurements with baseline {use.version}.")
+        shown = use.config_changes if full else use.config_changes[:_PARTS_SHOWN]
+        yield from (text(f"  {change}") for change in shown)
+        if more := len(use.config_changes) - len(shown):
+            yield text(f"  and {more} more changes, which `railcheck show {record.run_id}` lists")
+    if record.nccl_env and (full or record.verdict == "pass"):
+        yield from _nccl_environment(record, full=full)
+    yield Text()
+    took = f"{words.duration(record.duration_s)}{' of simulated time' if record.simulated else ''}"
+    yield Text.assemble("Verdict: ", status(record.verdict), f" in {took}" if record.finished else "")
+
+
+def _nccl_environment(record: Record, *, full: bool) -> Lines:
+    exports = words.nccl_exports(record)
+    did = "passed" if record.verdict == "pass" else f"ran on {ranges.brief(record.nccl_env)}"
+    yield Text()
+    yield text(f"NCCL {did} with this environment:", "bold")
+    # Some of the lines would be worse than none, since they are there to be copied.
+    if full or sum(map(len, exports)) <= _EXPORT_CHARACTERS:
+        yield from (text(f"  {line}") for line in exports)
+    else:
+        yield text(f"  It differs from node to node. `railcheck show {record.run_id}` gives its {len(exports)} lines.")
+
+
+def _changes(title: str, changes: Sequence[Change], *, full: bool) -> Lines:
+    if not changes:
+        return
+    yield Text()
+    yield text(title, "bold")
+    if full or len(changes) <= _LINES_SHOWN:
+        ordered = sorted(changes, key=lambda change: by_number(change.port.name))
+        yield Text("\n".join(words.printable(f"  {change}") for change in ordered))
+        return
+    alike: dict[tuple[str, bool], list[Change]] = defaultdict(list)
+    for change in changes:
+        alike[change.setting, bool(change.refused)].append(change)
+    for (setting, refused), some in alike.items():
+        ports = ranges.brief(dict.fromkeys(change.port.name for change in some))
+        yield text(f"  {setting}{' refused' if refused else ''} on {ports}, such as {some[0]}")
+    yield text(f"  `railcheck show` lists all {len(changes)}.")
+
+
+def _findings(record: Record, *, full: bool) -> Lines:
+    """The first few of each cause in detail, and the rest as one line a cause."""
+    shown: Counter[tuple[str, str]] = Counter()
+    rest: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    few = full or len(record.findings) <= _PARTS_SHOWN
+    for finding in record.findings:
+        kind = finding.status, finding.cause
+        if few or (shown[kind] < _FINDINGS_OF_A_CAUSE and shown.total() < _FINDINGS_SHOWN):
+            shown[kind] += 1
+            yield Text()
+            yield from finding_detail(record, finding)
+        else:
+            rest[kind].append(finding)
+    if rest:
+        yield Text()
+        yield text(f"More findings, which `railcheck show {record.run_id}` gives in full:", "bold")
+        parts = {kind: dict.fromkeys(part for each in some for part in each.parts) for kind, some in rest.items()}
+        rows = ((status(kind[0]), f"{len(rest[kind])} x {kind[1]}", ranges.brief(parts[kind])) for kind in rest)
+        yield grid(rows, indent=2)
+
+
+def finding_detail(record: Record, finding: Finding) -> Lines:
+    word = status(finding.status)
+    word.pad_right(max(5 - len(word), 0))
+    yield Text.assemble(word, " ", text(finding.cause, "bold"), "   ", text(ranges.brief(finding.parts)))
+    yield indented(finding.summary)
+    for test, alike in itertools.groupby(finding.suspects[:_PARTS_SHOWN], key=lambda suspect: suspect.test):
+        yield indented(f"Suspect: {'; or '.join(_suspect(finding, suspect) for suspect in alike)}. To confirm: {test}.")
+    if finding.config_changes:
+        yield indented(f"Changed since the baseline: {'; '.join(finding.config_changes[:_PARTS_SHOWN])}.")
+    if finding.results:
+        yield text(f"      Evidence: railcheck show {record.run_id} {finding.results[0]}")
+    yield indented(f"Next: {finding.next}")
+    if finding.command:
+        yield text(f"      Then: {finding.command}")
+
+
+def _suspect(finding: Finding, suspect: Suspect) -> str:
+    cause = "" if suspect.cause == finding.cause and len(suspect.parts) == 1 else f"{suspect.cause} on "
+    return cause + ranges.brief(suspect.parts)
+
+
+def run_list(records: Iterable[Record]) -> Lines:
+    def row(record: Record) -> tuple[str, Text, str, str, str]:
+        marks = {"simulated": record.simulated, "narrowed": record.narrowed, "changed nodes": record.changes}
+        marks[f"replay of {record.replay_of}"] = record.replay_of
+        causes = list(dict.fromkeys(finding.cause for finding in record.findings))
+        notes = [*(mark for mark, holds in marks.items() if holds), *causes[:3]]
+        return record.run_id, status(record.verdict), record.fabric, record.playbook, ", ".join(notes)
+
+    rows = list(map(row, records))
+    yield grid(rows) if rows else text("There are no runs yet.")
+
+
+def undoings(run_id: str, done: Sequence[Undoing], *, simulated: bool) -> Lines:
+    yield text(f"Reverting run {run_id}{' (SIMULATED)' if simulated else ''}", "bold")
+    styles = {"undone": "green", "failed": "bold red"}
+    listed = [each for each in done if len(done) <= _LINES_SHOWN or each.outcome == "failed"]
+    rows: list[tuple[str, str]] = [(each.outcome, f"{each.change} {each.reason}") for each in listed]
+    if len(listed) < len(done):
+        ports: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for each in (each for each in done if each.outcome != "failed"):
+            ports[each.outcome, each.change.setting].append(each.change.port.name)
+        rows += [
+            (outcome, f"{setting} on {ranges.brief(dict.fromkeys(some))}") for (outcome, setting), some in ports.items()
+        ]
+    yield grid((text(outcome, styles.get(outcome, "dim")), said) for outcome, said in rows)
+    if not done:
+        yield text("It has no changes still in place.")
