@@ -13,7 +13,7 @@ from orchestrator.spec import values as v
 from orchestrator.spec.fabric import Fabric, Port
 from orchestrator.spec.failure_domains import FailureDomain, failure_domain
 from orchestrator.spec.playbook import LimitShape
-from orchestrator.spec.problems import BadValue, Problem, SpecError, unknown
+from orchestrator.spec.problems import BadValue, unknown
 
 _METRIC = "time to detect"
 
@@ -60,8 +60,7 @@ class Drill(Check):
         ports, switches = [port.name for port in fabric.ports], [*(leaf.name for leaf in fabric.leaves), *fabric.spines]
         for kind, name, known in (("port", self.port, ports), ("switch", self.switch, switches)):
             if name is not None and name not in known:
-                bad = unknown(kind, name, known) if known else BadValue("the design has no switches", "Name a `port`")
-                raise SpecError([Problem("drill", None, bad.cause, bad.remedy)])
+                raise unknown(kind, name, known) if known else BadValue("the design has no switches", "Name a `port`")
         return self
 
     def requires(self, fabric: Fabric) -> Requires:

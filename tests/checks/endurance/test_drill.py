@@ -129,7 +129,7 @@ def test_infiniband_says_what_it_cannot_do(rig):
     ("settings", "said"),
     [
         ("port: 'a:rail7'", "a:rail7"),
-        ("switch: leaf9", "leaf9"),
+        ("switch: leaf9", r"playbook.yaml.*2.* in step 1 \(drill\), .*leaf9"),
         ("by_hand: true", "needs a `port`"),
         ("port: 'a:rail0', switch: leaf0", "not both"),
     ],
