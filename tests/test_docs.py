@@ -21,7 +21,7 @@ OWN_OPTIONS = {"--help", *(name for option in get_command(app).params for name i
 OTHER_TOOLS_OPTIONS = {
     *("--use_cuda_bus_id", "--use_cuda_dmabuf", "--use_data_direct", "--tclass", "--pkey_index"),  # perftest
     *("--user", "--userns", "--stop-timeout"),  # Docker and Podman
-    "--gres",  # Slurm
+    *("--gres", "--password"),  # Slurm
     "--repeats",  # tests/benchmarks
 }
 
