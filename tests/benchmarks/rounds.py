@@ -26,6 +26,11 @@ CASES = {
         "node-unreachable@gpu070",
         "oversubscription@leaf12:uplinks=75%",
     ),
+    "three that are slow only beside other rails": (
+        "slow-path@gpu033=40%",
+        "slow-path@gpu090=45%",
+        "bad-leaf-spine@leaf3=40%",
+    ),
     "three that come and go": ("slow-uplink@leaf1:uplinks", "ecmp-collision@leaf10:uplinks", "pfc-ecn-mismatch@leaf30"),
 }
 

@@ -58,3 +58,11 @@ def test_partners_change_from_run_to_run(railcheck, tmp_path):
     runs = [railcheck("run", "p.yaml", "--sim", "--json").json["steps"][0]["results"] for _ in range(2)]
     first, second = ({result["subject"] for result in results} for results in runs)
     assert first != second and len(first) == len(second) == 8
+
+
+def test_a_node_that_is_slow_only_with_every_rail_busy_takes_few_retests(rig):
+    fabric = rig("slow-path@b=40%", inventory="platform: hgx-h100\nnodes: [a, b, c, d]\n")
+    record = fabric.run(["check: write-bw"])
+    assert (record.verdict, sum(len(result.attempts) == 2 for _, result in record.results())) == ("pass", 8)
+    # One path at a time would take eight rounds of 6 s on top of the first three.
+    assert fabric.transport._world.clock.now_s < 7 * 6

@@ -94,7 +94,7 @@ def test_a_leaf_that_is_cut_off_is_still_tested_inside():
 
 def test_a_path_expects_its_part_of_the_uplinks():
     fabric = cluster(12, 4, uplinks=2)
-    assert set(schedule.expected_gbps(fabric, *schedule.full_load(Field.whole(fabric))).values()) == {200}
+    assert set(packing.expected_gbps(fabric, *schedule.full_load(Field.whole(fabric))).values()) == {200}
 
 
 @pytest.mark.parametrize("per_leaf", [2, 3, 4, 5])

@@ -25,6 +25,12 @@ def own_directions(path: Path) -> Iterable[Hashable]:
     return (path.source, "out"), (path.target, "in")
 
 
+def half_the_rails(path: Path) -> Iterable[Hashable]:
+    """A node sends on only one of every two rails, and likewise receives."""
+    pair = path.source.rail // 2
+    return *own_ports(path), (path.source.node, "out", pair), (path.target.node, "in", pair)
+
+
 def by_rail(paths: Iterable[Path]) -> list[list[Path]]:
     """The planes of a rail between two nodes, which always run together."""
     return bundles(paths, lambda path: (path.source.node, path.target.node, path.source.rail))

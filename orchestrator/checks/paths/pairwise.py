@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -75,7 +75,21 @@ class Pairwise:
             paths = [Path(*seen[n][:2]) for n in sorted(culprit.failures)]
             if not (culprit.always and self._quiet.intersection(paths)):
                 doubtful += [path for path in paths if self._results[path].value is not None]
+        if self.crowding_expected:
+            await self._clear_with_more_room(dict.fromkeys(path for path in doubtful if path not in self._quiet))
         await self._retest(doubtful)
+
+    async def _clear_with_more_room(self, paths: Collection[Path]) -> None:
+        """Quiet retests of one node's paths take a round each. What passes at half the crowding needs none."""
+        together = packing.by_rail(each for path in paths for each in self._companions(path))
+        for round_paths in packing.pack(self.context.fabric, together, packing.half_the_rails):
+            what = ("more room", *(path.name for path in round_paths))
+            _, take = repeats.named(functools.partial(self.take, round_paths), what)
+            for path, result in zip(round_paths, await take(), strict=True):
+                if result.status == "pass" and path in paths:
+                    self._results[path] = self._second_attempt(path, self._results[path], result)
+                    self.context.revise(self._results[path])
+                    self._quiet.add(path)
 
     async def _retest(self, paths: Iterable[Path]) -> None:
         wanted = [each for path in paths if path not in self._quiet for each in self._companions(path)]
@@ -107,7 +121,7 @@ class Pairwise:
         if second.status != "pass" or not both.problem:
             return both
         if self.crowding_expected and not self._crowded.isdisjoint(packing.own_nodes(path)):
-            reason = f"{amount(first.value or 0, first.unit)} beside its node's other rails; this is by itself"
+            reason = f"{amount(first.value or 0, first.unit)} beside all its node's other rails; this is with more room"
             return both.model_copy(update={"status": "pass", "problem": None, "reason": reason})
         # The second attempt may have taken another uplink.
         leaves = [leaf for leaf, _ in packing.ways(self.context.fabric, path)]

@@ -10,7 +10,6 @@ from typing import Literal
 from orchestrator.checks.base import Context, Group, about, unblocked
 from orchestrator.checks.paths import packing, pairings
 from orchestrator.checks.paths.packing import Round as Round
-from orchestrator.checks.paths.packing import expected_gbps as expected_gbps
 from orchestrator.record.results import Problem, Result
 from orchestrator.spec.fabric import Fabric, Port
 from orchestrator.spec.switches import Leaf
