@@ -127,9 +127,9 @@ def _in_node(problem: Problem, culprit: Culprit) -> dict[str, Any]:
 
 
 def _in_switch(problem: Problem, culprit: Culprit) -> dict[str, Any]:
-    parts, count = culprit.parts, len(culprit.failures)
+    parts = culprit.parts
     where = "the spines" if culprit.kind == "spines" else " and ".join(parts)
-    paths = f"All {count} paths through {where} show it" if culprit.always else f"The paths that fail all cross {where}"
+    paths = f"Every path through {where} shows it" if culprit.always else f"The paths that fail all cross {where}"
     look = f"Read the port counters, speeds and log of {where} on the switch."
     if culprit.kind != "leaf":
         look += f" Hosts cannot tell one {'spine' if culprit.kind == 'spines' else 'uplink'} from another."

@@ -103,6 +103,6 @@ def _coverage(record: Record, use: BaselineUse) -> Iterator[Finding]:
         )
         yield _finding("not-comparable", "error", (), summary, remedy)
     elif use.uncompared:
-        why = "their parts are new" if use.new else "their steps or parameters are new"
-        summary = f"{use.uncompared} measurements have nothing like them in {baseline}: {why}."
+        why = "it has no figures for these parts" if use.new else "the steps or parameters are new"
+        summary = f"There is nothing in {baseline} to hold {use.uncompared} of the measurements against: {why}."
         yield _finding("baseline-new", "warn", use.new, summary, renew)
