@@ -66,7 +66,7 @@ class Lines:
 
 def split(text: str) -> Lines:
     """Split into lines without colour codes, launchers' prefixes, Markdown's backticks or surrounding space."""
-    if not text.isascii() or any(sign in text for sign in _INVISIBLE_SIGNS) or _COLOUR_SIGN.search(text):
+    if not text.isascii() or any(map(text.__contains__, _INVISIBLE_SIGNS)) or _COLOUR_SIGN.search(text):
         text = _INVISIBLE.sub("", text)
     if "<std" in text:
         text = _MPIRUN_TAG.sub(" ", text)

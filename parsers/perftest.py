@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from parsers.errors import NotThisTool
 from parsers.lines import INTEGER, Lines, complaint, first, split
@@ -24,6 +24,7 @@ _QUEUES = re.compile(
     r"(?: (?:QPN|PSN|OUT|RKey|VAddr) [0-9a-fx]++|\n GID: [0-9:]++|\n (?:local|remote) address: LID [0-9a-fx]++)++"
 )
 """The lines that describe queue pairs, which are half of a log and tell nothing."""
+_OPENING_CHARS = 16384
 _FACTS = {
     name: re.compile(pattern).search
     for name, pattern in {
@@ -101,8 +102,8 @@ def parse_latency(text: str) -> LatencyLog:
 
 def shows_gpu_memory(text: str) -> bool:
     """`Log.gpu_memory` by itself, which is settled before the banner's first rule."""
-    opening = split(text.partition("-" * 10)[0])
-    return _on_gpu(dict(chain.from_iterable(map(_meaning, opening.whole))))
+    opening = text.partition("-" * 10)[0]
+    return _on_gpu((_read_opening if len(opening) < _OPENING_CHARS else _read)(opening).facts)
 
 
 def _on_gpu(facts: dict[str, str]) -> bool:
@@ -127,16 +128,40 @@ def parse_version(text: str) -> str:
     return version
 
 
-def _parse(text: str, kind: str, read_row: Callable[[Cells], Row | None]) -> Log[Row]:
-    lines = split(_QUEUES.sub(lambda found: found[1], text))
+class _Piece(NamedTuple):
+    lines: Lines
+    facts: dict[str, str]
+    """The first value of each."""
+    layout: tuple[str, ...]
+
+
+def _read(text: str) -> _Piece:
+    lines = split(text)
     meanings = list(map(_meaning, lines.whole))
-    facts = dict(chain.from_iterable(reversed(meanings)))
+    layout = [line for line, meaning in zip(lines.whole, meanings, strict=True) if _LAYOUT in meaning]
+    return _Piece(lines, dict(chain.from_iterable(reversed(meanings))), tuple(layout))
+
+
+_read_opening = lru_cache(maxsize=1024)(_read)
+
+
+def _read_log(text: str) -> _Piece:
+    """What comes before the queue pairs is most of a log, and the same on every node of a cluster."""
+    queues = _QUEUES.search(text, 0, _OPENING_CHARS)
+    if not (queues and text.startswith("\n", queues.end())):
+        return _read(text)
+    opening, rest = _read_opening(f"{text[: queues.end(1)]}\n"), _read(text[queues.end() + 1 :])
+    lines = Lines(opening.lines.whole + rest.lines.whole, rest.lines.tail)
+    return _Piece(lines, rest.facts | opening.facts, opening.layout + rest.layout)
+
+
+def _parse(text: str, kind: str, read_row: Callable[[Cells], Row | None]) -> Log[Row]:
+    lines, facts, layout = _read_log(text)
     tail = dict(_meaning(lines.tail))
     problem = find_failure(lines.all) if "failure" in facts or "failure" in tail else None
     if kind not in facts and (facts.keys() & {"BW", "Latency"} or not (problem or any(map(_FACTS["sign"], lines.all)))):
         raise NotThisTool(f"a perftest {'bandwidth' if kind == 'BW' else 'latency'} test")
 
-    layout = tuple([line for line, meaning in zip(lines.whole, meanings, strict=True) if _LAYOUT in meaning])
     table, unfinished = read_tables(Lines(layout, lines.tail), kind)
     rows = tuple(row for cells in table if (row := read_row(cells)))
     problem = problem or _empty_result(table, len(rows)) or _stopped_early(lines, unfinished)

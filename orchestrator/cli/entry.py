@@ -1,5 +1,7 @@
 """Runs a command, and sees to it that however that ends, there is one answer and the right exit status."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -7,6 +9,8 @@ from collections.abc import Sequence
 from orchestrator.cli import signals
 from orchestrator.cli.app import app
 from orchestrator.cli.streams import dispensable_stderr
+
+_YOUNG_OBJECTS = 200_000
 
 
 class _Signalled(BaseException):
@@ -18,6 +22,10 @@ def _give_up() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        # The process is ours. Looking for cycles finds little while modules load, and nothing worth freeing at exit.
+        gc.set_threshold(_YOUNG_OBJECTS)
+        atexit.register(gc.freeze)
     args = list(sys.argv[1:] if argv is None else argv)
     if args in ([], ["baseline"]):
         args.append("--help")

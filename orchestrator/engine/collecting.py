@@ -4,8 +4,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# A round on 128 nodes holds about this many objects, and frees nearly all of them without the collector's help.
-_YOUNG_OBJECTS = 200_000
+# More than a round on 128 nodes holds. It frees nearly all of them without the collector's help.
+_YOUNG_OBJECTS = 700_000
 
 
 @contextmanager

@@ -77,10 +77,8 @@ async def _known(session: Session, node: str) -> list[Gpu]:
 
 async def unused(session: Session, node: str) -> None:
     """Raises an obstacle if somebody is using one of the compute GPUs."""
-    gpus, answer = await asyncio.gather(
-        _known(session, node),
-        session.run(node, "nvidia-smi", f"--query-compute-apps={','.join(nvidia_smi.PROCESS_FIELDS)}", CSV),
-    )
+    gpus = await _known(session, node)
+    answer = await session.run(node, "nvidia-smi", f"--query-compute-apps={','.join(nvidia_smi.PROCESS_FIELDS)}", CSV)
     running = answer.parsed(nvidia_smi.parse_processes)
     if running.error:
         raise answer.unreadable(running.error)

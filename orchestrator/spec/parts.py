@@ -1,5 +1,6 @@
 """Nodes and their ports."""
 
+from functools import cached_property
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -37,12 +38,13 @@ class Port(Frozen):
     def lane_name(self) -> str:
         return f"rail{self.rail}" if self.plane is None else f"rail{self.rail}.{self.plane}"
 
-    @property
+    @cached_property
     def name(self) -> str:
+        """Kept once worked out, so make a new port rather than a changed copy."""
         return f"{self.node}:{self.lane_name}"
 
     def __hash__(self) -> int:
-        return hash((self.node, self.lane))
+        return hash(self.name)
 
     def __str__(self) -> str:
         return f"{self.node} {self.label} ({self.device})" if self.label else f"{self.node} {self.device}"

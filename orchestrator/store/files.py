@@ -58,8 +58,8 @@ class Appender:
         self._file = path.open("ab", buffering=0)
         self.close = weakref.finalize(self, self._file.close)
 
-    def add(self, entry: BaseModel) -> None:
-        left = entry.__pydantic_serializer__.to_json(entry) + b"\n"
+    def add(self, *entries: BaseModel) -> None:
+        left = b"\n".join([*[entry.__pydantic_serializer__.to_json(entry) for entry in entries], b""])
         while left:
             left = left[self._file.write(left) :]
 

@@ -24,6 +24,7 @@ from orchestrator.store.files import StoreError
 
 _FABRIC, _RECORD = "fabric.json", "record.json"
 _EVENTS, _EVIDENCE, _JOURNAL = "events.jsonl", "evidence.jsonl", "changes.jsonl"
+_EVIDENCE_AT_ONCE, _LONG_CHARS = 64, 100_000
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 _EVIDENCE_ID = re.compile(rb'\{"id":(\d{1,20}),')
 
@@ -37,16 +38,26 @@ class JournalEntry(Frozen):
 class Run:
     directory: Path
     _open: dict[str, files.Appender] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _unwritten: list[Evidence] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @property
     def id(self) -> str:
         return self.directory.name
 
     def add_event(self, event: Event) -> None:
+        self._write_evidence()
         self._appender(_EVENTS).add(event)
 
     def add_evidence(self, evidence: Evidence) -> None:
-        self._appender(_EVIDENCE).add(evidence)
+        """It is on disk before any event can cite it. Until then it may wait for more, which is cheaper."""
+        self._unwritten.append(evidence)
+        if len(self._unwritten) >= _EVIDENCE_AT_ONCE or len(evidence.stdout) + len(evidence.stderr) > _LONG_CHARS:
+            self._write_evidence()
+
+    def _write_evidence(self) -> None:
+        if self._unwritten:
+            entries, self._unwritten[:] = tuple(self._unwritten), ()
+            self._appender(_EVIDENCE).add(*entries)
 
     def _appender(self, name: str) -> files.Appender:
         if name not in self._open:
@@ -61,6 +72,7 @@ class Run:
         files.drop_torn_line(self.directory / _JOURNAL)
 
     def save(self, record: Record) -> None:
+        self._write_evidence()
         while self._open:
             self._open.popitem()[1].close()
         files.replace(self.directory / _RECORD, record.model_dump_json(indent=1) + "\n")
