@@ -81,12 +81,12 @@ class Answer:
         self._replies = [_Reply(request) for request in requests]
         self._together = together
         self._on_line = on_line
-        self._writing: dict[Stream, _Reply] = {}
+        self._writing = {} if together else dict.fromkeys((STDOUT, STDERR), self._replies[0])
         self._pieces = b""
         self._done: set[Stream] = set()
         self._sockets_before: set[str] = set()
-        self.begun = len(requests) if together else 0
-        """How many requests the node has started."""
+        self.begun = len(requests) if together else 1
+        """How many requests the node has started. The first one is taken to start at once."""
         self.surveys = 0
         self.listening: set[int] = set()
         """Ports with a listener that was not there before the batch."""

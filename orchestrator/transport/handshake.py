@@ -27,6 +27,7 @@ class Handshake(asyncssh.SSHClient):
         self.problems: list[str] = []
         self.strange_key: SSHKey | None = None
         self.sent_password = False
+        self.waited_s = 0.0
         self.cleanup = AsyncExitStack()
         self.clock: asyncio.Timeout | None = None
         self._offers = identities.offers(hop, self.problems)
@@ -36,18 +37,20 @@ class Handshake(asyncssh.SSHClient):
         self._challenged = False
         self._offered = False
         self._sent_secret = False
-        self._waited_s = 0.0
 
     @property
     def repeatable(self) -> bool:
         """A dropped connection cannot have meant a refusal: nothing was offered, or the server tired of waiting."""
-        return not self._sent_secret and (not self._offered or self._waited_s > _LONG_WAIT_S)
+        return not self._sent_secret and (not self._offered or self.waited_s > _LONG_WAIT_S)
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: SSHKey) -> bool:
-        if not self.trust.keys and key in self.trust.portless_keys:
+        if key in (self.trust.keys or self.trust.portless_keys):
             return True
         self.strange_key = key
         return self._accept_new and not self.trust.keys
+
+    def validate_host_ca_key(self, host: str, addr: str, port: int, key: SSHKey) -> bool:
+        return key in self.trust.authorities
 
     async def public_key_auth_requested(self) -> Sequence[SSHKeyPair] | None:
         # With nobody to ask, a long wait here is an agent that hangs.
@@ -100,7 +103,7 @@ class Handshake(asyncssh.SSHClient):
         try:
             yield
         finally:
-            self._waited_s += now() - since
+            self.waited_s += now() - since
             self._set_clock(due and due + now() - since)
 
     def _set_clock(self, due: float | None) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asyncssh import SSHKey, SSHKnownHosts
+from asyncssh.connection import _select_host_key_algs
 from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
 
 from orchestrator.transport.route import Hop, Routes
@@ -29,6 +30,8 @@ class Trust:
     """On record for the host without its port. As with ssh, they can vouch for a key but not against one."""
     file: Path | None
     """Where its key is, or else where a new one would go."""
+    allowed: str | None
+    """HostKeyAlgorithms in the ssh config."""
 
     @property
     def algorithms(self) -> list[str]:
@@ -37,7 +40,7 @@ class Trust:
         recorded = [name for key in self.keys or self.portless_keys for name in key.sig_algorithms]
         usable = get_default_public_key_algs()
         ordered = [*certificates, *sorted(usable, key=lambda name: (name not in recorded, name != b"ssh-ed25519"))]
-        return [name.decode() for name in ordered]
+        return [name.decode() for name in _select_host_key_algs((), self.allowed or (), ordered)]
 
     @property
     def removal(self) -> str:
@@ -68,6 +71,7 @@ class HostKeys:
             revoked=[key for match in matches for key in match[2]],
             portless_keys=[key for match in portless for key in match[0]],
             file=next((file for file, match in exact.items() if match[0]), own[0] if own else None),
+            allowed=self._routes.text(hop, "HostKeyAlgorithms"),
         )
 
     def record(self, trust: Trust, key: SSHKey) -> None:

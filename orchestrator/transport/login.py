@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -22,7 +23,7 @@ from orchestrator.transport.session import Channel, Receiver
 
 KEEPALIVE_S = 2
 KEEPALIVES_MISSED = 4
-_ATTEMPTS = 5
+_FIRST_PAUSE_S = 0.2
 _PENDING_PER_SERVER = 8
 """By default, sshd starts to drop logins once ten are pending."""
 _PENDING_IN_ALL = 64
@@ -74,13 +75,13 @@ class Logins(Generic[C]):
         self._pending_at: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_PENDING_PER_SERVER))
 
     async def connect(self, hop: Hop, tunnel: C | None) -> C:
-        """Raises `LoginFailed`."""
+        """A server that drops logins is tried again, ever less often, for the connect timeout. Raises `LoginFailed`."""
         # Proxy commands usually all lead through one server, which only they know.
         server = None if self._routes.proxy_command(hop) else (hop.via, hop.host, hop.port)
-        attempt = 0
+        pause_s, left_s = _FIRST_PAUSE_S, self._routes.timeout_s(hop)
         while True:
-            attempt += 1
             async with self._pending_at[server], self._turn():
+                began = time.monotonic()
                 trust = self._host_keys.trust(hop)
                 password = self._password(hop)
                 client = Handshake(hop, trust, self._identities, password, self._questions, self._accept_new)
@@ -90,10 +91,13 @@ class Logins(Generic[C]):
                     error = caught
             if isinstance(error, asyncssh.HostKeyNotVerifiable):
                 await self._enrol(client, error)
-            elif attempt < _ATTEMPTS and _dropped(error) and client.repeatable:
-                await asyncio.sleep(random.uniform(0.1, 0.3) * 2 ** (attempt - 1))
-            else:
+                continue
+            # The wait for a turn, or for a person, is not this server's.
+            left_s -= time.monotonic() - began - client.waited_s
+            if not (left_s > 0 and _dropped(error) and client.repeatable):
                 raise self._explain(client, error)
+            await asyncio.sleep(slept_s := min(random.uniform(0.5, 1.5) * pause_s, left_s))
+            pause_s, left_s = 2 * pause_s, left_s - slept_s
 
     async def close(self) -> None:
         await self._identities.close()

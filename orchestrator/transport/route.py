@@ -163,6 +163,6 @@ def _names_a_way(config: SSHClientConfig) -> bool:
 def _parse_jump(jump: str) -> tuple[str, str | None, int | None]:
     """`[ssh://][user@]host[:port]`, with an IPv6 address in brackets."""
     address = urlsplit(jump if "://" in jump else f"ssh://{jump}")
-    # `hostname` would be in lower case, and Host patterns tell cases apart.
+    # `hostname` would be in lower case, and `%n` is the name as it was written.
     host = re.sub(r":\d+$", "", address.netloc.rpartition("@")[2]).strip("[]")
     return host, address.username, address.port

@@ -48,8 +48,10 @@ def opening(session_id: str, search: Sequence[str], *, root: bool, with_password
     """
     directories = " ".join(f'"$HOME"/{_word(d[2:])}' if d.startswith("~/") else _word(d) for d in search)
     asking = f"-S -p '{session_id}password\n'" if with_password else "-n"
+    hand_over = f"echo {session_id}ready; exec setsid -w /bin/sh"
     return f"""{{
-rc_user=$(PATH=$PATH:/usr/bin:/bin id -u) rc_path= rc_root_path=
+while read -r rc_key rc_ rc_user rc_ && [ "$rc_key" != Uid: ]; do :; done </proc/self/status
+rc_path= rc_root_path=
 echo "{session_id}user $rc_user"
 echo "{session_id}user $rc_user" >&2
 IFS=:
@@ -64,9 +66,9 @@ export LC_ALL=C PATH="${{rc_path#:}}"
 if {"true" if root else "false"} && [ "$rc_user" != 0 ]; then
     PATH=${{rc_root_path#:}}
     command -v sudo >/dev/null || {{ echo 'sudo is not installed' >&2; exit 127; }}
-    set -- sudo {asking} --
+    exec sudo {asking} -- /bin/sh -c 'export PATH="$1" LC_ALL=C; {hand_over}' sh "$PATH"
 fi
-exec "$@" /bin/sh -c 'export PATH="$1" LC_ALL=C; echo {session_id}ready; exec setsid -w /bin/sh' sh "$PATH"
+{hand_over}
 }}
 """
 

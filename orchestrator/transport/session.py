@@ -100,9 +100,8 @@ class Session:
                     raise PasswordRefused("sudo refused the password")
             mark = secrets.token_hex(16)
             self._splitters = _splitters(mark)
-            self.send(script.supervisor(self._id, mark))
             self._beat_at = time.monotonic()
-            self._beat()
+            self._beat(script.supervisor(self._id, mark))
             await self._expect(lambda: ["supervising"] in self._records)
         except BaseException:
             self.closed(None)
@@ -110,7 +109,11 @@ class Session:
 
     def submit(self, batch: str, answer: Answer) -> None:
         self._answer = answer
-        self.send(batch)
+        # A heartbeat that is nearly due goes along, and saves a packet of its own.
+        if time.monotonic() - self._beat_at > HEARTBEAT_S / 4:
+            self._beat(batch)
+        else:
+            self.send(batch)
 
     def send(self, text: str) -> None:
         if self._channel and not (self._stopping or self.ended):
@@ -159,8 +162,6 @@ class Session:
             return
         self.ended = True
         self._failure = self._failure or failure
-        if self._heartbeat:
-            self._heartbeat.cancel()
         if self._channel:
             self._channel.close()
         self._wake()
@@ -180,10 +181,14 @@ class Session:
     def _overdue(self) -> bool:
         return time.monotonic() - self._beat_at > script.SILENCE_S - HEARTBEAT_S
 
-    def _beat(self) -> None:
+    def _beat(self, orders: str = "") -> None:
+        if self.ended:
+            return
+        if self._heartbeat:
+            self._heartbeat.cancel()
         self._late |= self._overdue()
         self._beat_at = time.monotonic()
-        self.send(script.HEARTBEAT)
+        self.send(orders + script.HEARTBEAT)
         self._heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_S, self._beat)
 
 

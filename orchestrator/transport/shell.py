@@ -136,7 +136,7 @@ class _Part:
 
     async def _await_progress(self, session: Session) -> None:
         answer, begun, since = self.answer, self.answer.begun, time.monotonic()
-        running = self._requests if self._together else [self._requests[max(begun - 1, 0)]]
+        running = self._requests if self._together else [self._requests[begun - 1]]
         patience_s = max(map(script.deadline_s, running))
         patience_s += 0 if self._in_turn and script.is_look(running[0]) else BACKSTOP_S
         progress = await session.wait(lambda: answer.complete or answer.begun > begun, patience_s)
@@ -178,7 +178,7 @@ class _Part:
         """By place in the batch. Requests that were still to have their turn when the shell ended are left out."""
         if self._refusal is not None:
             return dict.fromkeys(self._places, Output(stderr=self._refusal, exit_status=None, ending="no-root"))
-        return {place: self._output(i) for i, place in enumerate(self._places[: max(self.answer.begun, 1)])}
+        return {place: self._output(i) for i, place in enumerate(self._places[: self.answer.begun])}
 
     def _output(self, index: int) -> Output:
         output = self.answer.output(index)

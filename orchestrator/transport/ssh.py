@@ -77,8 +77,9 @@ class _Asyncssh:
             tunnel=tunnel,
             proxy_command=self._routes.proxy_command(hop),
             client_factory=lambda: client,
-            known_hosts=(trust.keys, trust.authorities, trust.revoked),
-            server_host_key_algs=() if self._routes.text(hop, "HostKeyAlgorithms") else trust.algorithms,
+            # Told the trusted keys, asyncssh would offer only their kinds, and never see a key that has changed.
+            known_hosts=([], [], trust.revoked),
+            server_host_key_algs=trust.algorithms,
             encryption_algs=() if self._routes.text(hop, "Ciphers") else _CIPHERS,
             client_keys=None,
             agent_forwarding=False,

@@ -2,7 +2,7 @@
 # input, so it leaves no file, and no tool can learn rc_mark, which frames the answer.
 #
 # The shell, its watchdog and their helpers share process group $$. A tool gets another group from `timeout`, but
-# for a quick look, which is known by its environment.
+# for a quick look, which is known by its environment. What a look leaves behind is also known by having no parent here.
 # Descriptors: 3 carries records to the control host, 4 is a tool's standard error, and 9 stays open until the end.
 # Set before this text: rc_mark, rc_id, rc_grace_s, rc_silence_s.
 
@@ -11,8 +11,9 @@ rc_newline='
 IFS=$rc_newline
 exec 3>&1 4>&2 2>/dev/null 9</dev/null
 
-rc_say() { printf '%s%s\n' "$rc_mark" "$1" >&3; }
-rc_say_on_both() { rc_say "$1"; rc_say "$1" 3>&4; }
+# Every write costs both hosts a packet, so a record may wait in rc_unsaid for the next.
+rc_say() { printf '%s%s%s\n' "$rc_unsaid" "$rc_mark" "$1" >&3; rc_unsaid=; }
+rc_say_on_both() { rc_say "$1"; printf '%s%s\n' "$rc_mark" "$1" >&4; }
 
 # Hundredths of a second since boot.
 rc_clock() { IFS='. ' read -r rc_now rc_part rc_ </proc/uptime; rc_now=$((rc_now * 100 + 1$rc_part - 100)); }
@@ -30,14 +31,34 @@ rc_which() {
     return 1
 }
 
-# [FILE...] The tools and their descendants: those in our session, and daemons that left it but kept its environment.
+# PID. Sets rc_parent and rc_session. The name comes before them, and may hold anything, even a line break.
+rc_family() {
+    rc_stat=
+    while read -r rc_line; do rc_stat=$rc_line; done </proc/$1/stat
+    IFS=' '
+    set -- ${rc_stat##*) }
+    IFS=$rc_newline
+    rc_parent=$2 rc_session=$4
+    [ -n "$rc_session" ]
+}
+
+# LINE, the start of the stat of a process in our group. A helper's parent always waits for it.
+rc_is_helper() {
+    rc_member=${1#/proc/} rc_parent=${1% $$ $$ }
+    rc_member=${rc_member%%/*} rc_parent=${rc_parent##* }
+    rc_group="$rc_group$rc_member "
+    case " $$ $rc_watchdog " in *" $rc_member "*) return ;; esac
+    case $rc_group in *" $rc_parent "*) return ;; esac
+    rc_family $rc_parent && [ $rc_session = $$ ]
+}
+
+# The tools and their descendants: those in our session, and daemons that left it but kept its environment.
 # Reading the environment of a process that is stuck in a driver can hang, so that comes last and is timed.
 rc_find_tools() {
-    rc_pids= rc_untimed=
-    [ $# -gt 0 ] || set -- /proc/[0-9]*/stat /proc/[0-9]*/environ
+    rc_pids= rc_untimed= rc_group=" $$ "
     for rc_hit in $(timeout --foreground 1 grep --line-buffered -aosHE \
-        "^[0-9]+ \(.*\) [^Z] [0-9]+ [0-9]+ $$ |RAILCHECK_SESSION=$rc_id" "$@"); do
-        case $rc_hit in *" $$ $$ ") continue ;; esac
+        "^.*\) [^Z] [0-9]+ [0-9]+ $$ |RAILCHECK_SESSION=$rc_id" /proc/[0-9]*/stat /proc/[0-9]*/environ); do
+        case $rc_hit in *" $$ $$ ") ! rc_is_helper "$rc_hit" || continue ;; esac
         rc_hit=${rc_hit#/proc/}
         case $rc_newline$rc_pids in *"$rc_newline${rc_hit%%/*}$rc_newline"*) continue ;; esac
         rc_pids=$rc_pids${rc_hit%%/*}$rc_newline
@@ -63,16 +84,18 @@ rc_stop_tools() {
 }
 
 # PID. Whether a tool that started after that process may still run. Nearly always none does, so it looks only at
-# the numbers given out since, and starts no process unless one of them is alive.
+# the numbers given out since, and starts no process. A tool is in our session, or in one that began since.
 rc_tools_since() {
     rc_newest_pid
     [ $rc_pid -ge "$1" ] && [ $((rc_pid - $1)) -le 1000 ] || return 0
-    rc_each=$rc_pid rc_files=
+    rc_each=$rc_pid
     while [ $rc_each -gt "$1" ]; do
-        [ ! -e /proc/$rc_each ] || rc_files=/proc/$rc_each/stat$rc_newline$rc_files/proc/$rc_each/environ$rc_newline
+        if [ -e /proc/$rc_each ] && rc_family $rc_each && [ $rc_parent != $rc_watchdog ]; then
+            [ $rc_session != $$ ] && [ $rc_session -le "$1" ] || return 0
+        fi
         rc_each=$((rc_each - 1))
     done
-    [ -n "$rc_files" ] && rc_find_tools $rc_files
+    return 1
 }
 
 # WORD... Runs what a request needs, with none of our descriptors. Tools only ever start here.
@@ -141,7 +164,7 @@ rc_write() {
         cat >"$draft" && mv -fT -- "$draft" "$1"' sh "$2"
 }
 
-# INDEX WORD... rc_clock has just been read.
+# INDEX WORD... Sets the record rc_end. rc_clock has just been read.
 rc_request() {
     rc_index=$1 rc_ending=exited
     shift
@@ -150,17 +173,24 @@ rc_request() {
     rc_status=$?
     rc_clock
     rc_wanted || rc_ending=stopped
-    rc_say "end $rc_index $rc_ending $rc_status $((rc_now - rc_began))"
+    rc_end="end $rc_index $rc_ending $rc_status $((rc_now - rc_began))"
 }
 
 # INDEX WORD... The tool writes straight to the channel, so whatever it left behind must go before the next begins.
 # Where nothing was in between, one request starts from the time and the process number at which the last one ended.
+# That the first has begun goes without saying.
 rc_in_turn() {
     if [ $1 = 0 ] || [ -z "$rc_before" ]; then rc_wanted || return; rc_clock; rc_newest_pid; fi
-    rc_say_on_both "begin $1"
+    [ $1 = 0 ] || rc_say_on_both "begin $1"
     rc_before=$rc_pid
     rc_request "$@"
-    if [ $rc_ending = stopped ]; then rc_before=; elif rc_tools_since $rc_before; then rc_stop_tools; rc_before=; fi
+    if [ $rc_ending != stopped ] && ! rc_tools_since $rc_before; then
+        rc_unsaid=$rc_mark$rc_end$rc_newline
+        return
+    fi
+    rc_say "$rc_end"
+    rc_before=
+    [ $rc_ending = stopped ] || rc_stop_tools
 }
 
 # TAG. Sends lines in pieces that a pipe keeps whole: `+` if the line goes on, `.` if it ends, `!` after the last.
@@ -178,7 +208,12 @@ rc_tag() {
 
 # INDEX WORD... The added newline keeps apart output that ends its last line from output that does not.
 rc_alongside() {
-    { { rc_wanted && rc_clock && rc_request "$@"; echo; echo >&4; echo >&8; } 4>&1 >&5 | rc_tag "2 $1 "; } 5>&1 | rc_tag "1 $1 "
+    {
+        {
+            rc_wanted && rc_clock && rc_request "$@" && rc_say "$rc_end"
+            echo; echo >&4; echo >&8
+        } 4>&1 >&5 | rc_tag "2 $1 "
+    } 5>&1 | rc_tag "1 $1 "
 }
 
 # COUNT. What the tools left behind would hold their pipes open.
@@ -200,6 +235,7 @@ rc_listeners() {
 # It counts its own turns rather than reading a clock, so a node that stalls as a whole is not taken for silence.
 rc_watch() {
     trap 'rc_quiet=0' WINCH
+    IFS=' ' read -r rc_watchdog rc_ </proc/self/stat
     rc_quiet=0
     while [ $((rc_quiet += 1)) -le 2 ]; do sleep $((rc_silence_s / 2)); done
     exec 9<&-
@@ -222,7 +258,7 @@ rc_leave() {
     kill -s KILL 0
 }
 
-rc_batch=
+rc_batch= rc_unsaid=
 for rc_name in awk grep sleep timeout; do
     rc_which $rc_name "$PATH" || { echo "$rc_name is not installed" >&4; exit 127; }
 done

@@ -7,15 +7,15 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from tests.lab.mpi.support import assert_clean
 from tests.lab.namespaces import PROGRAMS, SUBNET, USER, Network, wait_until
 from tests.lab.prerequisites import require
-from tests.lab.ssh.test_sudo import add_admin
+from tests.lab.ssh.test_sudo import PASSWORD, add_admin
 
 PATIENCE_S = 180
 INVENTORY = f"""
@@ -112,6 +112,14 @@ def outcome(railcheck):
     return wait
 
 
+def kept(network, railcheck):
+    """Every report of the latest run, and every file that it wrote."""
+    reports = [railcheck("report", "latest", "--format", kind).stdout for kind in ("html", "md", "csv", "junit")]
+    files = [path.read_text() for path in (network.directory / "runs").rglob("*") if path.is_file()]
+    assert all([files, *reports])
+    return reports + files
+
+
 def test_a_dropped_connection(network, nodes, outcome):
     with held(network, nodes[1]) as process:
         nodes[1].sh("nft -f -", NO_SSH)
@@ -141,7 +149,7 @@ def test_a_hung_tool(network, nodes, outcome):
         assert outcome(process) == (3, "incomplete", [("tool-hangs", "n2")])
 
 
-def test_a_wrong_sudo_password_is_tried_once_and_kept_nowhere(network, nodes, outcome, monkeypatch):
+def test_a_wrong_sudo_password_is_tried_once_and_kept_nowhere(network, nodes, outcome, railcheck, monkeypatch):
     counts = [add_admin(host, sudo="password") for host in nodes]
     network.configure("User admin")
     monkeypatch.setenv("RAILCHECK_SUDO_PASSWORD", "a slip of the hand")
@@ -149,24 +157,40 @@ def test_a_wrong_sudo_password_is_tried_once_and_kept_nowhere(network, nodes, ou
         status, verdict, found = outcome(process)
     assert (status, verdict, {cause for cause, *_ in found}) == (3, "incomplete", {"no-sudo"})
     assert sum(count() for count in counts) == 1
-    assert not [path for path in network.directory.glob("runs/*/*") if "a slip" in path.read_text()]
+    assert not [text for text in kept(network, railcheck) if "a slip" in text]
+
+
+@pytest.mark.parametrize("transport", ["asyncssh", "fabric"])
+def test_passwords_that_work_are_kept_nowhere(network, nodes, railcheck, monkeypatch, transport):
+    counts = [add_admin(host, sudo="password", key=False) for host in nodes]
+    network.configure("User admin")
+    inventory = INVENTORY.replace("ssh_config", f"ssh_config, transport: {transport}")
+    (network.directory / "fabric.yaml").write_text(inventory)
+    for variable in ("RAILCHECK_SSH_PASSWORD", "RAILCHECK_SUDO_PASSWORD"):
+        monkeypatch.setenv(variable, PASSWORD)
+    with running(network, "--apply", "--events") as process:
+        printed = process.communicate(timeout=PATIENCE_S)
+    assert process.returncode == 0, printed
+    assert all(count() and "Accepted password" in host.sshd_log for count, host in zip(counts, nodes, strict=True))
+    assert not [text for text in (*printed, *kept(network, railcheck)) if "s3cret" in text]
 
 
 def test_a_bastion_that_throttles_is_named_or_waited_for(network, nodes, outcome):
     bastion = network.add_host("bastion", "MaxStartups 1", "LoginGraceTime 0")
-    network.configure("Host n1 n2\n  ProxyJump bastion")
+    network.configure("ConnectTimeout 5\nHost n1 n2\n  ProxyJump bastion")
     # Somebody else's unfinished login takes its only place.
     with socket.create_connection((bastion.address, 22)), running(network, "--json") as process:
         record = json.loads(process.communicate(timeout=PATIENCE_S)[0])
     assert (process.returncode, {each["cause"] for each in record["findings"]}) == (3, {"node-unreachable"})
     assert all("host bastion" in each["summary"] and "MaxStartups" in each["next"] for each in record["findings"])
 
-    # sshd logs only the first login that it drops. On a busy machine, `sshd_log` would be slower than the retries.
+    # sshd logs only the first login that it drops.
     bastion.sh(": >/var/log/sshd")
+    network.configure(f"ConnectTimeout {PATIENCE_S}\nHost n1 n2\n  ProxyJump bastion")
     bastion.start_sshd("MaxStartups 1", "LoginGraceTime 0")
-    log = Path(f"/proc/{bastion.pid}/root/var/log/sshd")
     with socket.create_connection((bastion.address, 22)) as other, running(network) as process:
-        assert wait_until(lambda: "MaxStartups" in log.read_text(), PATIENCE_S)
+        assert wait_until(lambda: "MaxStartups" in bastion.sshd_log, PATIENCE_S)
+        time.sleep(6)
         other.close()
         assert outcome(process) == (0, "pass", [])
     assert bastion.sshd_log.count(f"Accepted publickey for {USER}") == 1

@@ -20,9 +20,8 @@ def test_records_are_found_wherever_the_stream_is_cut(before, after, size):
 
 def answered(*items, on_line=None):
     answer = Answer([TOOL], together=False, on_line=on_line)
-    answer.feed(STDERR, ["begin", "0"])
     answer.feed(STDERR, ["done"])
-    for item in (["begin", "0"], *items):
+    for item in items:
         answer.feed(STDOUT, item)
     return answer.output(0)
 

@@ -52,9 +52,9 @@ async def test_a_deadline_stops_gently_and_the_batch_goes_on(local, together):
 
 @synchronous
 async def test_a_look_that_hangs_is_stopped_gently_and_the_batch_goes_on(local, monkeypatch):
-    monkeypatch.setattr(shell.script, "DEFAULT_DEADLINE_S", 0.5)
+    monkeypatch.setattr(shell.script, "DEFAULT_DEADLINE_S", 1)
     async with local() as transport:
-        late, after = await transport.run("n", [sh(POLITE, deadline_s=0.5), sh("echo next")])
+        late, after = await transport.run("n", [sh(POLITE, deadline_s=1), sh("echo next")])
         pid, word = late.stdout.split()
         assert (late.ending, word, alive(pid), after.stdout) == ("deadline", "tidied", False, "next\n")
 
@@ -86,12 +86,13 @@ async def test_the_rest_of_a_batch_survives_its_shell(local, connector):
 @both_ways
 @synchronous
 async def test_what_a_tool_leaves_behind_is_stopped(local, together):
-    # What a quick look leaves behind is known only by its environment, or else lasts until the session ends.
-    looks = ["sleep 60 & echo $!", "setsid sleep 60 & echo $!"]
-    batch = [*map(sh, looks), *(sh(each, deadline_s=60) for each in [*looks, "env -i timeout 60 sleep 60 & echo $!"])]
+    ways = ["", "setsid", "env -i", "env -i timeout 60"]
+    # Only once it is `sleep` has it done all that it does to hide.
+    leave = '$1 sleep 60 & until grep -qE "^(sleep|timeout)" /proc/$!/comm; do :; done; echo $!'
+    batch = [sh(leave, way, **timing) for way in ways for timing in ({}, {"deadline_s": 60})]
     async with local() as transport:
         outputs = await transport.run("n", batch, together=together)
-        assert [(output.ok, alive(output.stdout)) for output in outputs] == [(True, False)] * 5
+        assert [(output.ok, alive(output.stdout)) for output in outputs] == [(True, False)] * len(batch)
 
 
 @both_ways

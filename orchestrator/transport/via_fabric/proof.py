@@ -34,7 +34,7 @@ def verify_host(client: Handshake, shown: paramiko.PKey, name: str) -> None:
             if certificate.signing_key in trust.authorities:
                 certificate.validate(CERT_TYPE_HOST, name)
                 return
-        if not (key in trust.keys or client.validate_host_public_key(name, "", client.hop.port, key)):
+        if not client.validate_host_public_key(name, "", client.hop.port, key):
             raise ValueError("Host key is not trusted")
     except ValueError as error:
         raise asyncssh.HostKeyNotVerifiable(str(error)) from None

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import fabric
+import yaml
 from asyncssh.config import SSHClientConfig
-from ruamel.yaml import YAML
 
 from orchestrator.spec.fabric import Ssh
 from orchestrator.transport.base import BadSettings
@@ -59,7 +59,7 @@ def _read(path: str, load: Callable[[], Any]) -> Any:
 
 def _refuse_inventory(path: str) -> bool:
     """To Fabric, a file that is not found is one to pass over."""
-    content = YAML(typ="base").load(Path(path))
+    content = yaml.load(Path(path).read_bytes(), yaml.BaseLoader)
     if isinstance(content, dict) and "nodes" in content:
         raise FileNotFoundError(errno.ENOENT, "an inventory", path)
     return False

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from orchestrator.transport import script
 from orchestrator.transport.base import NodeUnavailable
 from tests.lab.namespaces import wait_until
 from tests.lab.ssh.controller import SLEEPERS, TIDIED, keep_busy
@@ -81,6 +82,25 @@ async def test_a_deadline_ends_root_tools_that_ignore_it(host, reach):
         [output] = await transport.run("n1", [deaf])
         assert (output.ending, output.stdout) == ("deadline", "so far\n")
         assert "sleep 601" not in host.processes()
+
+
+@pytest.mark.parametrize("shell", ["dash", "bash"])
+@synchronous
+async def test_a_look_cannot_hide_by_clearing_its_environment(host, reach, shell, monkeypatch):
+    host.sh(f"mount --bind /bin/{shell} /bin/sh")
+    monkeypatch.setattr(script, "DEFAULT_DEADLINE_S", 2)
+    # Process names may hold anything, and the supervisor has to read past them.
+    host.sh("cp /bin/sleep '/opt/a) S 1\nb'")
+    leaves = "env -i /opt/a* 601 & until grep -q '^a)' /proc/$!/comm; do :; done"
+    async with reach() as transport:
+        for text, ending in (
+            (leaves, "exited"),
+            (f"{leaves}; wait", "deadline"),
+            ("exec env -i sleep 601", "deadline"),
+        ):
+            [output] = await transport.run("n1", [sh(text, deadline_s=2)])
+            assert output.ending == ending
+            assert not [line for line in host.processes() if "601" in line]
 
 
 @synchronous

@@ -15,6 +15,16 @@ def ssh_agrees(network):
     return run("ssh", "-nF", network.ssh_config, "-o", "StrictHostKeyChecking=yes", "n1", "hostname") == "n1\n"
 
 
+def certify(host):
+    """Have the host show a certificate, and return the authority's public line."""
+    authority = host.sh(
+        "cd /etc/ssh; ssh-keygen -q -t ed25519 -N '' -f ca;"
+        f" ssh-keygen -q -s ca -h -I n1 -n {host.address} host_key.pub; cat ca.pub"
+    )
+    host.start_sshd("HostCertificate /etc/ssh/host_key-cert.pub")
+    return authority
+
+
 @pytest.mark.parametrize("answer", [None, False, True], ids=["no-terminal", "declined", "confirmed"])
 @synchronous
 async def test_an_unknown_key_needs_confirming(network, host, reach, answer):
@@ -93,23 +103,46 @@ async def test_a_revoked_key_is_always_refused(network, host, reach):
         assert "revoked" in (await refusal(transport)).summary
 
 
+@pytest.mark.parametrize(("recorded", "setting"), [("ecdsa", ""), ("rsa", ""), ("ecdsa", "HostKeyAlgorithms +ssh-rsa")])
 @synchronous
-async def test_a_host_with_several_keys_shows_the_one_on_record(network, host, reach):
-    public = host.sh("ssh-keygen -q -t ecdsa -N '' -f /etc/ssh/second; cat /etc/ssh/second.pub")
+async def test_a_host_with_several_keys_shows_the_one_on_record(network, host, reach, recorded, setting):
+    public = host.sh(f"ssh-keygen -q -t {recorded} -N '' -f /etc/ssh/second; cat /etc/ssh/second.pub")
     host.start_sshd("HostKey /etc/ssh/second")
+    network.configure(setting)
     network.known_hosts.write_text(f"{host.address} {public}")
     async with reach() as transport:
         assert await says(transport) == "tester"
 
 
+@synchronous
+async def test_the_config_may_rule_out_a_kind_of_key(network, host, reach):
+    network.configure("HostKeyAlgorithms -ssh-ed25519")
+    async with reach() as transport:
+        assert (await refusal(transport)).cause == "node-unreachable"
+    assert "publickey" not in host.sshd_log
+
+
+@synchronous
+async def test_an_authority_for_all_hosts_does_not_shut_out_one_without_a_certificate(network, host, reach):
+    network.known_hosts.write_text(f"@cert-authority * {make_key(network.directory / 'authority')}\n")
+    for accept in (True, False):
+        async with reach(accept_new_host_keys=accept) as transport:
+            assert await says(transport) == "tester"
+
+
+@synchronous
+async def test_a_certificate_from_a_strange_authority_vouches_for_nothing(network, host, reach):
+    certify(host)
+    network.known_hosts.write_text(f"@cert-authority * {make_key(network.directory / 'authority')}\n")
+    async with reach() as transport:
+        assert (await refusal(transport)).cause.startswith("host-key-")
+    assert "publickey" not in host.sshd_log
+
+
 @pytest.mark.parametrize("by_authority", [True, False])
 @synchronous
 async def test_a_host_with_a_certificate(network, host, reach, by_authority):
-    authority = host.sh(
-        "cd /etc/ssh; ssh-keygen -q -t ed25519 -N '' -f ca;"
-        f" ssh-keygen -q -s ca -h -I n1 -n {host.address} host_key.pub; cat ca.pub"
-    )
-    host.start_sshd("HostCertificate /etc/ssh/host_key-cert.pub")
+    authority = certify(host)
     if by_authority:
         network.known_hosts.write_text(f"@cert-authority * {authority}")
     async with reach() as transport:

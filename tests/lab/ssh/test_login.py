@@ -179,7 +179,7 @@ async def test_a_proxy_command(network, host, reach):
     [
         ("Port 23", "Connection refused"),
         ("Host closed\n HostName 192.0.2.2\n Port 23\n ProxyJump n1", "refused"),
-        ("ProxyCommand false", "Could not connect"),
+        ("ProxyCommand false\nConnectTimeout 3", "Could not connect"),
         ("Port many", "ssh_config line 1"),
     ],
     ids=["closed-port", "closed-behind-jump", "failing-proxy", "bad-config"],
