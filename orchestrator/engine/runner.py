@@ -18,7 +18,8 @@ from orchestrator.engine.plan import Plan, PlannedStep
 from orchestrator.engine.regression import Regression
 from orchestrator.engine.replay import NOT_RECORDED, Recording, step_scenes
 from orchestrator.engine.resume import Carrying, CarryingAgain, Earlier
-from orchestrator.probes.nodes import Nodes, unavailable
+from orchestrator.probes.log import unavailable
+from orchestrator.probes.nodes import Nodes
 from orchestrator.probes.scenes import scene
 from orchestrator.record.events import BaselineCompared, Event, RunFinished, RunStarted, StepFinished, StepStarted
 from orchestrator.record.results import Problem, Result, worst

@@ -60,9 +60,8 @@ async def _run(session: Session, files: Files, direction: Direction, seconds: in
         *(timed if seconds else ("--create_on_open=1", "--end_fsync=1")),
     )
     command = Command(argv, deadline_s(seconds) if seconds else files.fill_deadline_s)
-    # In a batch, it would wait for the fabric's load that it is meant to run beside.
-    (answer,) = await session.nodes.run(files.node, [command])
-    log = session.cite(answer).ran("fio").parsed(fio.parse, answer.output.stdout, "fio")
+    answer = await session.alone(files.node, command)
+    log = answer.ran("fio").parsed(fio.parse, answer.output.stdout, "fio")
     if errno := next((job.errno for job in log.jobs if job.errno), 0):
         raise answer.unreadable(answer.complaint if answer.output.stderr else os.strerror(errno), "fio")
     if not answer.output.ok or len(log.jobs) != 1:

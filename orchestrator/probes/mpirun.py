@@ -55,14 +55,14 @@ async def _relayed(session: Session, nodes: Mapping[str, str], lines: Mapping[st
 
     async def daemon(node: str, text: str) -> None:
         command = Command(("sh", "-c", text), mpirun.deadline_s + 2 * _GRACE_S, {**mpirun.env, _LINE: lines[node]})
-        ended = await attempt(session.nodes.run(node, [command]))
+        ended = await attempt(session.alone(node, command))
         if not isinstance(ended, Obstacle):
-            if session.cite(ended[0]).output.ok:
+            if ended.output.ok:
                 return
             # A daemon also fails when a rank does, and then mpirun has more to say.
-            if ended[0].output.exit_status != NOT_FOUND and (await asyncio.wait([job], timeout=_GRACE_S))[0]:
+            if ended.output.exit_status != NOT_FOUND and (await asyncio.wait([job], timeout=_GRACE_S))[0]:
                 return
-            ended = _daemon_failed(ended[0], launcher)
+            ended = _daemon_failed(ended, launcher)
         # mpirun would wait for this daemon until its deadline, and say nothing.
         obstacles.append(ended)
         job.cancel()
@@ -73,12 +73,12 @@ async def _relayed(session: Session, nodes: Mapping[str, str], lines: Mapping[st
         if mark == _MARK and address in waiting:
             daemons.append(asyncio.create_task(daemon(waiting.pop(address), text)))
 
-    job = asyncio.create_task(session.nodes.run(launcher, [mpirun], on_line=relay))
+    job = asyncio.create_task(session.alone(launcher, mpirun, relay))
     try:
         await asyncio.wait([job])
         if job.cancelled():
             raise obstacles[0]
-        answer = session.cite(job.result()[0])
+        answer = job.result()
         if daemons:
             await asyncio.wait(daemons, timeout=_GRACE_S)
         if obstacles and not answer.output.ok:

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from orchestrator.probes import scenes
 from orchestrator.probes.answers import Answer, Obstacle
 from orchestrator.probes.log import Exchange, Log
-from orchestrator.probes.log import unavailable as unavailable
 from orchestrator.record.results import Evidence
 from orchestrator.spec.fabric import Fabric
 from orchestrator.transport.base import Serving, Transport
@@ -178,8 +177,16 @@ class Session:
         request = self._with_path(request)
         if self._ready and (answer := self._ready.pop((node, request), None)):
             return self.cite(answer)
+        return self.cite(await self._heard(self.nodes.ask(node, request, together=together)))
+
+    async def alone(self, node: str, command: Command, on_line: Callable[[str], None] | None = None) -> Answer:
+        """For a command that takes long. In a batch, it and the others would wait for each other."""
+        (answer,) = await self._heard(self.nodes.run(node, [command], on_line=on_line))
+        return self.cite(answer)
+
+    async def _heard(self, asking: Awaitable[T]) -> T:
         try:
-            return self.cite(await self.nodes.ask(node, request, together=together))
+            return await asking
         except Obstacle as obstacle:
             self.evidence += obstacle.evidence
             raise
@@ -188,11 +195,7 @@ class Session:
     async def ahead(self, node: str, requests: Sequence[Request]) -> AsyncIterator[None]:
         """Send in one batch what the probes within are about to ask in turn. An answer serves once, and only there."""
         if requests and self.nodes.batched:
-            try:
-                answers = await self.nodes.run(node, list(map(self._with_path, requests)))
-            except Obstacle as obstacle:
-                self.evidence += obstacle.evidence
-                raise
+            answers = await self._heard(self.nodes.run(node, list(map(self._with_path, requests))))
             self._ready = {(node, answer.request): answer for answer in answers}
         try:
             yield

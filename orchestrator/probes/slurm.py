@@ -101,7 +101,7 @@ async def hold(session: Session, head: str, salloc: Command, seen: Callable[[Job
         if job := slurm.parse_job(line):
             seen(job)
 
-    return session.cite((await session.nodes.run(head, [salloc], on_line=read))[0])
+    return await session.alone(head, salloc, read)
 
 
 async def cancel(session: Session, head: str, *ids: str) -> None:

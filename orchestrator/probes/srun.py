@@ -58,13 +58,13 @@ async def _watched(session: Session, names: Sequence[str], srun: Command) -> Ans
         ended = await attempt(session.nodes.run(node, [Command(("sleep", "infinity"), srun.deadline_s + _SPARE_S)]))
         return ended if isinstance(ended, Obstacle) else None
 
-    job = asyncio.create_task(session.nodes.run(names[0], [srun]))
+    job = asyncio.create_task(session.alone(names[0], srun))
     watchers = [asyncio.create_task(lost(node)) for node in names[1:]]
     try:
         await asyncio.wait([job, *watchers], return_when=asyncio.FIRST_COMPLETED)
         if obstacle := next((w.result() for w in watchers if w.done() and w.result()), None):
             raise obstacle
-        return session.cite((await job)[0])
+        return await job
     finally:
         for task in (job, *watchers):
             task.cancel()

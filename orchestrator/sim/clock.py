@@ -121,12 +121,12 @@ class _Alarm:
 class Deadline:
     def __init__(self, alarm: _Alarm, task: asyncio.Task[Any] | None) -> None:
         assert task
-        self._alarm, self._task = alarm, task
+        self._alarm, self._task, self._cancelled_before = alarm, task, task.cancelling()
         alarm.deadlines[self] = task
 
     def passed(self) -> bool:
         """Whether the deadline alone has cancelled the task, which may then go on."""
-        return self._alarm.rung and not self._task.uncancel()
+        return self._alarm.rung and self._task.uncancel() <= self._cancelled_before
 
     def drop(self) -> None:
         del self._alarm.deadlines[self]

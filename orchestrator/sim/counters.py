@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from orchestrator.sim.model import Interface, RailPort
+from orchestrator.sim.ports import Interface, RailPort
 from orchestrator.sim.world import World
 
 UPTIME_S = 3 * 86400.0

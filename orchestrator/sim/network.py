@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from orchestrator.sim import switches
 from orchestrator.sim.clock import Clock
-from orchestrator.sim.model import FULL_MEMBER, RDMA_MTUS, ROCE_HEADERS_BYTES, Host, Interface, RailPort
+from orchestrator.sim.hosts import Host
+from orchestrator.sim.ports import FULL_MEMBER, RDMA_MTUS, ROCE_HEADERS_BYTES, Interface, RailPort
 
 TRAINING_S = 3.0
 ADDRESS_DETECTION_S = 1.5

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import NoReturn
 
-from orchestrator.sim.model import Host
+from orchestrator.sim.hosts import Host
 from orchestrator.sim.world import World
 
 LOGIN_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")

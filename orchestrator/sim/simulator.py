@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from orchestrator.sim import files, sysfs
 from orchestrator.sim.faults import inject
 from orchestrator.sim.faults.kind import Fault
-from orchestrator.sim.model import Host
+from orchestrator.sim.hosts import Host
 from orchestrator.sim.process import Exit, Process
 from orchestrator.sim.tools import TOOLS, installed_programs
 from orchestrator.sim.tools.slurm_state import login_host

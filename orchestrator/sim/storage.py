@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from orchestrator.sim.model import Host, RailPort
+from orchestrator.sim.hosts import Host
+from orchestrator.sim.ports import RailPort
 from orchestrator.sim.traffic import Load
 from orchestrator.sim.world import World
 

@@ -7,7 +7,8 @@ from typing import Any
 from orchestrator.sim import counters, pci, versions
 from orchestrator.sim.files import Entry, Link, Private, Snapshot, Tree
 from orchestrator.sim.gids import shown
-from orchestrator.sim.model import FULL_MEMBER, Host, Interface, RailPort, stable_uuid
+from orchestrator.sim.hosts import Host, stable_uuid
+from orchestrator.sim.ports import FULL_MEMBER, Interface, RailPort
 from orchestrator.sim.world import World
 
 IDLE_GPU_GTS = 2.5
@@ -104,6 +105,7 @@ def _netdev(world: World, interface: Interface, home: str) -> Entry:
     up = interface.admin_up
     files: dict[str, Entry] = {
         "address": interface.hardware_address,
+        "broadcast": interface.broadcast_address,
         "ifindex": interface.index,
         "mtu": interface.mtu,
         "operstate": "up" if interface.running else "down",
@@ -116,9 +118,7 @@ def _netdev(world: World, interface: Interface, home: str) -> Entry:
     if isinstance(interface, RailPort):
         files |= {"dev_port": interface.number - 1, "device": Link(home)}
         if interface.infiniband:
-            key = (FULL_MEMBER | interface.pkeys[-1]).to_bytes(2)
-            broadcast = f"00:ff:ff:ff:ff:12:40:1b:{key.hex(':')}:00:00:00:00:00:00:ff:ff:ff:ff"
-            files |= {"mode": "datagram", "pkey": f"0x{key.hex()}", "broadcast": broadcast}
+            files |= {"mode": "datagram", "pkey": f"0x{FULL_MEMBER | interface.pkeys[-1]:04x}"}
     return files
 
 

@@ -8,7 +8,8 @@ from functools import cache
 from typing import NamedTuple
 
 from orchestrator.sim.clock import Clock
-from orchestrator.sim.model import Gpu, RailPort
+from orchestrator.sim.hosts import Gpu
+from orchestrator.sim.ports import RailPort
 from orchestrator.sim.switches import Switch
 
 WIRE_OVERHEAD_BYTES = 82

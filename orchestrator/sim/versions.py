@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from orchestrator.sim.files import Entry, Link
-from orchestrator.sim.model import Host, RailPort
+from orchestrator.sim.hosts import Host
+from orchestrator.sim.ports import RailPort
 
 LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.sim.model import RailPort
+from orchestrator.sim.ports import RailPort
 
 
 @dataclass

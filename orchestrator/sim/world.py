@@ -9,19 +9,10 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from orchestrator.sim.addresses import Lease, leases
 from orchestrator.sim.clock import Clock
 from orchestrator.sim.hardware import hardware_of
-from orchestrator.sim.model import (
-    DEFAULT_PKEY,
-    FULL_MEMBER,
-    Gpu,
-    Host,
-    Interface,
-    Module,
-    RailPort,
-    Segment,
-    stable_uuid,
-)
+from orchestrator.sim.hosts import Gpu, Host, stable_uuid
 from orchestrator.sim.network import Network
 from orchestrator.sim.pci import FULL_WIDTH, PAYLOAD_SHARE, Device, build_tree
+from orchestrator.sim.ports import DEFAULT_PKEY, FULL_MEMBER, Interface, Module, RailPort, Segment
 from orchestrator.sim.software import Software
 from orchestrator.sim.state import Stateful
 from orchestrator.sim.switches import Switch

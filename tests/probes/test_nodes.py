@@ -2,7 +2,10 @@
 
 import asyncio
 
-from orchestrator.probes.nodes import Nodes
+import pytest
+
+from orchestrator.probes.answers import Obstacle
+from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.transport.requests import Command
 
 
@@ -33,3 +36,29 @@ def test_a_program_that_has_been_seen_to_end_needs_one_round_trip(rig):
         evidence.clear()
         assert ask_every_port(fabric, nodes)[0] == ["exited"] * 9
         assert len({entry.ended_s for entry in evidence}) == round_trips
+
+
+def test_what_was_sent_ahead_takes_one_round_trip_and_each_answer_serves_once(rig):
+    fabric, evidence = rig(), []
+    session = Nodes(fabric.fabric, fabric.transport, evidence.append).session()
+    used, unused, twice = Command(("true",)), Command(("printenv",)), Command(("id", "-u"))
+
+    async def ask():
+        async with session.ahead("station-a", [used, unused, twice]):
+            for command in (used, twice, twice):
+                await session.ask("station-a", command)
+        await session.ask("station-a", unused)
+
+    fabric.wait(ask())
+    assert [entry.command for entry in evidence] == ["true", "printenv", "id -u", "id -u", "printenv"]
+    assert len({entry.ended_s for entry in evidence[:3]}) == 1
+    assert session.evidence == [1, 3, 4, 5]
+
+
+@pytest.mark.parametrize("way", [Session.ask, Session.alone])
+def test_a_request_that_got_no_answer_is_cited(rig, way):
+    fabric, evidence = rig("node-unreachable@station-a"), []
+    session = Nodes(fabric.fabric, fabric.transport, evidence.append).session()
+    with pytest.raises(Obstacle):
+        fabric.wait(way(session, "station-a", Command(("true",))))
+    assert [(entry.id, entry.ending) for entry in evidence] == [(*session.evidence, "unavailable")]

@@ -103,6 +103,18 @@ def test_cancelling_frees_the_link_and_leaves_no_task(bench):
     assert lab.gbps() > 385
 
 
+def test_a_deadline_is_one_in_the_clean_up_of_a_cancelled_task_too(bench):
+    lab = bench("tool-hangs@a=true")
+
+    async def work():
+        asyncio.current_task().cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await asyncio.sleep(1)
+        return await lab.sim.run("a", [Command(("true",)), Command(("id", "-u"))])
+
+    assert [output.ending for output in lab.wait(work())] == ["deadline", "exited"]
+
+
 def test_state_and_time_outlive_close_and_the_loop(bench):
     lab = bench()
     netdev = lab.netdev("a", 0)

@@ -4,7 +4,7 @@ import itertools
 
 from orchestrator.sim.faults.kind import PATH, PORT, Fault, Kind, Site, SwitchSite, on_ports, require
 from orchestrator.sim.faults.rails import on_cables
-from orchestrator.sim.model import DEFAULT_PKEY, FULL_MEMBER, RDMA_MTUS, Module, RailPort, Segment
+from orchestrator.sim.ports import DEFAULT_PKEY, FULL_MEMBER, RDMA_MTUS, Module, RailPort, Segment
 from orchestrator.spec.fabric import Fabric
 
 STORAGE_GBPS = 100

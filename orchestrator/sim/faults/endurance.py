@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from orchestrator.sim.faults.kind import NODE, PORT, Fault, Kind, Site, SwitchSite, amount, remaining_share, require
-from orchestrator.sim.model import RailPort
+from orchestrator.sim.ports import RailPort
 from orchestrator.sim.storage import Client, Volume
 from orchestrator.sim.world import World
 from orchestrator.spec.fabric import Fabric

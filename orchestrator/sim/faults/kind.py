@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.sim.model import Gpu, Host, RailPort
+from orchestrator.sim.hosts import Gpu, Host
+from orchestrator.sim.ports import RailPort
 from orchestrator.sim.switches import Switch, Uplink
 from orchestrator.sim.world import World
 from orchestrator.spec.fabric import Fabric

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from orchestrator.sim.faults.kind import PATH, PORT, Fault, Kind, Site, amount, on_ports, remaining_share, require
-from orchestrator.sim.model import RailPort
+from orchestrator.sim.ports import RailPort
 from orchestrator.sim.wiring import swap_plugs
 from orchestrator.spec.fabric import Fabric
 

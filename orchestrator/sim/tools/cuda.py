@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from orchestrator.sim.model import Gpu, Host
+from orchestrator.sim.hosts import Gpu, Host
 from orchestrator.sim.tools import nvlink
 from orchestrator.sim.traffic import ACS_REDIRECT_SHARE
 from orchestrator.sim.world import World

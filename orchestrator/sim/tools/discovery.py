@@ -1,6 +1,7 @@
 """lldpctl and smpquery, which say what is at the far end of a cable."""
 
-from orchestrator.sim.model import RailPort, stable_uuid
+from orchestrator.sim.hosts import stable_uuid
+from orchestrator.sim.ports import RailPort
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import SBIN, installed
 from orchestrator.sim.switches import Switch

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from orchestrator.sim import counters, versions
-from orchestrator.sim.model import Interface, RailPort
+from orchestrator.sim.ports import Interface, RailPort
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import SBIN, installed
 

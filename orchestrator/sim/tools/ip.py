@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
 
-from orchestrator.sim.model import Host, Interface, RailPort
+from orchestrator.sim.hosts import Host
 from orchestrator.sim.network import gateway, route
+from orchestrator.sim.ports import Interface, RailPort
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import SBIN, installed
 from orchestrator.sim.world import MANAGEMENT
@@ -14,7 +15,6 @@ MLX5_MTUS = range(68, 9979)
 IPOIB_MTUS = range(68, 4093)
 """In datagram mode, the only one that ConnectX-4 and later offer by default."""
 _FOREVER = {"valid_life_time": 4294967295, "preferred_life_time": 4294967295}
-_IPOIB_BROADCAST = "00:ff:ff:ff:ff:12:40:1b:ff:ff:00:00:00:00:00:00:ff:ff:ff:ff"
 _LOOPBACK = {
     "ifindex": 1,
     "ifname": "lo",
@@ -130,7 +130,7 @@ def _describe(interface: Interface) -> dict[str, object]:
         "txqlen": 1000,
         "link_type": "infiniband" if _ipoib(interface) else "ether",
         "address": interface.hardware_address,
-        "broadcast": _IPOIB_BROADCAST if _ipoib(interface) else "ff:ff:ff:ff:ff:ff",
+        "broadcast": interface.broadcast_address,
         "addr_info": [address | _FOREVER for address in addresses],
     }
 

@@ -4,7 +4,7 @@ import json
 import math
 
 from orchestrator.sim import counters, versions
-from orchestrator.sim.model import RailPort
+from orchestrator.sim.ports import RailPort
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import installed
 

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 from pathlib import PurePosixPath
 from typing import NoReturn
 
-from orchestrator.sim.model import Host
+from orchestrator.sim.hosts import Host
 from orchestrator.sim.process import Exit, Process
 from orchestrator.sim.programs import has_gpus, installed
 from orchestrator.sim.tools import mpi_job

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from ipaddress import IPv4Address, IPv4Network
 from typing import NoReturn
 
-from orchestrator.sim.model import Host
+from orchestrator.sim.hosts import Host
 from orchestrator.sim.process import Process, forever
 from orchestrator.sim.tools.mpi_ranks import JOBS, Start
 from orchestrator.sim.tools.shell import split_settings

@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from orchestrator.sim.model import Interface
+from orchestrator.sim.ports import Interface
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import SBIN, installed
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from orchestrator.sim import versions
-from orchestrator.sim.model import Gpu, Host
+from orchestrator.sim.hosts import Gpu, Host
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import has_gpus, installed
 from orchestrator.sim.tools import nvlink

@@ -4,7 +4,7 @@ from functools import cache
 from uuid import UUID
 
 from orchestrator.sim import versions
-from orchestrator.sim.model import Gpu
+from orchestrator.sim.hosts import Gpu
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import has_gpus, installed
 from orchestrator.sim.sysfs import current_speed_gts

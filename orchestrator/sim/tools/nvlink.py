@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.sim import versions
-from orchestrator.sim.model import Gpu, Host, stable_uuid
+from orchestrator.sim.hosts import Gpu, Host, stable_uuid
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import installed
 from orchestrator.sim.world import World

@@ -7,8 +7,9 @@ from functools import partial
 from typing import TypeVar
 
 from orchestrator.sim import switches
-from orchestrator.sim.model import ROCE_HEADERS_BYTES, Gid, RailPort
+from orchestrator.sim.gids import Gid
 from orchestrator.sim.network import largest_packet
+from orchestrator.sim.ports import ROCE_HEADERS_BYTES, RailPort
 from orchestrator.sim.process import Exit, Process, forever
 from orchestrator.sim.programs import installed
 from orchestrator.sim.tools import perftest_report as report

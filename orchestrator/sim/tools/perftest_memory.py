@@ -3,7 +3,8 @@
 from functools import cache
 from typing import NoReturn
 
-from orchestrator.sim.model import Gpu, RailPort
+from orchestrator.sim.hosts import Gpu
+from orchestrator.sim.ports import RailPort
 from orchestrator.sim.process import Process
 from orchestrator.sim.tools.cuda import visible_gpus
 from orchestrator.sim.tools.perftest_options import Options

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from orchestrator.sim.model import RDMA_MTUS
+from orchestrator.sim.ports import RDMA_MTUS
 from orchestrator.sim.process import Process
 
 VERSION = "6.28"

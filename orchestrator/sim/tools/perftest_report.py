@@ -3,7 +3,7 @@
 import random
 from functools import lru_cache
 
-from orchestrator.sim.model import Gid
+from orchestrator.sim.gids import Gid
 from orchestrator.sim.tools.perftest_options import RULE, Options
 
 WAITING = ("", "*" * 36, "* Waiting for client to connect... *", "*" * 36)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from orchestrator.sim.model import Interface, RailPort
 from orchestrator.sim.network import Route, gateway, largest_packet, route
+from orchestrator.sim.ports import Interface, RailPort
 from orchestrator.sim.process import Exit, Process
 from orchestrator.sim.programs import installed
 

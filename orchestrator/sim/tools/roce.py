@@ -1,7 +1,7 @@
 """ibv_devinfo, mlnx_qos and cma_roce_tos."""
 
 from orchestrator.sim import versions
-from orchestrator.sim.model import RDMA_MTUS, RailPort
+from orchestrator.sim.ports import RDMA_MTUS, RailPort
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import SBIN, installed
 

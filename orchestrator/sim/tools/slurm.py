@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from orchestrator.sim.model import Host
+from orchestrator.sim.hosts import Host
 from orchestrator.sim.process import Process
 from orchestrator.sim.programs import installed
 from orchestrator.sim.tools.slurm_state import DEFAULT_PARTITION, Controller, Job, Slurmd, has_slurm

@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from orchestrator.sim.model import Host
+from orchestrator.sim.hosts import Host
+from orchestrator.sim.software import Software
 from orchestrator.sim.world import World
 from orchestrator.spec.fabric import Fabric
 
@@ -59,6 +60,6 @@ def login_host(world: World) -> Host:
         model = next(iter(world.hosts.values()))
         paths = world.fabric.tools.paths
         programs = {name: paths.get(name, f"/usr/bin/{name}") for name in ("sinfo", "salloc", "squeue", "scancel")}
-        software = type(model.software)(programs, peermem=False)
+        software = Software(programs, peermem=False)
         controller.login = replace(model, name="login", software=software, ports=[], gpus=[])
     return controller.login

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NoReturn
 
-from orchestrator.sim.model import Host
+from orchestrator.sim.hosts import Host
 from orchestrator.sim.process import Exit, Process, forever
 from orchestrator.sim.programs import installed
 from orchestrator.sim.tools import mpi_job

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from orchestrator.sim.model import Host
+from orchestrator.sim.hosts import Host
 from orchestrator.sim.process import Exit, Process, forever
 from orchestrator.sim.programs import has_gpus, installed
 from orchestrator.sim.tools.cuda import visible_gpus, working

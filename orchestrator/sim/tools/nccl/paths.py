@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.sim.model import Interface, RailPort
+from orchestrator.sim.ports import Interface, RailPort
 from orchestrator.sim.process import forever
 from orchestrator.sim.tools import nvlink
 from orchestrator.sim.tools.nccl.ranks import INVALID_USAGE, REMOTE_ERROR, SYSTEM_ERROR, Member, Rank

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from orchestrator.sim.model import Gpu, Host
+from orchestrator.sim.hosts import Gpu, Host
 from orchestrator.sim.process import Process
 
 CUDA_FAILED, NCCL_FAILED = 2, 3

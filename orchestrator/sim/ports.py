@@ -1,24 +1,22 @@
-"""The state of the simulated machines. Faults and commands change it; tools describe it."""
+"""The state of the simulated interfaces and RDMA ports. Faults and commands change it; tools describe it."""
 
 from __future__ import annotations
 
-import itertools
-import uuid
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address
+from typing import TYPE_CHECKING
 
 from orchestrator.sim import pci
-from orchestrator.sim.gids import FIRST_IPV4_GID, GidTable, roce_gids
-from orchestrator.sim.gids import Gid as Gid
-from orchestrator.sim.hardware import Hardware
-from orchestrator.sim.software import Software
+from orchestrator.sim.gids import FIRST_IPV4_GID, Gid, GidTable, roce_gids
 from orchestrator.sim.state import Stateful
 from orchestrator.sim.switches import Switch
 from orchestrator.spec.fabric import Port
+
+if TYPE_CHECKING:
+    from orchestrator.sim.hosts import Host
 
 ROCE_HEADERS_BYTES = 44
 """IPv4, UDP, BTH and ICRC, which have to fit in the interface's MTU beside the payload."""
@@ -26,10 +24,6 @@ RDMA_MTUS = (256, 512, 1024, 2048, 4096)
 LANE_SPEEDS = {2.5: "SDR", 5: "DDR", 10: "QDR", 14: "FDR", 25: "EDR", 50: "HDR", 100: "NDR", 200: "XDR"}
 DEFAULT_PKEY = 0x7FFF
 FULL_MEMBER = 0x8000
-
-
-def stable_uuid(*names: object) -> uuid.UUID:
-    return uuid.uuid5(uuid.NAMESPACE_OID, "/".join(map(str, names)))
 
 
 @dataclass(eq=False)
@@ -76,6 +70,10 @@ class Interface(Stateful):
     @property
     def hardware_address(self) -> str:
         return self.mac
+
+    @property
+    def broadcast_address(self) -> str:
+        return "ff:ff:ff:ff:ff:ff"
 
     @cached_property
     def link_local(self) -> str:
@@ -187,6 +185,13 @@ class RailPort(Interface):
         return f"00:00:10:49:{self.gids[0].value.packed.hex(':')}" if self.infiniband else self.mac
 
     @property
+    def broadcast_address(self) -> str:
+        """IPoIB's holds the key of its partition."""
+        key = (FULL_MEMBER | self.pkeys[-1]).to_bytes(2).hex(":")
+        group = f"00:ff:ff:ff:ff:12:40:1b:{key}:00:00:00:00:00:00:ff:ff:ff:ff"
+        return group if self.infiniband else super().broadcast_address
+
+    @property
     def pci_address(self) -> str:
         return f"{self.function.address[:-1]}{self.function_number}"
 
@@ -211,88 +216,3 @@ class RailPort(Interface):
             else:
                 self._gids = made_of, roce_gids(self.link_local, self.first_ipv4_gid, self.addresses)
         return self._gids[1]
-
-
-@dataclass(eq=False)
-class Gpu(Stateful):
-    name: str
-    uuid: str
-    function: pci.Device
-    memory_mib: int
-    compute: bool = True
-    """False for a display card."""
-    tenant_mib: int = 0
-    """Memory held by somebody else's job."""
-    benchmarks: int = 0
-
-    @property
-    def free_mib(self) -> int:
-        return self.memory_mib - self.tenant_mib - 512
-
-    @property
-    def idle(self) -> bool:
-        return not (self.tenant_mib or self.benchmarks)
-
-
-@dataclass(eq=False, repr=False)
-class Host(Stateful):
-    name: str
-    index: int
-    user: str
-    hardware: Hardware
-    tree: pci.Tree
-    software: Software
-    interfaces: dict[str, Interface] = field(default_factory=dict)
-    ports: list[RailPort] = field(default_factory=list)
-    """One per lane."""
-    storage_ports: list[RailPort] = field(default_factory=list)
-    """RDMA ports that are on no rail."""
-    gpus: list[Gpu] = field(default_factory=list)
-    """In CUDA's order."""
-    routes: list[tuple[IPv4Interface, Interface]] = field(default_factory=list)
-    """Connected routes. Of two for one subnet, the first wins."""
-    rails_kept_apart: bool = False
-    """ARP answers only on the port that holds the address, and routing goes by source address."""
-    reachable: bool = True
-    sudo: bool = True
-    firewalled: bool = False
-    iommu_groups_split: bool = False
-    listeners: dict[int, object] = field(default_factory=dict)
-    """By TCP port, whatever the server wants its client to find."""
-    files: dict[str, dict[str, str]] = field(default_factory=lambda: {"/etc/netplan": {}, "/tmp": {}})
-    """What was written, by directory and name."""
-    pids: Iterator[int] = field(default_factory=lambda: itertools.count(41000))
-    _table: RouteTable | None = None
-
-    @cached_property
-    def management(self) -> Interface:
-        return next(iter(self.interfaces.values()))
-
-    @property
-    def compute_gpus(self) -> list[Gpu]:
-        return [gpu for gpu in self.gpus if gpu.compute]
-
-    @cached_property
-    def cores(self) -> int:
-        return (max((device.numa_node for device in self.tree.devices), default=0) + 1) * self.hardware.cores_per_socket
-
-    def rdma_ports(self, device: str) -> dict[int, RailPort]:
-        return {port.number: port for port in (*self.ports, *self.storage_ports) if port.device == device}
-
-    def holder(self, address: IPv4Address) -> Interface | None:
-        return self.table.holders.get(int(address))
-
-    @property
-    def table(self) -> RouteTable:
-        if self._table is None or self._table.routes != self.routes:
-            self._table = RouteTable(list(self.routes))
-        return self._table
-
-
-class RouteTable:
-    """A host's connected routes as numbers, which are many times quicker to search than `ipaddress` objects."""
-
-    def __init__(self, routes: list[tuple[IPv4Interface, Interface]]) -> None:
-        self.routes = routes
-        self.holders = {int(own): interface for own, interface in reversed(routes)}
-        self.subnets = [(int(own.netmask), int(own.network.network_address), own.ip, via) for own, via in routes]
