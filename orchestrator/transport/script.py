@@ -21,7 +21,9 @@ _USUAL_DIRECTORIES = (
     "/usr/local/sbin /usr/local/bin /usr/sbin /usr/bin /sbin /bin /usr/local/cuda/bin"
     " /usr/mpi/gcc/*/bin /opt/mellanox/*/bin"
 )
-_SUPERVISOR = files(__package__).joinpath("supervisor.sh").read_text(encoding="utf-8")
+_SUPERVISOR = "".join(
+    files(__package__).joinpath(name).read_text("utf-8") for name in ("processes.sh", "supervisor.sh")
+)
 
 
 def needs_root(request: Request) -> bool:

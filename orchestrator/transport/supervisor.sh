@@ -1,10 +1,8 @@
 # The shell that runs batches on a node. It leads a process session of its own and reads its orders from standard
 # input, so it leaves no file, and no tool can learn rc_mark, which frames the answer.
 #
-# The shell, its watchdog and their helpers share process group $$. A tool gets another group from `timeout`, but
-# for a quick look, which is known by its environment. What a look leaves behind is also known by having no parent here.
 # Descriptors: 3 carries records to the control host, 4 is a tool's standard error, and 9 stays open until the end.
-# Set before this text: rc_mark, rc_id, rc_grace_s, rc_silence_s.
+# Before this text come rc_mark, rc_id, rc_grace_s, rc_silence_s and `processes.sh`.
 
 rc_newline='
 '
@@ -15,9 +13,6 @@ exec 3>&1 4>&2 2>/dev/null 9</dev/null
 rc_say() { printf '%s%s%s\n' "$rc_unsaid" "$rc_mark" "$1" >&3; rc_unsaid=; }
 rc_say_on_both() { rc_say "$1"; printf '%s%s\n' "$rc_mark" "$1" >&4; }
 
-# Hundredths of a second since boot.
-rc_clock() { IFS='. ' read -r rc_now rc_part rc_ </proc/uptime; rc_now=$((rc_now * 100 + 1$rc_part - 100)); }
-rc_newest_pid() { IFS=' ' read -r rc_ rc_ rc_ rc_ rc_pid </proc/loadavg; }
 rc_wanted() { [ -e /proc/$$/fd/9 ] && [ -e "/proc/$rc_watchdog/fd/9" ]; }
 
 # NAME PATH. Unlike `command -v`, it never answers with a builtin.
@@ -31,74 +26,7 @@ rc_which() {
     return 1
 }
 
-# PID. Sets rc_parent and rc_session. The name comes before them, and may hold anything, even a line break.
-rc_family() {
-    rc_stat=
-    while read -r rc_line; do rc_stat=$rc_line; done </proc/$1/stat
-    IFS=' '
-    set -- ${rc_stat##*) }
-    IFS=$rc_newline
-    rc_parent=$2 rc_session=$4
-    [ -n "$rc_session" ]
-}
-
-# LINE, the start of the stat of a process in our group. A helper's parent always waits for it.
-rc_is_helper() {
-    rc_member=${1#/proc/} rc_parent=${1% $$ $$ }
-    rc_member=${rc_member%%/*} rc_parent=${rc_parent##* }
-    rc_group="$rc_group$rc_member "
-    case " $$ $rc_watchdog " in *" $rc_member "*) return ;; esac
-    case $rc_group in *" $rc_parent "*) return ;; esac
-    rc_family $rc_parent && [ $rc_session = $$ ]
-}
-
-# The tools and their descendants: those in our session, and daemons that left it but kept its environment.
-# Reading the environment of a process that is stuck in a driver can hang, so that comes last and is timed.
-rc_find_tools() {
-    rc_pids= rc_untimed= rc_group=" $$ "
-    for rc_hit in $(timeout --foreground 1 grep --line-buffered -aosHE \
-        "^.*\) [^Z] [0-9]+ [0-9]+ $$ |RAILCHECK_SESSION=$rc_id" /proc/[0-9]*/stat /proc/[0-9]*/environ); do
-        case $rc_hit in *" $$ $$ ") ! rc_is_helper "$rc_hit" || continue ;; esac
-        rc_hit=${rc_hit#/proc/}
-        case $rc_newline$rc_pids in *"$rc_newline${rc_hit%%/*}$rc_newline"*) continue ;; esac
-        rc_pids=$rc_pids${rc_hit%%/*}$rc_newline
-        case $rc_hit in *" (timeout) "*) ;; *) rc_untimed=$rc_untimed${rc_hit%%/*}$rc_newline ;; esac
-    done
-    [ -n "$rc_pids" ]
-}
-
-# Gently first: a perftest that is killed outright can wedge its GPU.
-# `timeout` is passed over, since it would repeat the signal to a tool that is already tidying up.
-rc_stop_tools() {
-    rc_find_tools || return 0
-    kill -s TERM ${rc_untimed:-$rc_pids}
-    kill -s CONT $rc_pids
-    rc_clock
-    rc_until=$((rc_now + rc_grace_s * 100))
-    while rc_find_tools; do
-        rc_clock
-        [ $rc_now -lt $rc_until ] || kill -s KILL $rc_pids
-        [ $rc_now -lt $((rc_until + 50)) ] || return 0
-        sleep 0.1
-    done
-}
-
-# PID. Whether a tool that started after that process may still run. Nearly always none does, so it looks only at
-# the numbers given out since, and starts no process. A tool is in our session, or in one that began since.
-rc_tools_since() {
-    rc_newest_pid
-    [ $rc_pid -ge "$1" ] && [ $((rc_pid - $1)) -le 1000 ] || return 0
-    rc_each=$rc_pid
-    while [ $rc_each -gt "$1" ]; do
-        if [ -e /proc/$rc_each ] && rc_family $rc_each && [ $rc_parent != $rc_watchdog ]; then
-            [ $rc_session != $$ ] && [ $rc_session -le "$1" ] || return 0
-        fi
-        rc_each=$((rc_each - 1))
-    done
-    return 1
-}
-
-# WORD... Runs what a request needs, with none of our descriptors. Tools only ever start here.
+# WORD... Runs what a request needs, with none of our descriptors. All but quick looks start here.
 # Once the connection is gone, SIGPIPE would kill a tool at its first word, before it could tidy up.
 rc_start() {
     (trap '' PIPE; export RAILCHECK_SESSION="$rc_id"; exec "$@" 2>&4 3>&- 4>&- 5>&- 8>&- 9>&-)
@@ -106,6 +34,7 @@ rc_start() {
 
 # SECONDS WORD... With no SECONDS it is a quick look, which the control host times. Without `timeout` and a subshell
 # it costs a third. It ignores INT and QUIT, and the shell adds a word to its standard error if a signal ends it.
+# If it hangs and has cleared its own environment, only the watchdog's last blow ends it.
 rc_timed() {
     [ -z "$1" ] || { rc_start "$rc_timeout" -k "$rc_grace_s" "$@"; return; }
     shift

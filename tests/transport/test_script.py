@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
+from importlib.resources import files
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -160,6 +161,14 @@ async def test_locate_agrees_with_command(local, tmp_path):
 def test_what_cannot_be_sent_is_refused(request_):
     with pytest.raises(ValueError, match=r"cannot be sent|not a command"):
         script.batch([request_], together=False)
+
+
+@pytest.mark.usefixtures("connector")
+def test_a_process_that_has_just_gone_does_not_end_the_shell():
+    functions = files("orchestrator.transport").joinpath("processes.sh").read_text()
+    asked = f"{functions}\nrc_family 0 || echo gone; rc_family $$ && echo $rc_parent $rc_session"
+    done = subprocess.run(["/bin/sh"], input=asked, capture_output=True, text=True)
+    assert done.stdout == f"gone\n{os.getpid()} {os.getsid(0)}\n"
 
 
 @pytest.mark.usefixtures("connector")
