@@ -4,6 +4,7 @@ import contextlib
 import pytest
 
 from orchestrator.record.changes import Change
+from orchestrator.record.events import ResultTaken
 from orchestrator.store.files import StoreError
 
 STEPS = ["check: access", "check: link", "check: write-bw"]
@@ -92,3 +93,16 @@ def test_only_a_run_can_be_found(rig, name):
     towers.run(STEPS[:1])
     with pytest.raises(StoreError, match="no run"):
         towers.runs.find(name)
+
+
+def test_evidence_is_on_disk_before_the_result_that_cites_it(rig):
+    towers, cited = rig(), []
+
+    def look(event):
+        if isinstance(event, ResultTaken):
+            stored = towers.runs.find("latest").evidence(event.result.evidence)
+            assert {entry.id for entry in stored} == set(event.result.evidence)
+            cited.extend(stored)
+
+    record = towers.wait(towers.runner(STEPS, listener=look).run())
+    assert record.verdict == "pass" and cited
