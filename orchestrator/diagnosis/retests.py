@@ -24,6 +24,21 @@ def witnesses(
     return list(dict.fromkeys(pairs))
 
 
+def bystanders(fabric: Fabric, seen: Sequence[Seen], culprits: Sequence[Culprit]) -> list[Pair]:
+    """A good partner for each port that has only sent to a faulty part of a node, or only received from one."""
+    partners = _Partners(fabric, seen, culprits)
+    sound = {(path[role], role) for path in seen if path.ok for role in (0, 1)}
+    ends = (
+        (port, role)
+        for culprit in culprits
+        if culprit.kind in IN_NODE
+        for n in sorted(culprit.failures)
+        for role, port in enumerate(seen[n][:2])
+        if (port, role) not in sound and set(culprit.parts).isdisjoint(within(port.name))
+    )
+    return [pair for port, role in dict.fromkeys(ends) for pair in partners.pair(port, role)]
+
+
 def _with_good_partners(culprit: Culprit, failures: Sequence[Seen], partners: "_Partners") -> Iterator[Pair]:
     """One path for each candidate, in each role in which it failed."""
     ends = {
@@ -34,8 +49,7 @@ def _with_good_partners(culprit: Culprit, failures: Sequence[Seen], partners: "_
         if part in culprit.parts
     }
     for (_, role), port in ends.items():
-        if partner := partners.of(port, role):
-            yield (partner, port) if role else (port, partner)
+        yield from partners.pair(port, role)
 
 
 class _Partners:
@@ -52,18 +66,19 @@ class _Partners:
                 if path.ok and doubtful.isdisjoint(within(port.name)):
                     self._good[port.lane, role][port] = None
 
-    def of(self, port: Port, role: int) -> Port | None:
-        """On its own leaf if one is there, so that no uplink is in the way."""
+    def pair(self, port: Port, role: int) -> Iterator[Pair]:
+        """With a partner on its own leaf if one is there, so that no uplink is in the way. There may be none at all."""
         leaf = self._fabric.leaf(port)
 
         def cost(other: Port) -> tuple[bool, bool, int]:
             tried = ((other, port) if role else (port, other)) in self._tried
             return self._fabric.leaf(other) is not leaf, tried, self._uses[other.node]
 
-        partner = min(self._good[port.lane, 1 - role], key=cost, default=None)
-        if partner:
+        # Among three nodes, the only other good port may have passed in this same role.
+        others = ([other for other in self._good[port.lane, way] if other != port] for way in (1 - role, role))
+        if partner := min(next(filter(None, others), []), key=cost, default=None):
             self._use(port, partner)
-        return partner
+            yield (partner, port) if role else (port, partner)
 
     def samples(self, failures: Sequence[Seen]) -> Iterator[Pair]:
         left = [(path.source, path.target) for path in failures]

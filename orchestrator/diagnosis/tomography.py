@@ -74,7 +74,9 @@ def explain(fabric: Fabric, seen: Sequence[Seen]) -> list[Culprit]:
         own = frozenset(accounts[part] & failed)
         failed -= own
         alike = (other for other in blamed[min(own)] if (strong[other], size[other]) == (strong[part], size[part]))
-        rivals = tuple(other.name for other in alike if accounts[other] >= accounts[part])
+        # A path that another culprit accounts for says nothing against the port at its far end.
+        telling = own if part.kind in IN_NODE else accounts[part]
+        rivals = tuple(other.name for other in alike if accounts[other] >= telling)
         leaves = (p for p in blamed[min(own)] if p.kind == "leaf" != part.kind and accounts[p] == accounts[part])
         culprits.append(Culprit(part.kind, rivals, own, part not in sometimes, tuple(leaf.name for leaf in leaves)))
     for n in sorted(failed):

@@ -101,8 +101,11 @@ class Rounds:
             jobs = []
             for job, result in failed.items():
                 rest = job.without(self._blame(job, result, blames.get(job.names, [])))
-                if 0 < len(rest.nodes) < len(job.nodes):
-                    jobs += [replace(rest, name=f"{job.name} (rest)")] if _runnable(rest) else []
+                if _runnable(rest) and len(rest.nodes) < len(job.nodes):
+                    jobs.append(replace(rest, name=f"{job.name} (rest)"))
+                elif 0 < len(rest.nodes) < len(job.nodes):
+                    # The partner of a waived node must not pass without the other collectives.
+                    going_on += [job] if self.left_out.keys().isdisjoint(job.names) else []
                 elif result.value is not None:
                     going_on.append(job)
                 else:  # Each launch would run into the same thing, and a hang costs minutes.

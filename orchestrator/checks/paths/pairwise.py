@@ -54,6 +54,7 @@ class Pairwise:
             if self.benchmark:
                 await self._repeat_unconfirmed()
             await self._witness(lambda culprit: len(culprit.parts) > 1 and culprit.kind in IN_NODE)
+            await self._look_behind_waivers()
         return settled(self.context, self._results)
 
     def _culprits(self) -> tuple[list[Seen], list[Culprit]]:
@@ -66,6 +67,12 @@ class Pairwise:
         seen, culprits = self._culprits()
         pairs = retests.witnesses(self.context.fabric, seen, culprits, wanted)
         await self._retest(Path(*pair) for pair in pairs)
+
+    async def _look_behind_waivers(self) -> None:
+        """A faulty port hides the faults of its partners. If it is waived, no later run will be without it."""
+        fabric = self.context.fabric
+        if any(waiver.check == self.context.step.check for waiver in fabric.waivers):
+            await self._retest(Path(*pair) for pair in retests.bystanders(fabric, *self._culprits()))
 
     async def _repeat_unconfirmed(self) -> None:
         """A culprit that did not fail its quiet retest accounts for nothing, so each of its paths has to be asked."""
