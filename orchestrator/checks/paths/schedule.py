@@ -111,17 +111,20 @@ def node_by_node(field: Field) -> list[Round]:
     return packing.pack(field.fabric, packing.by_nodes(paths), packing.own_nodes)
 
 
-def full_load(field: Field, *, side_by_side: bool = True) -> list[Round]:
-    """Every port sends and receives at once, across the spines where there are any.
-
-    Unless `side_by_side`, a round has one rail.
-    """
+def full_load(field: Field, rails_at_once: int | None = None) -> list[Round]:
+    """Every port sends and receives at once, across the spines where there are any."""
     paths = []
     for lane in field.lanes:
         joined, apart = field.leaves(lane)
         paths += pairings.shift(joined, field.turn) if joined else []
         paths += [path for ports in apart for path in pairings.ring(ports, field.turn)]
-    return packing.bundles(paths, lambda path: side_by_side or path.source.rail)
+    return packing.bundles(paths, lambda path: path.source.rail // (rails_at_once or field.fabric.rails))
+
+
+def inside_leaves(field: Field) -> Field:
+    """The ports that a load would send across the spines, kept to their own leaves."""
+    lanes = [[port for ports in field.leaves(lane)[0] if len(ports) > 1 for port in ports] for lane in field.lanes]
+    return Field(field.fabric, lanes, field.fabric.leaves)
 
 
 def loads_needed(field: Field) -> int:

@@ -44,6 +44,8 @@ class Load(Bandwidth):
     Each path is held to its share of the uplinks at the accepted oversubscription. A leaf with few ports would leave
     uplinks untried, so there are then up to eight loads. After a miss the load is repeated with other partners, inside
     the leaves, and with more queue pairs, to tell a port from uplinks and hashing from lost capacity.
+
+    From host memory it loads one rail at a time, or all the rails of a leaf where the hosts can feed them at once.
     """
 
     name = "load"
@@ -54,7 +56,7 @@ class Load(Bandwidth):
         return super().absent(fabric) or (None if fabric.leaves and len(fabric.nodes) > 1 else "there is no switch")
 
     def rounds(self, field: schedule.Field) -> list[schedule.Round]:
-        return schedule.full_load(field, side_by_side=self.buffer(field.fabric) == "gpu")
+        return schedule.full_load(field, None if self.buffer(field.fabric) == "gpu" else 1)
 
     def estimate_s(self, fabric: Fabric) -> float:
         return super().estimate_s(fabric) * schedule.loads_needed(schedule.Field.whole(fabric))
@@ -62,16 +64,15 @@ class Load(Bandwidth):
     async def run(self, context: Context) -> None:
         field = schedule.field(context, "bandwidth")
         needed = schedule.loads_needed(field)
-        loads = [await self._measure(context, field, number) for number in range(needed)]
+        rails = await self._rails_at_once(context, field)
+        loads = [await self._measure(context, field, rails, number) for number in range(needed)]
         if not any(result.status == "fail" for load in loads for _, result in load):
             return
-        loads += [await self._measure(context, field, needed + number) for number in range(needed)]
+        loads += [await self._measure(context, field, rails, needed + number) for number in range(needed)]
         results = list(_unless_noise(context, loads))
         if context.fabric.spines:
             # The same load inside the leaves clears the ports that only happened to take a bad uplink twice.
-            lanes = [[p for ports in field.leaves(lane)[0] if len(ports) > 1 for p in ports] for lane in field.lanes]
-            inside = schedule.Field(field.fabric, lanes, field.fabric.leaves)
-            results += await self._measure(context, inside, len(loads))
+            results += await self._measure(context, schedule.inside_leaves(field), rails, len(loads))
         located = settled(context, dict(enumerate(result for _, result in results)))
         on_uplinks: dict[tuple[str, ...], Measured] = defaultdict(list)
         spines = set(context.fabric.spines)
@@ -80,9 +81,21 @@ class Load(Bandwidth):
             if parts and all(part.endswith(":uplinks") or part in spines for part in parts):
                 on_uplinks[parts].append((path, result))
         if on_uplinks:
-            await self._name_causes(context, field, on_uplinks, len(loads))
+            await self._name_causes(context, schedule.full_load(field, rails), on_uplinks, len(loads))
 
-    async def _measure(self, context: Context, field: schedule.Field, number: int) -> Measured:
+    async def _rails_at_once(self, context: Context, field: schedule.Field) -> int:
+        """One rail cannot fill uplinks that several share. A load inside the leaves shows what host memory can feed."""
+        fabric = context.fabric
+        if self.buffer(fabric) == "gpu":
+            return fabric.rails
+        sharing = min(fabric.switching.rails_per_leaf, fabric.rails) if fabric.switching else 1
+        results: list[Result] = []
+        for paths in schedule.full_load(schedule.inside_leaves(field), sharing) if sharing > 1 else ():
+            _, take = repeats.named(functools.partial(self.take, context, _WHAT, paths), ("feeding", paths[0].name))
+            results += await take()
+        return sharing if results and all(result.status == "pass" for result in results) else 1
+
+    async def _measure(self, context: Context, field: schedule.Field, rails: int, number: int) -> Measured:
         """Each load has other partners than the one before."""
 
         async def take(paths: Sequence[Path]) -> list[Result]:
@@ -90,14 +103,18 @@ class Load(Bandwidth):
             return list(map(apart, results)) if number else results
 
         measured: Measured = []
-        for paths in self.rounds(dataclasses.replace(field, turn=field.turn + number)):
+        for paths in schedule.full_load(dataclasses.replace(field, turn=field.turn + number), rails):
             what = (f"load {number}" if number else "first", *(path.name for path in paths))
             results = await repeats.measure(context, functools.partial(take, paths), what, repeat=False)
             measured += zip(paths, results, strict=True)
         return measured
 
     async def _name_causes(
-        self, context: Context, field: schedule.Field, on_uplinks: dict[tuple[str, ...], Measured], loads: int
+        self,
+        context: Context,
+        rounds: Sequence[schedule.Round],
+        on_uplinks: dict[tuple[str, ...], Measured],
+        loads: int,
     ) -> None:
         """The figures with more queue pairs are evidence, and not results: they are not what the step asks for."""
         fabric = context.fabric
@@ -105,7 +122,7 @@ class Load(Bandwidth):
         wider = self.model_copy(update={"queue_pairs": queue_pairs})
         spread: dict[str, list[Result]] = defaultdict(list)
         # As often as before, since a load can miss a slow uplink, which would look like a cure.
-        for paths in self.rounds(field):
+        for paths in rounds:
             _, take = repeats.named(functools.partial(wider.take, context, _WHAT, paths), ("spread", paths[0].name))
             for path, result in zip(paths * loads, [r for _ in range(loads) for r in await take()], strict=True):
                 for name in _crossed(fabric, path) if result.value else ():
