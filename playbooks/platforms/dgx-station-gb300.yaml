@@ -26,6 +26,10 @@ limits:
       Healthy pairs measure 1.40 to 2.21 us,
       https://github.com/catid/dgx_station_benchmarks/blob/HEAD/gb300-networking/README.md and
       https://github.com/RonanLabsAI/dgx-station-frontier/blob/HEAD/recipes/fabric-data-direct/README.md
+    across_spines:
+      max: 5 us
+      provisional: true
+      source: Stations are measured only on a direct cable, so this is the ceiling for HGX nodes on switches
   nvbandwidth:
     host_to_device: {min: 320 GB/s}
     device_to_host: {min: 320 GB/s}

@@ -1,5 +1,7 @@
 """What retests, waivers, baselines and resuming make of a failure on switches."""
 
+import pytest
+
 from orchestrator.checks.perftest import incast
 from orchestrator.record.results import Limit, Result
 from tests.checks.designs import FOUR, port
@@ -66,3 +68,42 @@ def test_a_node_that_is_slow_only_with_every_rail_busy_takes_few_retests(rig):
     assert (record.verdict, sum(len(result.attempts) == 2 for _, result in record.results())) == ("pass", 8)
     # One path at a time would take eight rounds of 6 s on top of the first three.
     assert fabric.transport._world.clock.now_s < 7 * 6
+
+
+@pytest.mark.parametrize(("nodes", "slow"), [("a, b, c", "c"), ("a, b, c, d, e", "e")])
+def test_a_waived_port_does_not_hide_the_one_that_sends_to_it(rig, nodes, slow):
+    waiver = "waivers: [{part: 'a:rail0', check: write-bw, reason: Known, expires: 2999-01-01}]\n"
+    fabric = rig("pcie-downtrain@a:rail0", f"slow-path@{slow}:rail0", inventory=f"nodes: [{nodes}]\n{RAILS}{waiver}")
+    record = fabric.run(["check: write-bw"])
+    assert record.verdict == "fail"
+    assert f"{slow}:rail0" in record.findings[0].parts
+
+
+def test_the_partner_of_a_waived_node_runs_every_collective(rig):
+    waiver = "waivers: [{part: a, check: nccl, reason: Known, expires: 2999-01-01}]\n"
+    fabric = rig("nccl-slow@a=60%", inventory=f"nodes: [a, b, c, d]\ngpus: 1\n{RAILS}{waiver}")
+    record = fabric.run(["check: nccl, with: {group_nodes: 2, collectives: [all_reduce, alltoall]}"])
+    assert (record.verdict, found(record)) == ("pass", {("warn", "below-limit", "a")})
+    assert {result.metric for _, result in record.results() if "b" in result.parts} == {"all_reduce", "alltoall"}
+
+
+SHARED_LEAVES = "nodes: n[1-6]\nswitches: {nodes_per_leaf: 2, rails_per_leaf: 2, uplinks: 4, spines: 2}\n"
+
+
+def test_host_memory_fills_the_uplinks_that_two_rails_share(rig):
+    record = rig("oversubscription@leaf0:uplinks", inventory=SHARED_LEAVES + RAILS).run(["check: load"])
+    assert found(record) == {("fail", "oversubscription", "leaf0:uplinks")}
+
+
+def test_hosts_that_can_feed_only_one_rail_are_loaded_with_one(rig):
+    fabric = rig(
+        inventory=f"platform: dgx-station-gb300\ngpus: 0\nlimits: {{load: {{min: 200 Gb/s}}}}\n{SHARED_LEAVES}"
+    )
+    assert fabric.run(["check: load"]).verdict == "pass"
+
+
+def test_latency_across_the_spines_has_a_limit_of_its_own(rig):
+    inventory = "platform: dgx-station-gb300\nnodes: n[1-5]\n" + LEAVES % 4
+    record = rig(inventory=inventory).run(["check: write-lat"])
+    assert record.verdict == "pass"
+    assert {(r.parameters["hop"], r.limit.max) for _, r in record.results()} == {("switch", 3), ("spine", 5)}

@@ -29,7 +29,7 @@ CATALOG = {
     "write-bw": CheckShape(Timed, LimitShape("min", "Gb/s")),
     "gpudirect-bw": CheckShape(Timed, LimitShape("min", "Gb/s")),
     "all-rails": CheckShape(Timed, LimitShape("min", "Gb/s", metrics=("rail", "total"))),
-    "write-lat": CheckShape(NoSettings, LimitShape("max", "us", shares=False)),
+    "write-lat": CheckShape(NoSettings, LimitShape("max", "us", shares=False, metrics=("across_spines",))),
     "nvbandwidth": CheckShape(NoSettings, LimitShape("min", "GB/s", metrics=COPIES)),
     "nvlink": CheckShape(NoSettings, LimitShape("min", "GB/s")),
     "nccl": CheckShape(

@@ -28,6 +28,7 @@ def test_the_station(catalog):
         "gpudirect-bw": "90%",
         "all-rails": "90%",
         "write-lat": "3 us",
+        "write-lat.across_spines": "5 us",
         "nvbandwidth": "70%",
         "nvbandwidth.host_to_device": "320 GB/s",
         "nvbandwidth.device_to_host": "320 GB/s",

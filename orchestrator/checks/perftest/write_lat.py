@@ -5,7 +5,7 @@ from pydantic import Field
 
 from orchestrator.checks import limits
 from orchestrator.checks.base import Check, Context, Path, Requires
-from orchestrator.checks.paths import schedule
+from orchestrator.checks.paths import packing, schedule
 from orchestrator.checks.paths.pairwise import Pairwise
 from orchestrator.checks.perftest import write_runs
 from orchestrator.checks.perftest.bandwidth import PAIRS, perftest_tools
@@ -15,10 +15,13 @@ from orchestrator.spec.playbook import LimitShape
 
 
 class WriteLatency(Check):
-    """ib_write_lat from host memory, on each rail and in each direction. The average one-way time is judged."""
+    """ib_write_lat from host memory, on each rail and in each direction. The average one-way time is judged.
+
+    A path between two leaves takes three switches, and is held to the limit `across_spines` where there is one.
+    """
 
     name = "write-lat"
-    limit_shape = LimitShape("max", "us", shares=False)
+    limit_shape = LimitShape("max", "us", shares=False, metrics=("across_spines",))
 
     size_bytes: int = Field(8, ge=1, le=2**23, description="The size of each write.")
     iterations: int = Field(1000, ge=5, le=1_000_000, description="Round trips per path.")
@@ -28,7 +31,8 @@ class WriteLatency(Check):
         return Requires(tools=(*perftest_tools(fabric), write_runs.LATENCY_TOOL), locked_memory=True)
 
     def limits(self, fabric: Fabric) -> dict[str, Limit]:
-        return limits.known(latency=limits.derive(fabric, self.name, "latency"))
+        near, far = (limits.derive(fabric, self.name, metric) for metric in ("latency", "across_spines"))
+        return limits.known(latency=near, across_spines=far if fabric.spines and far != near else None)
 
     def estimate_s(self, fabric: Fabric) -> float:
         return 2 * len(schedule.pairwise(schedule.Field.whole(fabric), self.pairs))
@@ -38,6 +42,11 @@ class WriteLatency(Check):
         await pairwise.run(schedule.pairwise(schedule.field(context, "latency"), self.pairs))
 
     async def _take(self, context: Context, paths: Sequence[Path]) -> list[Result]:
-        fabric, limit = context.fabric, self.limits(context.fabric).get("latency")
+        fabric, known = context.fabric, self.limits(context.fabric)
+        near = known.get("latency")
+        far = known.get("across_spines", near)
         results = await write_runs.latency(context.nodes, paths, self.size_bytes, self.iterations)
-        return [limits.judge_path(fabric, *each, limit, "Write latency") for each in zip(paths, results, strict=True)]
+        return [
+            limits.judge_path(fabric, path, result, far if packing.ways(fabric, path) else near, "Write latency")
+            for path, result in zip(paths, results, strict=True)
+        ]
