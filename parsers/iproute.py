@@ -11,6 +11,10 @@ T = TypeVar("T")
 Entry = dict[str, Any]
 
 _FAMILIES: dict[str, Literal[4, 6]] = {"inet": 4, "inet6": 6}
+# Each key with the word that `ip route add` takes it by, in the order in which it is given.
+_WORDS = {"from": "from", "gateway": "via", "table": "table", "protocol": "proto", "scope": "scope"}
+_WORDS |= {"prefsrc": "src", "metric": "metric", "pref": "pref"}
+_READ_ELSEWHERE = {"type", "dst", "dev", "flags", "metrics"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,16 @@ class Route:
 
 
 @dataclass(frozen=True)
+class TableRoute:
+    words: tuple[str, ...]
+    """As `ip route add` takes them, but for the device."""
+    protocol: str
+    """Who made it. `boot` is what a plain `ip route add` gives."""
+    unsaid: tuple[str, ...]
+    """The keys that `words` leave out, such as `nexthops` or `encap`."""
+
+
+@dataclass(frozen=True)
 class Neighbour:
     address: str
     mac: str | None
@@ -57,6 +71,11 @@ def parse_route(text: str) -> Route:
     if not routes:
         raise NotThisTool("ip -j route get")
     return routes[0]
+
+
+def parse_table(text: str) -> tuple[TableRoute, ...]:
+    """Read `ip -j route show table all dev NAME`, so that each route can be added again."""
+    return _entries(text, "ip -j route show", _table_route)
 
 
 def parse_neighbours(text: str) -> tuple[Neighbour, ...]:
@@ -109,6 +128,16 @@ def _address(info: Entry) -> Address:
 
 def _route(entry: Entry) -> Route:
     return Route(_typed(entry["dev"], str))
+
+
+def _table_route(entry: Entry) -> TableRoute:
+    words = [*([entry["type"]] if "type" in entry else []), entry["dst"]]
+    words += [word for key, name in _WORDS.items() if key in entry for word in (name, entry[key])]
+    metrics = {name: value for group in entry.get("metrics", ()) for name, value in _typed(group, dict).items()}
+    words += [word for name in ("mtu", "advmss") if name in metrics for word in (name, metrics.pop(name))]
+    words += ["onlink"] if "onlink" in entry.get("flags", ()) else []
+    unsaid = sorted((entry.keys() - _WORDS.keys() - _READ_ELSEWHERE) | metrics.keys())
+    return TableRoute(tuple(map(str, words)), str(entry.get("protocol", "boot")), tuple(unsaid))
 
 
 def _neighbour(entry: Entry) -> Neighbour:

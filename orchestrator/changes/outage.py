@@ -14,8 +14,7 @@ from orchestrator.record.changes import Change
 from orchestrator.record.results import Problem
 from orchestrator.spec.fabric import Port
 from orchestrator.transport.requests import Command
-from parsers import ip_routes
-from parsers.ip_routes import Route
+from parsers.iproute import TableRoute, parse_table
 
 # The kernel and routing daemons put their own back, and whether they do is part of the test.
 _BY_HAND = ("boot", "static")
@@ -29,7 +28,7 @@ class Setup:
     netdev: str
     addresses: tuple[str, ...]
     static_ipv6: tuple[str, ...]
-    routes: tuple[tuple[str, Route], ...]
+    routes: tuple[tuple[str, TableRoute], ...]
     """Each with its family's flag. The kernel's own follow from the addresses, and are left out."""
 
     @property
@@ -48,9 +47,9 @@ class Setup:
 async def read(session: Session, port: Port) -> Setup:
     netdev = await rdma.netdev(session, port)
 
-    async def routes(family: str) -> list[tuple[str, Route]]:
+    async def routes(family: str) -> list[tuple[str, TableRoute]]:
         answer = await session.run(port.node, "ip", "-j", family, "route", "show", "table", "all", "dev", netdev)
-        return [(family, route) for route in answer.parsed(ip_routes.parse) if route.protocol != "kernel"]
+        return [(family, route) for route in answer.parsed(parse_table) if route.protocol != "kernel"]
 
     entry, ipv4, ipv6, no_link_local = await asyncio.gather(
         network.interface(session, port),

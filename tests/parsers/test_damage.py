@@ -22,6 +22,7 @@ PARSERS = [
     perftest.parse_version,
     iproute.parse_addresses,
     iproute.parse_route,
+    iproute.parse_table,
     iproute.parse_neighbours,
     procfs.parse_memlock,
     procfs.parse_listening,

@@ -1,5 +1,7 @@
 """ping, ethtool, ip, ibv_devinfo, the RoCE settings, nmcli and the node's files."""
 
+import json
+
 import pytest
 
 from parsers import cma_roce_tos, ethtool, files, ibv_devinfo, iproute, mlnx_qos, nmcli, ping, procfs
@@ -94,6 +96,36 @@ def test_route():
     assert iproute.parse_route(text).netdev == "eth0"
     with pytest.raises(NotThisTool):
         iproute.parse_route("[]")
+
+
+@pytest.mark.parametrize(
+    ("entry", "words", "unsaid"),
+    [
+        ({"dst": "default", "gateway": "10.0.0.1", "flags": ["linkdown"]}, "default via 10.0.0.1", ()),
+        (
+            {"dst": "10.1.0.0/16", "gateway": "10.0.0.1", "metric": 7, "flags": ["onlink"], "metrics": [{"mtu": 4200}]},
+            "10.1.0.0/16 via 10.0.0.1 metric 7 mtu 4200 onlink",
+            (),
+        ),
+        (
+            {"dst": "10.0.0.0/24", "table": "100", "protocol": "static", "scope": "link", "prefsrc": "10.0.0.2"},
+            "10.0.0.0/24 table 100 proto static scope link src 10.0.0.2",
+            (),
+        ),
+        ({"dst": "10.1.0.0/16", "nhid": 4, "metrics": [{"initcwnd": 10}]}, "10.1.0.0/16", ("initcwnd", "nhid")),
+    ],
+)
+def test_a_route_is_read_as_the_words_that_add_it(entry, words, unsaid):
+    (route,) = iproute.parse_table(json.dumps([entry]))
+    assert (" ".join(route.words), route.unsaid) == (words, unsaid)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "{}", "[1]", '[{"gateway": "10.0.0.1"}]', '"dst"', '[{"dst": "a", "metrics": 1}]']
+)
+def test_what_is_not_a_list_of_routes_is_refused(text):
+    with pytest.raises(NotThisTool):
+        iproute.parse_table(text)
 
 
 def test_neighbours():
