@@ -45,12 +45,15 @@ def _named(files: Mapping[str, str]) -> Counters:
 
 
 async def carrier_losses(session: Session, port: Port) -> Counters:
-    """The one counter that shows a cable was pulled, which is cheaper to read than all of them."""
+    """The one counter that shows a cable was pulled. All of a node's ports ask alike, and so share one request."""
     if session.fabric.infiniband:
-        path = f"{rdma.port_dir(port)}/counters/link_downed"
+        paths = [f"{rdma.port_dir(each)}/counters/link_downed" for each in session.fabric.node(port.node).ports]
+        own = paths[port.lane]
     else:
-        path = f"/sys/class/net/{await rdma.netdev(session, port)}/carrier_down_count"
-    return _named(await host.read(session, port.node, path))
+        own = f"/sys/class/net/{await rdma.netdev(session, port)}/carrier_down_count"
+        names = (await rdma.netdevs(session, port.node)).values()
+        paths = [f"/sys/class/net/{name}/carrier_down_count" for name in names]
+    return _named({own: (await host.read(session, port.node, *paths)).get(own, "")})
 
 
 def _data_files(port: Port) -> list[str]:

@@ -60,16 +60,18 @@ class Place:
         return self.shared_with(other) > 2
 
 
-async def local_cpus(session: Session, port: Port) -> str | None:
-    """The CPUs on the NIC's NUMA node, where it has one."""
+async def local_cpus(session: Session, node: str) -> dict[int, str]:
+    """By lane, the CPUs on each NIC's NUMA node, where it has one."""
 
-    async def learn() -> str | None:
-        base = f"{rdma.DEVICES}/{port.device}/device"
-        found = await host.read(session, port.node, f"{base}/numa_node", f"{base}/local_cpulist")
-        cpus = found.get(f"{base}/local_cpulist", "")
-        return cpus if found.get(f"{base}/numa_node", "").isdecimal() and re.fullmatch(r"\d[\d,-]*", cpus) else None
+    async def learn() -> dict[int, str]:
+        links = {port.lane: port_link(port) for port in session.fabric.node(node).ports}
+        paths = (f"{link}/{name}" for link in dict.fromkeys(links.values()) for name in ("numa_node", "local_cpulist"))
+        found = await host.read(session, node, *paths)
+        placed = {lane: link for lane, link in links.items() if found.get(f"{link}/numa_node", "").isdecimal()}
+        cpus = {lane: found.get(f"{link}/local_cpulist", "") for lane, link in placed.items()}
+        return {lane: own for lane, own in cpus.items() if re.fullmatch(r"\d[\d,-]*", own)}
 
-    return await session.once(port.name, "cpus", learn)
+    return await session.once(node, "cpus", learn)
 
 
 def port_link(port: Port) -> str:

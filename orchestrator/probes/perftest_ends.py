@@ -1,6 +1,5 @@
 """One node's part in a round of perftest. Each thing is asked once, for all of the node's ports."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -63,7 +62,7 @@ class Ends:
     async def prepare(self) -> None:
         try:
             gpu_options = await self._test.gpu_options(self.session, self.sound) if self._test.gpu_options else {}
-            cpus, bound = await self._cpus(), await self._bound()
+            cpus, bound = await pci.local_cpus(self.session, self.node), await self._bound()
             foreseen = endpoints.foreseen(self.session, self.node, ports := self.sound)
             async with self.session.ahead(self.node, [*foreseen, host.SOCKETS] if self.receives else foreseen):
                 found = await endpoints.of_node(self.session, self.node, ports)
@@ -79,7 +78,7 @@ class Ends:
         for lane, end in self._sort_out(found).items():
             port, self.address[lane] = own[lane], _dotted(int(end.address))
             self.argv[lane] = (
-                *(("taskset", "-c", near) if (near := cpus[lane]) else ()),
+                *(("taskset", "-c", near) if (near := cpus.get(lane)) else ()),
                 *(*program, "-d", port.device, "-i", str(port.number)),
                 *(() if end.gid_index is None else ("-x", str(end.gid_index))),
                 *(() if end.pkey_index is None else (f"--pkey_index={end.pkey_index}",)),
@@ -131,13 +130,6 @@ class Ends:
             else:
                 by_lane[port.lane] = value
         return by_lane
-
-    async def _cpus(self) -> dict[int, str | None]:
-        known: dict[int, str | None] = self.session.nodes.memory.setdefault((self.node, "cpus by lane"), {})
-        if new := [port for port in self.ports if port.lane not in known]:
-            found = await asyncio.gather(*(pci.local_cpus(self.session, port) for port in new))
-            known.update(zip((port.lane for port in new), found, strict=True))
-        return known
 
     async def _bound(self) -> bool:
         """On a shared subnet routing goes by source address, and a connection without one would take the first rail."""
