@@ -88,19 +88,21 @@ async def test_a_deadline_ends_root_tools_that_ignore_it(host, reach):
 @synchronous
 async def test_a_look_cannot_hide_by_clearing_its_environment(host, reach, shell, monkeypatch):
     host.sh(f"mount --bind /bin/{shell} /bin/sh")
-    monkeypatch.setattr(script, "DEFAULT_DEADLINE_S", 2)
     # Process names may hold anything, and the supervisor has to read past them.
     host.sh("cp /bin/sleep '/opt/a) S 1\nb'")
     leaves = "env -i /opt/a* 601 & until grep -q '^a)' /proc/$!/comm; do :; done"
+
+    def gone():
+        return not [line for line in host.processes() if "601" in line]
+
     async with reach() as transport:
-        for text, ending in (
-            (leaves, "exited"),
-            (f"{leaves}; wait", "deadline"),
-            ("exec env -i sleep 601", "deadline"),
-        ):
-            [output] = await transport.run("n1", [sh(text, deadline_s=2)])
-            assert output.ending == ending
-            assert not [line for line in host.processes() if "601" in line]
+        await says(transport, request=sh(leaves))
+        assert gone()
+        monkeypatch.setattr(script, "DEFAULT_DEADLINE_S", 1)
+        for hangs in (f"{leaves}; wait", "exec env -i sleep 601"):
+            [output] = await transport.run("n1", [sh(hangs, deadline_s=1)])
+            assert output.ending == "deadline"
+            assert await eventually(gone, PROMISED_S)
 
 
 @synchronous

@@ -3,11 +3,10 @@
 import asyncio
 import shutil
 from contextlib import AsyncExitStack
-from dataclasses import replace
 
 import pytest
 
-from orchestrator.transport.requests import Command, Locate, Read, Resolve, Write
+from orchestrator.transport.requests import Command, Locate, Read, Resolve, Server, Write
 from tests.lab.ssh.support import WHOAMI, WHOAMI_AS_ROOT, client, refusal, says, server
 from tests.transport.support import eventually, sh, synchronous
 
@@ -112,7 +111,7 @@ async def test_many_calls_at_once_neither_fail_nor_deadlock(network, reach, sett
 @synchronous
 async def test_a_server_on_ipv6_is_seen(host, reach):
     code = "$s = IO::Socket::IP->new(Listen => 1, LocalHost => '::', LocalPort => 5000) or die; $s->accept"
-    listener = replace(server(5000), command=Command(("perl", "-MIO::Socket::IP", "-e", code)))
+    listener = Server(Command(("perl", "-MIO::Socket::IP", "-e", code)), 5000)
     async with reach() as transport, transport.serve("n1", [listener]) as serving:
         assert serving.listening == [True]
 
