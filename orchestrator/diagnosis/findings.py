@@ -67,7 +67,7 @@ def _used(symptom: Sign) -> set[str]:
     tested = [part for part in symptom.result.parts if not blamed.isdisjoint(within(part))]
     if symptom.problem.status == "error":
         tested = list(symptom.result.parts)
-    elif symptom.problem.cause == "marginal":
+    elif symptom.problem.cause == "marginal" or all(part.endswith(":uplinks") for part in blamed):
         tested += [part for suspect in symptom.problem.suspects for part in suspect.parts]
     return {whole for part in (*blamed, *tested) for whole in within(part)}
 

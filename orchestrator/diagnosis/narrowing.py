@@ -2,13 +2,14 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.diagnosis import tomography
 from orchestrator.diagnosis.causes import CAUSES
 from orchestrator.diagnosis.tomography import IN_NODE, Culprit, Seen
-from orchestrator.record.results import Problem, Result, Suspect, node_of
+from orchestrator.record.results import Problem, Result, Suspect, node_of, within
 from orchestrator.spec.fabric import Fabric, Port
 from orchestrator.spec.switches import Leaf
 
@@ -73,10 +74,36 @@ def _paths(fabric: Fabric, results: Sequence[Result]) -> Iterator[Result]:
         yield from (_everywhere(result, leaves) for result in telling)
         return
     culprits = tomography.explain(fabric, seen)
-    for culprit in (*culprits, *_beneath(fabric, telling, seen, culprits)):
-        for result in (telling[n] for n in sorted(culprit.failures) if culprit.kind != "path"):
-            assert result.problem
-            yield _with(result, **(_in_node if culprit.kind in IN_NODE else _in_switch)(result.problem, culprit))
+    by_spines = {culprit.parts: culprit for culprit in culprits if culprit.kind == "spines"}
+    placed = [_or_spines(fabric, telling, seen, culprit, by_spines) for culprit in culprits]
+    for culprit in (*placed, *_beneath(fabric, telling, seen, culprits)):
+        for n in sorted(culprit.failures) if culprit.kind != "path" else ():
+            problem, leaf = telling[n].problem, fabric.leaf(seen[n].source)
+            assert problem and leaf
+            changes = _in_node(problem, culprit) if culprit.kind in IN_NODE else _in_switch(problem, culprit, leaf)
+            yield _with(telling[n], **changes)
+
+
+def _rates(results: Sequence[Result], culprit: Culprit) -> dict[int, float]:
+    return {n: results[n].value or 0 for n in culprit.failures if results[n].unit == "Gb/s"}
+
+
+def _or_spines(
+    fabric: Fabric,
+    results: Sequence[Result],
+    seen: Sequence[Seen],
+    culprit: Culprit,
+    by_spines: Mapping[tuple[str, ...], Culprit],
+) -> Culprit:
+    """A node alone on its leaf has only paths across the spines. No slower than others there, it is not to blame."""
+    ends = (port for n in culprit.failures for port in seen[n][:2] if set(culprit.parts) & set(within(port.name)))
+    leaves = {leaf for leaf in map(fabric.leaf, ends) if leaf}
+    alone = all(len({port.node for port in leaf.ports}) == 1 for leaf in leaves)
+    if not (alone and len(above := {leaf.spines for leaf in leaves}) == 1 and (spines := by_spines.get(above.pop()))):
+        return culprit
+    own, usual = _rates(results, culprit), statistics.median_high(_rates(results, spines).values() or [0])
+    alike = usual and len(own) == len(culprit.failures) and min(own.values()) >= _FAR_WORSE * usual
+    return replace(spines, failures=culprit.failures) if alike else culprit
 
 
 def _beneath(
@@ -86,16 +113,19 @@ def _beneath(
     worse: set[int] = set()
     spines = {n for culprit in culprits if culprit.kind == "spines" for n in culprit.failures}
     for culprit in (each for each in culprits if each.kind == "spines" or (each.kind not in IN_NODE and each.always)):
-        values = {n: results[n].value or 0 for n in culprit.failures if results[n].unit == "Gb/s"}
+        values = _rates(results, culprit)
         usual = statistics.median_high(values.values() or [0])
         worse |= {n for n, value in values.items() if value < _FAR_WORSE * usual}
     again = tomography.explain(
         fabric, [path._replace(ok=n not in worse) for n, path in enumerate(seen)] if worse else []
     )
+    # One such path cannot say which end is at fault. That is worth telling only where the switch would be let off.
+    waived = {waiver.part for waiver in fabric.waivers}
+    let_off = {n for each in culprits if any(waived.intersection(within(p)) for p in each.parts) for n in each.failures}
     return [
         culprit
         for culprit in again
-        if len(culprit.parts) == 1
+        if (len(culprit.parts) == 1 or culprit.failures <= let_off)
         and (culprit.kind in IN_NODE or (culprit.kind == "uplinks" and culprit.failures <= spines))
     ]
 
@@ -126,7 +156,8 @@ def _in_node(problem: Problem, culprit: Culprit) -> dict[str, Any]:
     return changes
 
 
-def _in_switch(problem: Problem, culprit: Culprit) -> dict[str, Any]:
+def _in_switch(problem: Problem, culprit: Culprit, leaf: Leaf) -> dict[str, Any]:
+    """`leaf` is one that the path crossed."""
     parts = culprit.parts
     where = "the spines" if culprit.kind == "spines" else " and ".join(parts)
     paths = f"Every path through {where} shows it" if culprit.always else f"The paths that fail all cross {where}"
@@ -138,13 +169,16 @@ def _in_switch(problem: Problem, culprit: Culprit) -> dict[str, Any]:
     renamed = problem.cause in _PLAIN_LOSS and not sometimes
     cause = "bad-leaf-spine" if renamed else problem.cause
     test = _TESTS.get(culprit.kind, "its ports show errors or drops")
+    suspects = [Suspect(cause=cause, parts=(part,), test=test) for part in parts]
+    if sometimes and culprit.kind == "uplinks":
+        suspects.append(Suspect(cause=cause, parts=leaf.spines, test="the load check finds other leaves slow too"))
     return {
         "cause": cause,
         "parts": parts,
         "summary": f"{paths}. {problem.summary}",
         "next": look if CAUSES[problem.cause].symptom else f"{look} {problem.next}",
         "undecided": len(parts) > 1,
-        "suspects": tuple(Suspect(cause=cause, parts=(part,), test=test) for part in parts if len(parts) > 1),
+        "suspects": tuple(suspects) if len(suspects) > 1 else (),
         "blocks": () if sometimes else problem.blocks,
     }
 

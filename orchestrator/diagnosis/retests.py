@@ -8,6 +8,8 @@ from orchestrator.record.results import within
 from orchestrator.spec.fabric import Fabric, Port
 
 _SWITCH_SAMPLES = 2
+# Any one path out of a leaf may take a bad uplink or spine, so a port that is alone there is given several.
+_PARTNERS_ACROSS = 4
 Pair = tuple[Port, Port]
 
 
@@ -40,7 +42,7 @@ def bystanders(fabric: Fabric, seen: Sequence[Seen], culprits: Sequence[Culprit]
 
 
 def _with_good_partners(culprit: Culprit, failures: Sequence[Seen], partners: "_Partners") -> Iterator[Pair]:
-    """One path for each candidate, in each role in which it failed."""
+    """For each candidate, in each role in which it failed."""
     ends = {
         (part, role): port
         for path in failures
@@ -49,7 +51,8 @@ def _with_good_partners(culprit: Culprit, failures: Sequence[Seen], partners: "_
         if part in culprit.parts
     }
     for (_, role), port in ends.items():
-        yield from partners.pair(port, role)
+        for _ in range(1 if partners.near(port) else _PARTNERS_ACROSS):
+            yield from partners.pair(port, role)
 
 
 class _Partners:
@@ -66,6 +69,12 @@ class _Partners:
                 if path.ok and doubtful.isdisjoint(within(port.name)):
                     self._good[port.lane, role][port] = None
 
+    def near(self, port: Port) -> bool:
+        """Whether it has a good neighbour on its leaf."""
+        leaf = self._fabric.leaf(port)
+        others = (other for other in (leaf.ports if leaf else ()) if other != port)
+        return any(other in self._good[port.lane, way] for other in others for way in (0, 1))
+
     def pair(self, port: Port, role: int) -> Iterator[Pair]:
         """With a partner on its own leaf if one is there, so that no uplink is in the way. There may be none at all."""
         leaf = self._fabric.leaf(port)
@@ -78,7 +87,8 @@ class _Partners:
         others = ([other for other in self._good[port.lane, way] if other != port] for way in (1 - role, role))
         if partner := min(next(filter(None, others), []), key=cost, default=None):
             self._use(port, partner)
-            yield (partner, port) if role else (port, partner)
+            self._tried.add(pair := (partner, port) if role else (port, partner))
+            yield pair
 
     def samples(self, failures: Sequence[Seen]) -> Iterator[Pair]:
         left = [(path.source, path.target) for path in failures]

@@ -134,13 +134,15 @@ class Load(Bandwidth):
             evidence = max(again, key=_loss).evidence if again else ()
             for _, result in slow:
                 assert result.problem
+                # The other leaves were loaded too, which clears the spines.
+                rivals = [each for each in result.problem.suspects if len(parts) > 1 and each.parts[0] in parts]
                 problem = Problem(
                     status="fail",
                     cause=cause,
                     parts=parts,
                     summary=f"{result.problem.summary} {seen}",
                     next=remedy,
-                    suspects=tuple(suspect.model_copy(update={"cause": cause}) for suspect in result.problem.suspects),
+                    suspects=tuple(suspect.model_copy(update={"cause": cause}) for suspect in rivals),
                     undecided=result.problem.undecided,
                 )
                 context.revise(result.model_copy(update={"problem": problem, "evidence": result.evidence + evidence}))
