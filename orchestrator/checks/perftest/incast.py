@@ -9,12 +9,13 @@ from orchestrator.checks.paths import packing, schedule
 from orchestrator.checks.paths.pairwise import Pairwise, settled
 from orchestrator.checks.perftest import write_runs
 from orchestrator.checks.perftest.bandwidth import Bandwidth, as_one_port, summed
-from orchestrator.record.results import Limit, Problem, Result
+from orchestrator.record.results import Limit, Problem, Result, touch
 from orchestrator.spec.fabric import Fabric, Port
 
 _METRIC = "received"
 # Of an even share. Congestion control is not quite fair, but it gives every sender far more than this.
 _STARVED = 0.2
+_COLLAPSED = 0.8
 _QOS = "Give the switch port and the NIC the same DSCP, PFC priority and ECN thresholds, and RoCE traffic that class."
 
 
@@ -67,7 +68,11 @@ class Incast(Bandwidth):
         ]
         rounds = packing.pack(fabric, packing.by_rail(p for p in flows if not context.blocker(p)), packing.own_ports)
         singly = await Pairwise(context, functools.partial(self.take, context, "By itself, bandwidth")).run(rounds)
-        slow = {path.target.name: r.problem for path, r in singly.items() if r.status == "fail"}
+        slow = {
+            path.target.name: result.problem
+            for path, result in singly.items()
+            if result.status == "fail" and not _collapsed(missed.get(path.target.name), result)
+        }
         for name in missed.keys() & slow.keys():
             context.revise(missed.pop(name).showing(slow[name]))
         others = [result for result in results if result.subject not in slow]
@@ -91,6 +96,13 @@ class Incast(Bandwidth):
                 ports += _judge(fabric, group[0].target, [flows[path] for path in group], floor)
             results += as_one_port(ports) if fabric.halves else ports
         return results
+
+
+def _collapsed(together: Result | None, alone: Result) -> bool:
+    """A slow sender does not account for a port that gets far less from all its senders than from that one."""
+    if not (together and alone.problem) or any(touch(part, together.subject) for part in alone.problem.parts):
+        return False
+    return (together.value or 0) < _COLLAPSED * (alone.value or 0)
 
 
 def _judge(fabric: Fabric, port: Port, flows: Sequence[Result], limit: Limit | None) -> list[Result]:
