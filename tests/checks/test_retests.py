@@ -107,3 +107,34 @@ def test_latency_across_the_spines_has_a_limit_of_its_own(rig):
     record = rig(inventory=inventory).run(["check: write-lat"])
     assert record.verdict == "pass"
     assert {(r.parameters["hop"], r.limit.max) for _, r in record.results()} == {("switch", 3), ("spine", 5)}
+
+
+def test_a_waived_switch_does_not_hide_a_far_worse_port(rig):
+    waiver = "waivers: [{part: switch1, check: write-bw, reason: Known, expires: 2999-01-01}]\n"
+    fabric = rig(
+        "bad-leaf-spine@switch1=40%", "slow-path@b:rail1=90%", inventory=f"nodes: [a, b, c, d]\n{RAILS}{waiver}"
+    )
+    record = fabric.run(["check: write-bw"])
+    assert record.verdict == "fail"
+    assert "b:rail1" in record.findings[0].parts
+
+
+def test_a_waived_sender_does_not_hide_a_receiver_that_collapses(rig):
+    waiver = "waivers: [{part: a, check: incast, reason: Known, expires: 2999-01-01}]\n"
+    fabric = rig("pcie-downtrain@a", "pfc-ecn-mismatch@b:rail0", inventory=f"nodes: [a, b, c]\n{RAILS}{waiver}")
+    assert ("fail", "pfc-ecn-mismatch", "b:rail0") in found(fabric.run(["check: incast"]))
+
+
+def test_a_node_alone_on_its_leaf_is_not_blamed_for_a_slow_spine(rig):
+    leaves = "switches: {nodes_per_leaf: 4, uplinks: 2, spines: 2, oversubscription: 2}\n"
+    record = rig("bad-leaf-spine@spine1=44%", inventory=f"nodes: n[1-9]\n{RAILS}{leaves}").run(["check: write-bw"])
+    assert record.verdict == "fail"
+    assert not [part for finding in record.findings for part in finding.parts if part.startswith("n9")]
+
+
+def test_a_slow_switch_does_not_hide_a_node_that_numbers_its_devices_otherwise(rig):
+    fabric = rig("wrong-link-speed@switch1", "hca-set-differs@d", inventory="platform: hgx-h100\nnodes: [a, b, c, d]\n")
+    assert found(fabric.run(["check: link"])) == {
+        ("fail", "wrong-link-speed", "switch1"),
+        ("fail", "hca-set-differs", "d"),
+    }

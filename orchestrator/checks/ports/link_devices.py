@@ -16,6 +16,8 @@ from orchestrator.spec.values import Device
 
 Slots = tuple[str | None, ...]
 """A PCI address for each lane."""
+Rates = tuple[float | None, ...]
+"""In Gb/s, for each lane."""
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,20 @@ class Cards:
     def slots(self) -> Slots:
         return tuple(map(self.addresses.get, self.names))
 
-    def suit(self, fabric: Fabric, names: tuple[str, ...]) -> bool:
+    def suit(self, fabric: Fabric, names: tuple[str, ...], rates: Rates) -> bool:
         """Whether these devices could be the rails. One that is down has not shown otherwise."""
         found = (self.statuses.get((name, port.number)) for name, port in zip(names, self.node.ports, strict=True))
         return all(
             status
             and status.layer == rdma.designed_layer(fabric)
-            and (not status.linked or status.rate_gbps == fabric.link_gbps)
-            for status in found
+            and (not status.linked or status.rate_gbps in (fabric.link_gbps, gbps))
+            for status, gbps in zip(found, rates, strict=True)
         )
+
+    @property
+    def rates(self) -> Rates:
+        found = (self.statuses.get((port.device, port.number)) for port in self.node.ports)
+        return tuple(status.rate_gbps if status else None for status in found)
 
     def linked(self, name: str) -> bool:
         return any(status.linked for (device, _), status in self.statuses.items() if device == name)
@@ -51,23 +58,28 @@ class Cards:
 
 def judge(fabric: Fabric, nodes: list[Cards]) -> dict[str, Problem]:
     """By node. The model is the commonest layout among the nodes whose devices suit the design."""
-    sound = [cards for cards in nodes if all(cards.slots) and cards.suit(fabric, cards.names)]
+    rates: Rates = (None,) * len(fabric.subnets)
+    if nodes and not any(cards.suit(fabric, cards.names, rates) for cards in nodes):
+        # One slow switch leaves no node that suits the design. The rates that most of them have are then let pass.
+        usual, count = Counter(cards.rates for cards in nodes).most_common(1)[0]
+        rates = usual if 2 * count > len(nodes) else rates
+    sound = [cards for cards in nodes if all(cards.slots) and cards.suit(fabric, cards.names, rates)]
     votes = Counter(cards.slots for cards in sound)
     if not (model := max(sound, key=lambda cards: votes[cards.slots], default=None)):
         return {}
     odd = (cards for cards in nodes if set(cards.slots) != set(model.slots))
-    problems = ((cards, _compare(fabric, cards, model, votes[model.slots] > votes[cards.slots])) for cards in odd)
+    problems = ((each, _compare(fabric, each, model, rates, votes[model.slots] > votes[each.slots])) for each in odd)
     return {cards.node.name: problem for cards, problem in problems if problem}
 
 
-def _compare(fabric: Fabric, cards: Cards, model: Cards, outvoted: bool) -> Problem | None:
+def _compare(fabric: Fabric, cards: Cards, model: Cards, rates: Rates, outvoted: bool) -> Problem | None:
     at = {address: name for name, address in cards.addresses.items()}
     names = tuple(at.get(slot or "", "") for slot in model.slots)
-    suits, same_names = cards.suit(fabric, cards.names), cards.names == model.names
+    suits, same_names = cards.suit(fabric, cards.names, rates), cards.names == model.names
     if not all(names):
         shifted = any(name not in ("", own) for name, own in zip(names, cards.names, strict=True))
         return _card_gone(cards, model, names) if shifted and same_names and not suits else None
-    if not cards.suit(fabric, names):
+    if not cards.suit(fabric, names, rates):
         return None
     # Names that the inventory gives this node alone may well be meant, so those need better evidence.
     if same_names:
