@@ -22,7 +22,7 @@ _USUAL_DIRECTORIES = (
     " /usr/mpi/gcc/*/bin /opt/mellanox/*/bin"
 )
 _SUPERVISOR = "".join(
-    files(__package__).joinpath(name).read_text("utf-8") for name in ("processes.sh", "supervisor.sh")
+    files(__package__).joinpath(name).read_text(encoding="utf-8") for name in ("processes.sh", "supervisor.sh")
 )
 
 

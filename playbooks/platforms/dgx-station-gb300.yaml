@@ -13,7 +13,7 @@ limits:
   write-bw:
     min: 200 Gb/s
     source: >-
-      A healthy Station writes 220 to 230 Gb/s from host memory,
+      A healthy Station writes 229 Gb/s from host memory,
       https://github.com/catid/dgx_station_benchmarks/blob/HEAD/gb300-networking/README.md
   gpudirect-bw:
     min: 90%
@@ -23,7 +23,7 @@ limits:
   write-lat:
     max: 3 us
     source: >-
-      Healthy pairs measure 1.40 to 2.21 us,
+      Healthy pairs measure 1.40 and 1.6 us from host memory,
       https://github.com/catid/dgx_station_benchmarks/blob/HEAD/gb300-networking/README.md and
       https://github.com/RonanLabsAI/dgx-station-frontier/blob/HEAD/recipes/fabric-data-direct/README.md
     across_spines:
