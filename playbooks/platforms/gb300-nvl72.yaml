@@ -16,7 +16,7 @@ limits:
     min: 20%
     provisional: true
     source: >-
-      A DGX Station's ConnectX-8 writes 220 to 230 Gb/s from host memory, and a tray has no public figure,
+      A DGX Station's ConnectX-8 writes 229 Gb/s from host memory, and a tray has no public figure,
       https://github.com/catid/dgx_station_benchmarks/blob/HEAD/gb300-networking/README.md
   gpudirect-bw: &line-rate
     min: 90%
