@@ -63,9 +63,10 @@ def _first_parts(finding):
     return finding.suspects[0].parts if len(rivals) > 1 and finding.suspects[0].parts in rivals else finding.parts
 
 
-def _named(finding):
-    """Of two suspects, both count: nothing can tell a leaf from the only port on it."""
-    return {*finding.parts, *(part for each in finding.suspects if len(finding.suspects) == 2 for part in each.parts)}
+def _named(fabric, finding):
+    """Nothing can tell a leaf from the only node on it, so there it counts as a suspect too."""
+    lone = {leaf.name for leaf in fabric.leaves if len({port.node for port in leaf.ports}) == 1}
+    return {*finding.parts, *(part for suspect in finding.suspects for part in suspect.parts if part in lone)}
 
 
 def trial(series, seed, sizes=clusters.SIZES):
@@ -87,7 +88,10 @@ def trial(series, seed, sizes=clusters.SIZES):
         record.verdict,
         tuple(f"{finding.status} {finding.cause} {' '.join(finding.parts[:6])}" for finding in record.findings),
         any(each.named_by(findings[0].parts if each.part in spines else first) for each in planted if findings),
-        all(any(each.named_by([p for p in _named(f) if each.touches(p)]) for f in findings) for each in planted),
+        all(
+            any(each.named_by([p for p in _named(rig.fabric, f) if each.touches(p)]) for f in findings)
+            for each in planted
+        ),
     )
 
 
