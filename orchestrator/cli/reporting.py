@@ -10,12 +10,14 @@ from orchestrator.views import terminal
 from orchestrator.views.documents import Report
 from orchestrator.views.reports import junit, markdown, page, table
 
+_Kind = Literal["html", "md", "csv", "junit"]
+_BY_SUFFIX: dict[str, _Kind] = {".md": "md", ".csv": "csv", ".xml": "junit"}
 
-def report(
-    runs_dir: Path, name: str, kind: Literal["html", "md", "csv", "junit"], output: Path | None, as_json: bool
-) -> int:
+
+def report(runs_dir: Path, name: str, kind: _Kind | None, output: Path | None, as_json: bool) -> int:
     if output:
         require_writable(output)
+    kind = kind or _BY_SUFFIX.get(output.suffix.lower() if output else "", "html")
     run = Runs(runs_dir).find(name)
     record = run.record()
     if kind == "html":

@@ -45,7 +45,10 @@ def show(
 @app.command()
 def report(
     name: o.RunName,
-    kind: Annotated[Literal["html", "md", "csv", "junit"], Option("--format", help="The kind of report.")] = "html",
+    kind: Annotated[
+        Literal["html", "md", "csv", "junit"] | None,
+        Option("--format", help="Left out, it follows a FILE that ends in .md, .csv or .xml, and is otherwise html."),
+    ] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Left out, it is printed.")] = None,
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,

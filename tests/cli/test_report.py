@@ -22,6 +22,22 @@ def test_a_report_is_the_same_printed_written_or_in_json(railcheck, failed, kind
     assert railcheck("report", "latest", "--format", kind, "--json").json["text"] == printed.stdout
 
 
+@pytest.mark.parametrize(
+    ("args", "kind"),
+    [
+        (["out.md"], "md"),
+        (["OUT.CSV"], "csv"),
+        (["junit.xml"], "junit"),
+        (["out.html"], "html"),
+        (["out"], "html"),
+        (["out.md", "--format", "html"], "html"),
+    ],
+)
+def test_the_files_name_chooses_the_format_unless_one_is_given(railcheck, failed, args, kind):
+    assert railcheck("report", "latest", "--json", "-o", *args).json["kind"] == kind
+    assert Path(args[0]).read_text(encoding="utf-8").startswith(OPENINGS[kind])
+
+
 def test_a_run_that_was_killed_is_reported_as_incomplete(railcheck, failed):
     directory = Path("runs", failed.run_id)
     (directory / "record.json").unlink()
