@@ -99,6 +99,10 @@ class Lab:
                 for rail in self.rails
             )
         )
+        # The kernel takes up to a second to call a port up that has carrier.
+        lagging = "grep -q 1 /sys/class/net/{0}/carrier && grep -q down /sys/class/net/{0}/operstate"
+        wait = "; ".join(f"while {lagging.format(netdev(rail))}; do sleep 0.1; done" for rail in self.rails)
+        self.on_all(lambda node: wait)
 
     def cross_rails(self):
         """Swap the two plugs at one node."""
