@@ -46,7 +46,10 @@ def fit_out(host):
     """With stand-ins for two GPUs and an RDMA port."""
     host.write("/opt/railcheck/bin/nvidia-smi", NVIDIA_SMI, mode="755")
     host.sh("mount -t tmpfs none /sys/class")
-    host.write("/sys/class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/0", "eth0\n")
+    port = "/sys/class/infiniband/mlx5_0/ports/1"
+    host.write(f"{port}/gid_attrs/ndevs/0", "eth0\n")
+    for way in ("xmit", "rcv"):
+        host.write(f"{port}/counters/port_{way}_data", "0\n")
 
 
 def start(directory, settings, playbook=PLAYBOOK):

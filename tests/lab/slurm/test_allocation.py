@@ -21,7 +21,10 @@ def finish(railcheck):
 
 
 def findings(record):
-    return {finding["cause"]: finding["parts"] for finding in record["findings"]}
+    parts = {}
+    for finding in record["findings"]:
+        parts.setdefault(finding["cause"], []).extend(finding["parts"])
+    return parts
 
 
 @contextmanager
