@@ -3,6 +3,7 @@
 import pytest
 
 from orchestrator.checks.perftest import incast
+from orchestrator.probes import scenes
 from orchestrator.record.results import Limit, Result
 from tests.checks.designs import FOUR, port
 from tests.faults.small import RAILS
@@ -138,3 +139,13 @@ def test_a_slow_switch_does_not_hide_a_node_that_numbers_its_devices_otherwise(r
         ("fail", "wrong-link-speed", "switch1"),
         ("fail", "hca-set-differs", "d"),
     }
+
+
+def test_paths_that_missing_uplinks_slow_go_straight_to_quiet_retests(rig, monkeypatch):
+    inventory = "platform: hgx-h100\nnodes: n[1-32]\nswitches: {nodes_per_leaf: 8, uplinks: 8, spines: 2}\n"
+    ours = rig("oversubscription@leaf1:uplinks=85%", inventory=inventory)
+    serve, rounds = ours.transport.serve, set()
+    monkeypatch.setattr(ours.transport, "serve", lambda *args: rounds.add(scenes.current()) or serve(*args))
+    assert ours.run(["check: write-bw"]).findings
+    # Four to cover the fabric, one for two of the slow paths, and four for the rest at a quarter of the uplinks.
+    assert len(rounds) == 9

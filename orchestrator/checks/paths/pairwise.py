@@ -77,13 +77,15 @@ class Pairwise:
     async def _repeat_unconfirmed(self) -> None:
         """A culprit that did not fail its quiet retest accounts for nothing, so each of its paths has to be asked."""
         seen, culprits = self._culprits()
-        doubtful = []
+        doubtful: dict[Path, Culprit] = {}
         for culprit in culprits:
             paths = [Path(*seen[n][:2]) for n in sorted(culprit.failures)]
             if not (culprit.always and self._quiet.intersection(paths)):
-                doubtful += [path for path in paths if self._results[path].value is not None]
+                doubtful |= {path: culprit for path in paths if self._results[path].value is not None}
         if self.crowding_expected:
-            await self._clear_with_more_room(dict.fromkeys(path for path in doubtful if path not in self._quiet))
+            # More room in the nodes leaves the uplinks as full as they were.
+            below = (path for path, culprit in doubtful.items() if culprit.kind not in ("uplinks", "spines"))
+            await self._clear_with_more_room(dict.fromkeys(path for path in below if path not in self._quiet))
         await self._retest(doubtful)
 
     async def _clear_with_more_room(self, paths: Collection[Path]) -> None:
