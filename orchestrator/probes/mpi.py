@@ -28,6 +28,6 @@ async def launch(session: Session, members: Sequence[Ranks], deadline_s: float) 
         answer = await srun.launch(session, settings, members, quoted, deadline_s)
     else:
         answer = await mpirun.launch(session, members, quoted, deadline_s)
-    if answer.output.exit_status == ranks.NOT_FOUND:
+    if answer.output.exit_status == ranks.NOT_FOUND or srun.a_rank_ended_with(answer, ranks.NOT_FOUND):
         await ranks.find_unstartable(session, members)
     return answer

@@ -51,6 +51,11 @@ async def launch(
     return answer
 
 
+def a_rank_ended_with(answer: Answer, status: int) -> bool:
+    """srun's own status is the highest of its ranks', and so that of the ones which it killed afterwards."""
+    return bool(re.search(rf"(?m)^srun: error: .*: Exited with exit code {status}$", answer.output.stderr))
+
+
 async def _watched(session: Session, names: Sequence[str], srun: Command) -> Answer:
     """srun waits for a dead node until Slurm gives it up, minutes later. Our own connection knows within seconds."""
 

@@ -79,8 +79,10 @@ def test_a_plugin_that_does_not_suit_is_named(cluster, tmp_path, plugin):
 
 
 def test_a_program_that_cannot_start_is_named_with_its_node(cluster, tmp_path):
+    # The others wait for it until they are killed, as the ranks of a real job do.
     for node in cluster.nodes[:3]:
-        node.write("/opt/railcheck/bin/linked", f"#!/bin/sh\nexit {127 if node.name == 'n2' else 0}\n", mode="755")
+        script = "exit 127" if node.name == "n2" else '[ "$1" = --help ] || exec sleep 30'
+        node.write("/opt/railcheck/bin/linked", f"#!/bin/sh\n{script}\n", mode="755")
     found = problem(tmp_path, [mpi.Ranks(f"n{n}", 1, ("linked",), {}) for n in (1, 2, 3)])
     assert (found.cause, found.parts) == ("tool-missing", ("n2",))
 
