@@ -19,9 +19,13 @@ Failure = Literal[
     "cuda",
     "usage",
     "exchange",
+    "clock",
     "cut-off",
 ]
-"""`completion` includes a row of 0 iterations. `cut-off` is a log that stops early for no reason listed here."""
+"""`completion` includes a row of 0 iterations. `cut-off` is a log that stops early for no reason listed here.
+
+`clock` is a failure to time the CPU's cycles, as on a busy host. perftest then prints a rate of 0 and exits 0.
+"""
 
 # perftest follows a cause with the general complaints of each caller above it, so causes come first.
 _MESSAGES: tuple[tuple[Failure, str], ...] = (
@@ -66,6 +70,7 @@ _MESSAGES: tuple[tuple[Failure, str], ...] = (
         r"|Unable to (?:read|write) \w{2,4} socket/rd|Couldn't read remote address",
     ),
     ("mismatch", r"Failed to negotiate parameters"),
+    ("clock", r"Correlation coefficient r\^2: "),
 )
 _SEARCHES = tuple(re.compile(pattern).search for _, pattern in _MESSAGES)
 

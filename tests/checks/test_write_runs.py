@@ -1,6 +1,7 @@
 """One round of perftest, whatever its shape and whatever happens to a node in it."""
 
 import asyncio
+import re
 from dataclasses import replace
 
 import pytest
@@ -171,6 +172,37 @@ def test_a_sender_that_never_keeps_up_has_no_figure(bench, monkeypatch):
     results = lab.bandwidth("ba ca da")
     assert outcomes(results)[0] == ("tool-failed", "b", "a")
     assert "12 s after the rest of its round" in results[0].reason
+
+
+def lose_the_clock(lab, node, times):
+    """Its first clients end as one did in the RDMA lab on a busy host: a complaint, figures of 0, and status 0."""
+    run, left = lab.rig.transport.run, iter(range(times))
+
+    def spoiled(output):
+        if "#iterations" not in output.stdout or next(left, None) is None:
+            return output
+        stdout = re.sub(r"(?m)^ \d+ .*", lambda row: re.sub(r"\d+\.\d+", "0.000000", row[0]), output.stdout)
+        return replace(output, stdout=stdout, stderr="Correlation coefficient r^2: 0.632197 < 0.9\n")
+
+    async def spoiling(name, requests, **options):
+        outputs = await run(name, requests, **options)
+        return list(map(spoiled, outputs)) if name == node else outputs
+
+    lab.rig.transport.run = spoiling
+
+
+@pytest.mark.parametrize(("times", "first"), [(1, 200), (2, 200), (3, ("tool-failed", "b"))])
+def test_a_client_that_cannot_time_itself_runs_again_under_the_same_load(bench, times, first):
+    lose_the_clock(lab := bench(), "b", times)
+    assert outcomes(lab.bandwidth("ba ca")) == [first, 200]
+
+
+@pytest.mark.parametrize(("times", "status"), [(1, "pass"), (2, "error")])
+def test_a_latency_that_could_not_be_timed_is_taken_once_more(bench, times, status):
+    lose_the_clock(lab := bench(), "c", times)
+    results = lab.rig.wait(write_runs.latency(lab.nodes, lab.paths("ab cd"), 8, 1000))
+    assert [result.status for result in results] == ["pass", status]
+    assert ("could not time the CPU's cycles" in results[1].reason) == (status == "error")
 
 
 def test_a_firewall_is_named_where_the_rails_have_no_ip(bench):

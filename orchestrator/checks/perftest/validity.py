@@ -14,6 +14,7 @@ from orchestrator.probes.remedies import BUILD_IT
 from orchestrator.record.results import Problem, Status
 from orchestrator.spec.fabric import Port
 from parsers.perftest import BandwidthRow, LatencyRow, Log, shows_gpu_memory
+from parsers.perftest_failures import find_failure
 
 Row = TypeVar("Row", BandwidthRow, LatencyRow)
 
@@ -86,8 +87,15 @@ def _own_failure(run: Run, port: Port, answer: Answer, parse: Callable[[str], Lo
     if log.failure == "mismatch":
         nodes = (run.source.node, run.target.node)
         raise _obstacle("fail", "version-skew", nodes, said, "Install the same perftest on both nodes.")
-    if log.failure in ("no-device", "listen", "usage"):
-        raise answer.unreadable(log.error, tool)
+    if log.failure in ("no-device", "listen", "usage", "clock"):
+        busy = "it could not time the CPU's cycles, as on a busy host: " if log.failure == "clock" else ""
+        raise answer.unreadable(busy + log.error, tool)
+
+
+def untimed(run: Run) -> bool:
+    """Whether the client failed only to time the CPU's cycles, which it seldom does twice."""
+    failure = find_failure(run.client.everything.splitlines()) if run.client else None
+    return bool(failure and failure[0] == "clock")
 
 
 def _right_path(run: Run, client: Answer, log: Log[Row]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal
 from orchestrator.checks.base import Path, about
 from orchestrator.checks.gpus import gpu_readiness
 from orchestrator.checks.perftest import silence
-from orchestrator.checks.perftest.validity import Row, Silent, off_the_wire, valid_row
+from orchestrator.checks.perftest.validity import Row, Silent, off_the_wire, untimed, valid_row
 from orchestrator.probes import gpus, perftest_rounds
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Nodes, Session
@@ -54,7 +54,8 @@ async def bandwidth(nodes: Nodes, paths: Sequence[Path], writes: Writes) -> list
 
     Pairs take different times to set up, on GPUs by seconds, and perftest cannot make them wait for each other. It does
     leave a margin at each end unmeasured. While that is wider than the stagger, every figure is taken under the whole
-    load; where it is not, the round is run again with a wider one, which later rounds keep.
+    load; where it is not, the round is run again with a wider one, which later rounds keep. It is also run
+    again for a client that could not time itself.
     """
 
     def figures(row: BandwidthRow) -> dict[str, Any]:
@@ -63,15 +64,17 @@ async def bandwidth(nodes: Nodes, paths: Sequence[Path], writes: Writes) -> list
     reading = _Reading("bandwidth", writes.memory, writes.size_bytes, parse_bandwidth, figures)
     key, results = ("all", f"margin in {writes.memory} memory"), dict[int, Result]()
     left = list(range(len(paths)))
-    for _ in range(_TRIES_TO_OVERLAP):
+    for tries_left in reversed(range(_TRIES_TO_OVERLAP)):
         margin_s = max(writes.seconds // 4, nodes.memory.get(key, 0))
-        taken, took_s = await _round(nodes, [paths[place] for place in left], _timed(writes, margin_s), reading)
+        taken, took_s, unclocked = await _round(nodes, [paths[n] for n in left], _timed(writes, margin_s), reading)
         for place, result in zip(left, taken, strict=True):
             results[place] = _citing(result, results[place]) if place in results else result
         stagger_s = max(took_s.values(), default=0) - min(took_s.values(), default=0)
-        if stagger_s <= max(margin_s, _USUAL_STAGGER_S):
+        if stagger_s > max(margin_s, _USUAL_STAGGER_S):
+            nodes.memory[key] = math.ceil(1.5 * stagger_s)
+        elif not (unclocked and tries_left):
             break
-        left, nodes.memory[key] = [left[n] for n in took_s], math.ceil(1.5 * stagger_s)
+        left = [left[n] for n in sorted([*took_s, *(unclocked if tries_left else ())])]
     else:
         usual_s = statistics.median_low(took_s.values())
         for place, own_s in zip(left, took_s.values(), strict=True):
@@ -125,13 +128,19 @@ async def latency(nodes: Nodes, paths: Sequence[Path], size_bytes: int, iteratio
         return found if row.average_us else {}
 
     test = Test(LATENCY_TOOL, ("-s", str(size_bytes), "-n", str(iterations)), iterations * _SLOWEST_ROUND_TRIP_S)
-    return (await _round(nodes, paths, test, _Reading("latency", "host", size_bytes, parse_latency, figures)))[0]
+    reading = _Reading("latency", "host", size_bytes, parse_latency, figures)
+    results, _, unclocked = await _round(nodes, paths, test, reading)
+    if unclocked:
+        again, _, _ = await _round(nodes, [paths[place] for place in unclocked], test, reading)
+        for place, result in zip(unclocked, again, strict=True):
+            results[place] = _citing(result, results[place])
+    return results
 
 
 async def _round(
     nodes: Nodes, paths: Sequence[Path], test: Test, reading: _Reading[Row]
-) -> tuple[list[Result], dict[int, float]]:
-    """A result for each path, and by place how long each client took that gave a figure."""
+) -> tuple[list[Result], dict[int, float], list[int]]:
+    """A result for each path; by place, how long each client took that gave a figure; the places of untimed ones."""
     hangs = silence.hangs(nodes, reading.memory)
     earlier = [hangs.earlier(path) for path in paths]
     tried = {place: path for place, path in enumerate(paths) if not earlier[place]}
@@ -149,10 +158,11 @@ async def _round(
         fields = {"subject": path.name, "parts": parts, "evidence": evidence, **reading.figures(rows[run])}
         results.append(Result(metric=reading.metric, status="pass", **fields))
     fresh = iter(hangs.note(results))
-    return [
+    results = [
         about(path, hang.model_copy(update={"metric": reading.metric})) if hang else next(fresh)
         for path, hang in zip(paths, earlier, strict=True)
-    ], took_s
+    ]
+    return results, took_s, [place for place, run in zip(tried, runs, strict=True) if run in problems and untimed(run)]
 
 
 async def _validated(
