@@ -23,7 +23,11 @@ OWN_LINE = (
     ' echo "ranks are not placed as asked: $key" >&2; exit 1'
 )
 _SPARE_S = 10
-_NO_PLUGIN = re.compile(r"MPI type|plugin for mpi/|mpi context|not built with SLURM's PMI", re.IGNORECASE)
+# srun may end the step before Open MPI explains itself, which leaves only its PMIx client's error.
+_NO_PLUGIN = re.compile(
+    r"MPI type|plugin for mpi/|mpi context|not built with SLURM's PMI|OPAL ERROR: Unreachable in file \w+_client\.c",
+    re.IGNORECASE,
+)
 
 
 async def launch(

@@ -78,6 +78,12 @@ def test_a_plugin_that_does_not_suit_is_named(cluster, tmp_path, plugin):
     assert (found.cause, f"--mpi={plugin}" in found.summary) == ("launch-refused", True)
 
 
+def test_a_plugin_is_named_though_open_mpi_was_killed_before_it_explained(cluster, tmp_path):
+    said = "[n1:03535] OPAL ERROR: Unreachable in file ext3x_client.c at line 112"
+    cluster.nodes[0].write("/opt/railcheck/bin/terse", f"#!/bin/sh\necho '{said}' >&2; exit 1\n", mode="755")
+    assert problem(tmp_path, [mpi.Ranks("n1", 1, ("terse",), {})]).cause == "launch-refused"
+
+
 def test_a_program_that_cannot_start_is_named_with_its_node(cluster, tmp_path):
     # The others wait for it until they are killed, as the ranks of a real job do.
     for node in cluster.nodes[:3]:
