@@ -58,7 +58,8 @@ def largest_packet(source: Interface, target: Interface) -> int:
     """The largest IP packet that the cables and switches between two interfaces carry."""
     largest = min(source.path_mtu, target.path_mtu)
     if isinstance(source, RailPort) and isinstance(target, RailPort):
-        return largest if switches.passes(source.switch, target.switch) else 0
+        pair = " ".join(sorted((source.mac, target.mac)))
+        return min(largest, switches.largest_packet(source.switch, target.switch, pair))
     return largest
 
 

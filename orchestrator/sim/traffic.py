@@ -10,7 +10,7 @@ from typing import NamedTuple
 from orchestrator.sim.clock import ModelClock
 from orchestrator.sim.hosts import SimGpu
 from orchestrator.sim.ports import RailPort
-from orchestrator.sim.switches import Switch
+from orchestrator.sim.switches import Hop, SimUplink, Switch, route
 
 WIRE_OVERHEAD_BYTES = 82
 """Per RoCE v2 packet: preamble, gap, Ethernet, FCS, IPv4, UDP, BTH and ICRC."""
@@ -21,6 +21,7 @@ COUNTED_OVERHEAD_BYTES = 62
 ACS_REDIRECT_SHARE = 0.4
 OTHER_SOCKET_SHARE = 0.5
 OTHER_SWITCH_SHARE = 0.75
+_MARKED_SHARE = 0.02
 _INSTANT_S = 1e-7
 
 
@@ -115,6 +116,7 @@ class RdmaFlow(SharedLoad):
         self._uplink_share = 1.0
         # What is left of its rate while another flow uses the same ceiling.
         self._crowded_shares: dict[Hashable, float] = {}
+        self._hops: list[Hop] = []
         self._ways: tuple[tuple[Switch, str], ...] = ()
         if not (out.switch and into.switch):
             return
@@ -127,13 +129,10 @@ class RdmaFlow(SharedLoad):
             self._crowded_shares |= {way: way[0].draw_collision(self.queue_pairs) for way in self._ways}
 
     def start(self, users: Users) -> None:
-        shares = [1.0]
-        for switch, direction in self._ways:
-            if switch.uneven:
-                uplink = switch.least_busy({each: len(users.get((each, direction), ())) for each in switch.working})
-                self.ceilings_gbps[uplink, direction] = float("inf")
-                shares.append(uplink.share)
-        self._uplink_share = min(shares)
+        if self._ways:
+            self._hops = route(self._ways[0][0], self._ways[1][0], lambda hop: len(users.get(hop, ())))
+            self.ceilings_gbps |= dict.fromkeys(self._hops, float("inf"))
+            self._uplink_share = min((cable.left for cable, _ in self._hops), default=1.0)
 
     def possible_gbps(self, users: Users) -> float:
         out = self.source.port
@@ -146,7 +145,7 @@ class RdmaFlow(SharedLoad):
         return min(rate_gbps, self.demand_gbps)
 
     def count(self, payload_bytes: float) -> None:
-        """Move both ports' counters."""
+        """Move the counters of both ports, and of the uplinks between them."""
         packets = round(payload_bytes / self.packet_bytes)
         wire_bytes = packets * (self.packet_bytes + COUNTED_OVERHEAD_BYTES)
         for port, direction in ((self.source.port, "tx"), (self.sink.port, "rx")):
@@ -154,6 +153,12 @@ class RdmaFlow(SharedLoad):
             for packets_name, bytes_name in _counter_names(direction, self.tos >> 5 if port.trust == "dscp" else 0):
                 counts[packets_name] += packets
                 counts[bytes_name] += wire_bytes
+        for cable, way in self._hops:
+            counts = cable.sender(way).counts
+            counts["tx_bytes"] += wire_bytes
+            # The queue builds where the flow is held back, and that is where packets are marked.
+            if self._uplink_share < 1 and cable.left == self._uplink_share:
+                counts["ecn_marks"] += round(packets * _MARKED_SHARE)
 
 
 @cache
@@ -201,8 +206,8 @@ class Traffic:
         load.advance(self._clock.catch_up())
         return load.moved_bytes
 
-    def settle_port(self, port: RailPort) -> None:
-        for direction in ("tx", "rx"):
+    def settle_port(self, port: RailPort | SimUplink) -> None:
+        for direction in ("tx", "rx") if isinstance(port, RailPort) else ("up", "down"):
             for load in self._users.get((port, direction), ()):
                 self.settle(load)
 

@@ -15,7 +15,7 @@ from orchestrator.sim.network import Network
 from orchestrator.sim.pci import PciTree
 from orchestrator.sim.ports import DEFAULT_PKEY, FULL_MEMBER, Interface, RailPort, Segment, Transceiver
 from orchestrator.sim.state import Stateful
-from orchestrator.sim.switches import Switch
+from orchestrator.sim.switches import SwitchRoce, wire
 from orchestrator.sim.traffic import Traffic
 from orchestrator.sim.versions import GpuVersions, HostVersions
 from orchestrator.spec.fabric import Fabric
@@ -98,7 +98,10 @@ class World(Stateful):
         self._leases = leases(fabric)
         self.nvlink_domains = {node.name: each for each in fabric.topology.nvlink_domains for node in each.nodes}
         self._numbers = {node.name: number for number, node in enumerate(fabric.nodes)}
-        self.switches = {leaf.name: Switch(leaf) for leaf in fabric.topology.leaves}
+        self.switches = wire(fabric.topology, fabric.as_designed.topology)
+        for switch in self.switches.values():
+            pfc = frozenset(fabric.roce.pfc or ())
+            switch.roce = SwitchRoce(bool(pfc), pfc, trusts_dscp=fabric.roce.trust != "pcp")
         self.hosts = {node.name: self._host(index, node, programs) for index, node in enumerate(fabric.nodes)}
         self._names = {name: self.hosts[node.name] for node in fabric.nodes for name in (node.host, node.name)}
 

@@ -9,8 +9,10 @@ from difflib import get_close_matches
 from orchestrator.sim import tools
 from orchestrator.sim.built import Built, build
 from orchestrator.sim.faults.kind import Fault, FaultError, FaultType, PartForm, Site, SwitchSite, require
+from orchestrator.sim.switches import Switch
 from orchestrator.sim.world import World
 from orchestrator.spec.fabric import Fabric
+from orchestrator.topology.parts import Part
 
 _MODULES = [importlib.import_module(module.name) for module in pkgutil.iter_modules(__path__, f"{__name__}.")]
 # A fault that only one tool shows can sit in that tool's file.
@@ -60,10 +62,13 @@ def _place(kind: str, part: str, value: str | None, fabric: Fabric) -> tuple[Par
         require(not no_switch, "two nodes are cabled directly, with no switch")
         known = [*nodes, *leaves, *spines]
         require(whole in known, f"there is no node or switch {whole!r}{_nearest(whole, known)}")
-        has_uplinks = whole in leaves and leaves[whole].uplinks
-        require(part == whole or has_uplinks, f"{whole} has no uplinks or other parts")
-        require(part in (whole, f"{whole}:uplinks"), f"the only part of {whole} is {whole}:uplinks")
-        form: PartForm = "SPINE" if whole in spines else "SWITCH:uplinks" if piece else "SWITCH"
+        cables = [link.part for link in fabric.topology.uplinks() if link.part.device == whole]
+        require(part == whole or cables, f"{whole} has no uplinks or other parts")
+        if part in cables:
+            return "SWITCH:uplinkN", Fault(kind, part, None, value=value, switch=whole, uplink=Part(part).number)
+        known_parts = f"{whole}:uplinks, and {whole}:uplink0 to uplink{len(cables) - 1}"
+        require(part in (whole, f"{whole}:uplinks"), f"the parts of {whole} are {known_parts}")
+        form: PartForm = "SWITCH:uplinks" if piece else "SWITCH" if whole in leaves else "SPINE"
         return form, Fault(kind, part, None, value=value, switch=whole)
     if part == whole:
         return "NODE", Fault(kind, part, part, value=value)
@@ -88,23 +93,30 @@ def _sites(world: World, fault: Fault) -> Iterator[Site]:
             yield Site(world, host, ports, [], fault.value)
 
 
-def _switch_sites(world: World, fault: Fault) -> Iterator[SwitchSite]:
-    for switch in world.switches.values():
-        if switch.name == fault.switch:
-            yield SwitchSite(world, switch, switch.uplinks if fault.on_uplinks else None, fault.value)
-        elif uplinks := [uplink for uplink in switch.uplinks if uplink.spine == fault.switch]:
-            yield SwitchSite(world, switch, uplinks, fault.value)
+def _switch_site(world: World, switch: Switch, fault: Fault) -> SwitchSite:
+    if fault.uplink is not None:
+        cables = [cable for cable in switch.uplinks if cable.part == fault.part]
+        return SwitchSite(world, switch, cables, fault.value, "SWITCH:uplinkN")
+    if fault.on_uplinks:
+        return SwitchSite(world, switch, switch.uplinks, fault.value, "SWITCH:uplinks")
+    if switch.design.ports:
+        return SwitchSite(world, switch, None, fault.value, "SWITCH")
+    return SwitchSite(world, switch, [*switch.downlinks, *switch.uplinks], fault.value, "SPINE")
 
 
 def inject(world: World, faults: Sequence[Fault]) -> None:
     for fault in faults:
         kind = _BY_ID[fault.kind]
-        if fault.switch and kind.in_switch:
-            for switch_site in _switch_sites(world, fault):
-                kind.in_switch(switch_site)
+        in_switch = _switch_site(world, world.switches[fault.switch], fault) if fault.switch else None
+        if in_switch and in_switch.uplinks and kind.on_uplink:
+            kind.on_uplink(in_switch)
+        elif in_switch and kind.in_switch:
+            kind.in_switch(in_switch)
         else:
             for site in _sites(world, fault):
                 kind.apply(site)
+    for switch in world.switches.values():
+        switch.reroute()
     for host in world.hosts.values():
         for port in host.ports:
             world.network.power_on(port)

@@ -48,10 +48,11 @@ def _standard_mtu_on_rail(site: Site) -> None:
 
 @simulates(
     "mtu-switch-blackhole@station-a:rail1",
-    PATH,
+    (*PATH, "SWITCH:uplinkN", "SPINE"),
     _ETHERNET,
     lambda fault, fabric: _path_mtu(fault.value, fabric),
     value="the MTU that still passes (default: 1500)",
+    on_uplink=lambda site: site.set_own_ends(mtu=_path_mtu(site.value, site.world.fabric)),
 )
 def _drop_large_frames(site: Site) -> None:
     """Something on the port's path silently drops large frames."""

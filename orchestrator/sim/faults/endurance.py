@@ -87,12 +87,14 @@ def _for_a_while(world: World, value: str | None, put: Callable[[bool], None]) -
 
 
 def _pull_switch(site: SwitchSite) -> None:
-    world, shares = site.world, {uplink: uplink.share for uplink in site.uplinks or ()}
+    world = site.world
 
     def put(present: bool) -> None:
-        for uplink, share in shares.items():
-            uplink.share = share if present else 0
-        world.traffic.refresh(site.switch)
+        site.switch.powered = present
+        for cable in (*site.switch.uplinks, *site.switch.downlinks):
+            cable.plugged, cable.link_downs = present, cable.link_downs + (not present)
+            cable.lower.switch.reroute()
+            world.traffic.refresh(cable.lower.switch)
         if site.uplinks is None:
             ports = [port for host in world.hosts.values() for port in host.ports if port.switch is site.switch]
             _plug(world, ports, plugged=present)

@@ -10,11 +10,12 @@ from orchestrator.sim.ports import RailPort
 from orchestrator.sim.switches import SimUplink, Switch
 from orchestrator.sim.world import World
 
-PartForm = Literal["NODE", "NODE:railN", "NODE:gpuN", "SWITCH", "SWITCH:uplinks", "SPINE"]
+PartForm = Literal["NODE", "NODE:railN", "NODE:gpuN", "SWITCH", "SWITCH:uplinks", "SWITCH:uplinkN", "SPINE"]
 NODE: tuple[PartForm, ...] = ("NODE",)
 PORT: tuple[PartForm, ...] = ("NODE:railN", "NODE")
 GPU: tuple[PartForm, ...] = ("NODE:gpuN", "NODE")
 PATH: tuple[PartForm, ...] = (*PORT, "SWITCH")
+UPLINK: tuple[PartForm, ...] = ("SWITCH:uplinkN",)
 
 
 class FaultError(ValueError):
@@ -34,6 +35,7 @@ class Fault:
     plane: int | None = None
     switch: str | None = None
     """A leaf or a spine, in place of a node."""
+    uplink: int | None = None
 
     @property
     def on_uplinks(self) -> bool:
@@ -65,13 +67,23 @@ class Site:
 
 @dataclass(frozen=True)
 class SwitchSite:
-    """The pieces of one leaf that a fault touches. A spine is its uplinks from every leaf."""
+    """The pieces of one switch that a fault touches."""
 
     world: World
     switch: Switch
     uplinks: list[SimUplink] | None
-    """None where the fault is in the leaf itself."""
+    """For a spine, all its cables. None where the fault is in a leaf itself."""
     value: str | None
+    form: PartForm
+
+    def set_cables(self, **state: object) -> None:
+        for cable in self.uplinks or ():
+            vars(cable).update(state)
+
+    def set_own_ends(self, **state: object) -> None:
+        for end in (end for cable in self.uplinks or () for end in (cable.lower, cable.upper)):
+            if end.switch is self.switch:
+                vars(end).update(state)
 
 
 Check = Callable[[Fault, Built], object]
@@ -89,6 +101,8 @@ class FaultType:
     apply: Callable[[Site], None]
     in_switch: Callable[[SwitchSite], None] | None
     """Without it, a fault in a switch is that fault on each of its ports."""
+    on_uplink: Callable[[SwitchSite], None] | None = None
+    """For a kind that is otherwise a fault of nodes' cables."""
 
     @property
     def id(self) -> str:
@@ -101,13 +115,14 @@ def simulates(
     *checks: Check,
     value: str | None = None,
     in_switch: Callable[[SwitchSite], None] | None = None,
+    on_uplink: Callable[[SwitchSite], None] | None = None,
 ) -> Callable[[Callable[[Site], None]], FaultType]:
     """Make a function the kind of fault that the example names. Its docstring is the entry in the manual."""
-    return lambda apply: FaultType(example, parts, apply.__doc__ or "", checks, value, apply, in_switch)
+    return lambda apply: FaultType(example, parts, apply.__doc__ or "", checks, value, apply, in_switch, on_uplink)
 
 
 def simulates_in_switch(
-    example: str, parts: tuple[PartForm, ...], *checks: Check, value: str
+    example: str, parts: tuple[PartForm, ...], *checks: Check, value: str | None = None
 ) -> Callable[[Callable[[SwitchSite], None]], FaultType]:
     """The same, for a kind that no node can have."""
     return lambda apply: FaultType(example, parts, apply.__doc__ or "", checks, value, lambda _: None, apply)

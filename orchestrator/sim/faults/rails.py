@@ -4,7 +4,10 @@ from orchestrator.sim.faults.kind import (
     PATH,
     PORT,
     SLOWER,
+    UPLINK,
+    Fault,
     Site,
+    SwitchSite,
     amount,
     needs,
     reads,
@@ -14,6 +17,7 @@ from orchestrator.sim.faults.kind import (
 )
 from orchestrator.sim.network import swap_plugs
 from orchestrator.sim.ports import RailPort
+from orchestrator.sim.switch_ports import SwitchSide
 from orchestrator.spec.fabric import Fabric
 
 _TWO_CABLES = needs(
@@ -30,21 +34,46 @@ def next_port(port: RailPort) -> RailPort:
     return ring[(ring.index(port) + 1) % len(ring)]
 
 
-def _trained(text: str | None, fabric: Fabric) -> dict[str, float]:
+def _trained(text: str | None, fabric: Fabric, design_gbps: float) -> dict[str, float]:
     if not (text and text.upper().endswith("X")):
-        return {"top_speed_gbps": amount(text, fabric.link_gbps / 2, "G Gb/s Gbps", below=fabric.link_gbps)}
+        return {"top_speed_gbps": amount(text, design_gbps / 2, "G Gb/s Gbps", below=design_gbps)}
     designed = fabric.infiniband.width if fabric.infiniband else 0
     require(designed, "only InfiniBand has a width")
     width = max(1, int(amount(text, 0, "X x", below=designed)))
-    return {"top_speed_gbps": fabric.link_gbps * width / designed, "width": width}
+    return {"top_speed_gbps": design_gbps * width / designed, "width": width}
+
+
+def _check_speed(fault: Fault, fabric: Fabric) -> None:
+    on_uplink = fault.uplink is not None
+    _trained(fault.value, fabric, fabric.topology.leaves[0].uplink_gbps if on_uplink else fabric.link_gbps)
+
+
+def _train_uplink_low(site: SwitchSite) -> None:
+    for cable in site.uplinks or ():
+        trained = _trained(site.value, site.world.fabric, cable.design_gbps)
+        cable.speed_gbps, cable.width = trained["top_speed_gbps"], int(trained.get("width", cable.width))
 
 
 def _dirt(text: str | None) -> str:
-    require(text in (None, "repaired"), f"the only value is repaired, not {text!r}")
-    return "marginal" if text else "dirty"
+    require(text in (None, "repaired", "far"), f"the value must be repaired or far, not {text!r}")
+    return "marginal" if text == "repaired" else "dirty"
 
 
-@simulates("link-down@station-a:rail1", PATH)
+def _check_dirt(fault: Fault, fabric: Fabric) -> None:
+    _dirt(fault.value)
+    require(fault.value != "far" or fabric.topology.leaves, "no switch is at the far end: name the other node's port")
+
+
+def _soil_uplink(site: SwitchSite) -> None:
+    for cable in site.uplinks or ():
+        (cable.upper if site.value == "far" else cable.lower).signal = _dirt(site.value)
+
+
+def _flap_uplink(site: SwitchSite) -> None:
+    site.set_cables(**({"link_downs": int(amount(site.value, 1))} if site.value else {"flapping": True}))
+
+
+@simulates("link-down@station-a:rail1", (*PATH, *UPLINK), on_uplink=lambda site: site.set_cables(plugged=False))
 def _unplug(site: Site) -> None:
     """The cable is out of its cage."""
     site.set_cables(plugged=False)
@@ -52,13 +81,14 @@ def _unplug(site: Site) -> None:
 
 @simulates(
     "wrong-link-speed@station-a:rail1=200G",
-    PATH,
-    lambda fault, fabric: _trained(fault.value, fabric),
+    (*PATH, *UPLINK),
+    _check_speed,
     value="a speed in Gb/s (default: half), or an InfiniBand width such as 2X",
+    on_uplink=_train_uplink_low,
 )
 def _train_low(site: Site) -> None:
     """The link trains below the design's speed."""
-    site.set_cables(**_trained(site.value, site.world.fabric))
+    site.set_cables(**_trained(site.value, site.world.fabric, site.world.fabric.link_gbps))
 
 
 @simulates("rails-crossed@station-b", PORT, _TWO_CABLES)
@@ -78,9 +108,10 @@ def _overheat(site: Site) -> None:
 
 @simulates(
     "link-flap@station-a:rail0",
-    PATH,
+    (*PATH, *UPLINK),
     reads(lambda text: amount(text, 1)),
     value="a number of times that it dropped before the run, to be steady since",
+    on_uplink=_flap_uplink,
 )
 def _flap(site: Site) -> None:
     """The link drops for an instant every few seconds, and looks up whenever it is asked."""
@@ -89,13 +120,19 @@ def _flap(site: Site) -> None:
 
 @simulates(
     "dirty-optic-ber@station-b:rail1",
-    PORT,
-    reads(_dirt),
-    value="`repaired`, for a bad signal that FEC still repairs and only mlxlink shows",
+    (*PORT, *UPLINK),
+    _check_dirt,
+    value="`repaired`, for a bad signal that FEC still repairs; `far`, for errors that only the switch at the far end "
+    "receives",
+    on_uplink=_soil_uplink,
 )
 def _soil(site: Site) -> None:
     """The port receives errors that FEC cannot repair, whatever the load."""
-    site.set_cables(**{_dirt(site.value): True})
+    if site.value == "far":
+        for port in site.ports:
+            port.halves[0].state(SwitchSide).signal = "dirty"
+    else:
+        site.set_cables(**{_dirt(site.value): True})
 
 
 @simulates("slow-path@station-a:rail0=25%", PATH, reads(remaining_share), value=SLOWER)

@@ -4,11 +4,14 @@ import math
 
 from orchestrator.sim.faults.kind import (
     PATH,
+    UPLINK,
     Fault,
     PartForm,
     Site,
     SwitchSite,
     amount,
+    needs,
+    one_of,
     reads,
     require,
     simulates,
@@ -20,6 +23,13 @@ from orchestrator.topology.model import Leaf
 
 _TOTAL = 100
 _UPLINKS: tuple[PartForm, ...] = ("SWITCH:uplinks", "SWITCH")
+_ANY_SWITCH: tuple[PartForm, ...] = ("SWITCH", "SPINE")
+_ETHERNET = needs(lambda fabric: not fabric.infiniband, "it takes Ethernet switches")
+_ROCE_SETTINGS: dict[str, dict[str, object]] = {
+    "lossy": {"lossless": False, "pfc": frozenset()},
+    "priority": {"pfc": frozenset({5})},
+    "trust": {"trusts_dscp": False},
+}
 
 
 def _loss(text: str | None, default: float, *, total: bool = False) -> float:
@@ -78,11 +88,11 @@ def _slow(site: SwitchSite) -> None:
 
 
 @simulates_in_switch(
-    "slow-uplink@leaf0:uplinks", _UPLINKS, _several_uplinks, value="how much slower, in % (default: 50)"
+    "slow-uplink@leaf0:uplinks", (*_UPLINKS, *UPLINK), _several_uplinks, value="how much slower, in % (default: 50)"
 )
 def _slow_one_uplink(site: SwitchSite) -> None:
     """One of the leaf's uplinks is slow, and so is whichever flow is hashed onto it."""
-    site.switch.uplinks[-1].share = 1 - _loss(site.value, 50)
+    (site.uplinks or site.switch.uplinks)[-1].share = 1 - _loss(site.value, 50)
 
 
 @simulates_in_switch(
@@ -95,7 +105,7 @@ def _lose_uplinks(site: SwitchSite) -> None:
     """Some of the leaf's uplinks are missing, and routing goes round them."""
     uplinks = site.switch.uplinks
     for uplink in uplinks[: _missing(site.value, len(uplinks))]:
-        uplink.share = 0
+        uplink.plugged = False
 
 
 @simulates_in_switch(
@@ -118,3 +128,42 @@ def _lossy_ports(site: Site) -> None:
     for port in site.ports:
         port.pfc = frozenset()
         port.state(Congestion).loss = _loss(site.value, 80)
+
+
+@simulates_in_switch("switch-down@spine0", ("SPINE",))
+def _power_off(site: SwitchSite) -> None:
+    """The spine has no power: its links are down, and it does not answer."""
+    site.switch.powered = False
+    site.set_cables(plugged=False)
+
+
+@simulates_in_switch("switch-unreachable@leaf0", _ANY_SWITCH)
+def _cut_management(site: SwitchSite) -> None:
+    """The switch forwards traffic, but answers no login and no query in band."""
+    site.switch.managed = False
+
+
+@simulates_in_switch("bgp-down@leaf0:uplink0", UPLINK, _ETHERNET)
+def _drop_session(site: SwitchSite) -> None:
+    """The link is up and its BGP session is not, so routing goes round it."""
+    site.set_cables(routed=False)
+
+
+@simulates_in_switch("fec-mismatch@leaf0:uplink0", UPLINK, _ETHERNET)
+def _turn_fec_off(site: SwitchSite) -> None:
+    """FEC is off at the leaf's end and on at the spine's, so the link has light and does not come up."""
+    site.set_own_ends(fec="off")
+
+
+@simulates_in_switch(
+    "wrong-roce-mode@leaf0=lossy",
+    _ANY_SWITCH,
+    _ETHERNET,
+    needs(lambda fabric: fabric.roce.pfc and fabric.roce.trust == "dscp", "the design must have PFC and trust DSCP"),
+    one_of(*_ROCE_SETTINGS),
+    value="`lossy` (the default), `priority` for PFC on another priority, or `trust` for PCP in place of DSCP",
+)
+def _misconfigure(site: SwitchSite) -> None:
+    """The switch's RoCE settings are not the hosts'. On a leaf, several senders into one port then collapse."""
+    vars(site.switch.roce).update(_ROCE_SETTINGS[site.value or "lossy"])
+    site.switch.state(Congestion).loss = _loss(None, 80)

@@ -28,7 +28,7 @@ def _skew_switch(site: SwitchSite) -> None:
 
 @simulates(
     "firmware-skew@station-b",
-    ("NODE", "NODE:railN", "NODE:gpuN", "SWITCH"),
+    ("NODE", "NODE:railN", "NODE:gpuN", "SWITCH", "SPINE"),
     _check,
     value="a key of the matrix, such as kernel (default: the part's own firmware)",
     in_switch=_skew_switch,
