@@ -4,6 +4,7 @@ python -m devtools.benchmarks.cost [NODES...]
 """
 
 import argparse
+import gzip
 import json
 import os
 import subprocess
@@ -50,11 +51,11 @@ def measure(nodes):
             child = subprocess.Popen(command, cwd=directory, stdin=subprocess.DEVNULL, stdout=said, stderr=said)
             _, status, usage = os.wait4(child.pid, 0)
             child.returncode = os.waitstatus_to_exitcode(status)
-            saved = next(directory.glob("runs/*/record.json"), None)
+            saved = next(directory.glob("runs/*/record.json*"), None)
             if saved is None:
                 said.seek(0)
                 raise SystemExit(f"The run of {nodes} nodes ended with status {child.returncode}:\n{said.read()}")
-        record = json.loads(saved.read_bytes())
+        record = json.loads(gzip.decompress(saved.read_bytes()) if saved.suffix == ".gz" else saved.read_bytes())
         stored_bytes = sum(path.stat().st_size for path in saved.parent.iterdir())
     rounds = {f"{s['number']} {s['check']}": len({r["round"] for r in s["results"]} - {None}) for s in record["steps"]}
     return Cost(

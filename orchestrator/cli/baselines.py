@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from orchestrator.cli import output
-from orchestrator.cli.runs import readable_records
 from orchestrator.launch import baselines
 from orchestrator.launch.errors import EXIT, Refusal
 from orchestrator.store import files
+from orchestrator.store import history as trends
 from orchestrator.store.baselines import BaselineSeries, all_series
-from orchestrator.store.history import History, diff_baselines, trends
 from orchestrator.store.runs import Runs
 from orchestrator.views import baselines as views
 from orchestrator.views.documents import BaselineList, SavedBaseline
@@ -35,7 +34,7 @@ def show(series: BaselineSeries, version: str, as_json: bool) -> int:
 
 
 def diff(series: Callable[[], BaselineSeries], runs_dir: Path, old_name: str, new_name: str, as_json: bool) -> int:
-    found = diff_baselines(series, Runs(runs_dir), old_name, new_name)
+    found = trends.diff_baselines(series, Runs(runs_dir), old_name, new_name)
     output.answer(found, views.diff(found), as_json=as_json)
     return EXIT[found.verdict]
 
@@ -45,16 +44,7 @@ def history(runs_dir: Path, part: str | None, fabric: str | None, sim: bool, csv
         raise Refusal("bad-usage", "--json and `--csv -` both want standard output. Give --csv a file.")
     if csv and csv != "-":
         output.require_writable(Path(csv))
-    records = [r for r in readable_records(runs_dir) if fabric in (None, r.fabric) and (r.simulated or not sim)]
-    records = [record for record in records if not record.replay_of]
-    if not records:
-        raise Refusal("no-such-run", f"{runs_dir} has no such runs. `railcheck runs` lists those that it has.")
-    # The fabric of the latest real run. Simulated figures are never mixed with real ones.
-    latest = max(records, key=lambda record: (not record.simulated, record.started))
-    found = trends([r for r in records if (r.fabric, r.simulated) == (latest.fabric, latest.simulated)], part)
-    if not found:
-        raise Refusal("no-such-part", f"The runs of {latest.fabric} hold no measurement of {part or 'any part'}.")
-    document = History(fabric=latest.fabric, simulated=latest.simulated, trends=tuple(found))
+    document = trends.history(Runs(runs_dir), part, fabric, sim=sim, on_damage=output.note)
     if csv:
         table = views.history_csv(document)
         if csv == "-":

@@ -1,15 +1,12 @@
 """`runs`, `show` and `prune`."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from orchestrator.cli import output
 from orchestrator.launch.errors import Refusal
-from orchestrator.record.run import Record
 from orchestrator.store import copies
-from orchestrator.store.files import StoreError
-from orchestrator.store.runs import Run, Runs
+from orchestrator.store.runs import Runs
 from orchestrator.views import terminal
 from orchestrator.views.documents import ListedRun, Pruned, Remaining, ResultDetail, RunList, StepDetail
 from orchestrator.views.runs import result_detail, run_list, run_summary, step_detail
@@ -17,22 +14,9 @@ from orchestrator.views.summary import summarise
 from orchestrator.views.words import count
 
 
-def _readable(runs_dir: Path) -> Iterator[tuple[Run, Record]]:
-    """One at a time, since a year of a cluster's runs is gigabytes. A damaged one does not hide the others."""
-    for run in Runs(runs_dir).all():
-        try:
-            yield run, run.record()
-        except (StoreError, OSError) as error:
-            output.note(error)
-
-
-def readable_records(runs_dir: Path) -> Iterator[Record]:
-    return (record for _, record in _readable(runs_dir))
-
-
 def runs(runs_dir: Path, as_json: bool) -> int:
-    found = ((record, run.count_in_place()) for run, record in _readable(runs_dir))
-    listed = tuple(ListedRun.of(record, changes_in_place=count) for record, count in found) if as_json else ()
+    found = ((entry, run.count_in_place()) for run, entry in Runs(runs_dir).entries(output.note))
+    listed = tuple(ListedRun.of(entry, changes_in_place=count) for entry, count in found) if as_json else ()
     counts = ((journal.id, journal.count_in_place()) for journal in copies.journals(runs_dir))
     left = tuple(Remaining(run_id=name, changes=number) for name, number in counts if number != 0)
     output.answer(RunList(runs=listed, copies=left), run_list(found, left), as_json=as_json)

@@ -1,20 +1,25 @@
 """Writing files so that a crash or a full disk leaves what was there whole, and reading them back."""
 
+import gzip
 import io
 import json
 import os
 import secrets
+import shutil
 import stat
 import weakref
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import IO, BinaryIO, TypeVar, cast
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
+DAMAGE = (ValueError, EOFError, gzip.BadGzipFile, zlib.error)
+"""What reading a damaged file raises."""
 
 
 class StoreError(Exception):
@@ -68,25 +73,51 @@ def _write(file: BinaryIO, data: bytes) -> None:
 
 
 @contextmanager
-def staged(directory: Path, text: str, mode: int | None = None) -> Iterator[Path]:
-    """A hidden file that holds all of `text` on disk, for the caller to give its real name."""
+def staged(directory: Path, content: str | bytes, mode: int | None = None) -> Iterator[Path]:
+    """A hidden file that holds all of `content` on disk, for the caller to give its real name."""
     path = directory / f".{secrets.token_hex(8)}.tmp"
     try:
         with _open(path, "x", mode) as file:
-            _write(file, text.encode())
+            _write(file, content.encode() if isinstance(content, str) else content)
             os.fsync(file.fileno())
         yield path
     finally:
         path.unlink(missing_ok=True)
 
 
-def replace(path: Path, text: str, mode: int | None = None) -> None:
+def replace(path: Path, content: str | bytes, mode: int | None = None) -> None:
     """A file that is there keeps its mode."""
     target = path.resolve()
     with suppress(FileNotFoundError):
         mode = stat.S_IMODE(target.stat().st_mode)
-    with staged(target.parent, text, mode) as temporary:
+    with staged(target.parent, content, mode) as temporary:
         temporary.replace(target)
+
+
+def _gzipped(path: Path) -> Path:
+    return path.with_name(f"{path.name}.gz")
+
+
+def compress(path: Path) -> None:
+    """As gzip does. The plain file goes only once the other is whole, so `opened` always finds one of them."""
+    packed = io.BytesIO()
+    with path.open("rb") as plain, gzip.open(packed, "wb", compresslevel=6) as file:
+        shutil.copyfileobj(plain, file)
+    replace(_gzipped(path), packed.getvalue(), stat.S_IMODE(path.stat().st_mode))
+    path.unlink()
+
+
+def stored(path: Path) -> Path:
+    """Where the file is: under its own name, or compressed."""
+    return path if path.exists() or not _gzipped(path).exists() else _gzipped(path)
+
+
+def opened(path: Path) -> IO[bytes]:
+    """For reading, compressed or not."""
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        return cast(IO[bytes], gzip.open(_gzipped(path)))
 
 
 def append_durably(path: Path, entry: BaseModel) -> None:
@@ -129,17 +160,18 @@ def drop_torn_line(path: Path) -> None:
 
 def read_lines(path: Path, kind: TypeAdapter[T], wanted: Callable[[bytes], bool] = bool) -> Iterator[T]:
     """The entries of a file that was appended to. A last line that a crash cut short is not one."""
-    if not path.exists():
-        return
-    with path.open("rb") as file, _reading(path):
-        for line in file:
-            if line.endswith(b"\n") and wanted(line):
-                yield kind.validate_json(line)
+    with _reading(path):
+        yield from map(kind.validate_json, filter(wanted, whole_lines(path)))
+
+
+def whole_lines(path: Path) -> Iterator[bytes]:
+    with _reading(path), suppress(FileNotFoundError), opened(path) as file:
+        yield from (line for line in file if line.endswith(b"\n"))
 
 
 def follow_lines(path: Path, kind: TypeAdapter[T], wait: Callable[[], bool]) -> Iterator[T]:
     """The entries of a file that is being appended to, for as long as `wait` returns true."""
-    with _reading(path), path.open("rb") as file:
+    with _reading(path), opened(path) as file:
         line = b""
         while True:
             line += file.readline()
@@ -151,8 +183,8 @@ def follow_lines(path: Path, kind: TypeAdapter[T], wait: Callable[[], bool]) -> 
 
 
 def read(path: Path, model: type[Model], newest_format: int) -> Model:
-    with _reading(path):
-        data = json.loads(path.read_bytes())
+    with _reading(path), opened(path) as file:
+        data = json.load(file)
         refuse_newer(path, data, newest_format)
         return model.model_validate(data)
 
@@ -180,5 +212,5 @@ def _reading(path: Path) -> Iterator[None]:
         raise StoreError("damaged-file", f"{path} is missing. Restore it from a copy.") from error
     except RecursionError as error:
         raise StoreError("damaged-file", f"{path} is damaged: it is nested too deeply.") from error
-    except ValueError as error:
-        raise StoreError("damaged-file", f"{path} is damaged: {error}.") from error
+    except DAMAGE as error:
+        raise StoreError("damaged-file", f"{stored(path)} is damaged: {error}.") from error

@@ -9,10 +9,10 @@ import pandas as pd
 
 from orchestrator.frozen import Frozen
 from orchestrator.lists import grouped
-from orchestrator.record.results import Key, amount, is_benchmark, keys, loss, node_of
+from orchestrator.record.results import Key, amount, loss
 from orchestrator.record.run import ConfigChange, Facts, Record, Verdict
 from orchestrator.spec.slurm import hostlist
-from orchestrator.store import comparison
+from orchestrator.store import comparison, index
 from orchestrator.store.baselines import Baseline, BaselineHead, BaselineSeries, Measured, Measurement, Outlier
 from orchestrator.store.comparison import Difference, Sample
 from orchestrator.store.files import StoreError
@@ -21,24 +21,10 @@ from orchestrator.store.runs import Runs
 KEY = list(Key._fields)
 
 
-def measurement_table(records: Iterable[Record]) -> pd.DataFrame:
-    """One row for each key of each benchmark result."""
-    rows = [
-        (
-            *key,
-            result.unit,
-            result.value,
-            result.status,
-            result.waiver is not None,
-            result.carried_from or record.run_id,
-            record.started,
-        )
-        for record in records
-        for step, result in record.results()
-        if is_benchmark(result)
-        for key in keys(step.check, result)
-    ]
-    table = pd.DataFrame(rows, columns=[*KEY, "unit", "value", "status", "waived", "run_id", "time"])
+def measurement_table(runs: Iterable[tuple[datetime, Iterable[index.Row]]]) -> pd.DataFrame:
+    """The benchmarks among these runs' rows, each with the time of its run."""
+    rows = [(*row, time) for time, own in runs for row in own if row.parameters]
+    table = pd.DataFrame(rows, columns=[*index.Row._fields, "time"])
     # A result that a resumed run carried over is still one sample.
     return table.drop_duplicates([*KEY, "run_id", "value"])
 
@@ -62,7 +48,7 @@ def make_baseline(records: Sequence[Record], *, saved_by: str = "", why: str = "
     last = records[-1]
     if len({(record.fabric, record.simulated) for record in records}) > 1:
         raise StoreError("not-comparable", "These runs are of different fabrics, or some are simulated and some real.")
-    table = measurement_table(records)
+    table = measurement_table((record.started, index.rows(record)) for record in records)
     table = table[~table["waived"].astype(bool) & (table["value"] > 0)]
     if table.empty:
         raise StoreError("not-comparable", "These runs hold no measurement of bandwidth or latency.")
@@ -175,18 +161,35 @@ def decay(values: "pd.Series[float]", unit: str) -> float | None:
     return round(float(lost), 6) if lost > _DECAY_THRESHOLD and abs(slope) > _CONFIDENCE * error else None
 
 
-def trends(records: Sequence[Record], part: str | None) -> list[Trend]:
-    """`part` may be a node, for everything in it. The records are those of one fabric, oldest first."""
-    table = measurement_table(records)
-    if part:
-        table = table[[part in (name, node_of(name)) for name in table["part"]]]
-    return [
-        Trend.model_validate(
-            {
-                **rows.iloc[0][list(Measured.model_fields)].to_dict(),
-                "points": rows[list(Point.model_fields)].to_dict("records"),
-                "decay": decay(rows["value"], rows["unit"].iloc[0]),
-            }
-        )
-        for _, rows in table.groupby(KEY)
+def history(
+    runs: Runs,
+    part: str | None,
+    fabric: str | None = None,
+    *,
+    sim: bool = False,
+    on_damage: Callable[[Exception], None] = lambda _: None,
+) -> History:
+    """`part` may be a node, for everything in it. Without `fabric`, it is that of the latest real run."""
+    found = [
+        (run, entry.fabric, entry.simulated, entry.started)
+        for run, entry in runs.entries(on_damage)
+        if fabric in (None, entry.fabric) and (entry.simulated or not sim) and not entry.replay_of
     ]
+    if not found:
+        raise StoreError("no-such-run", f"{runs.directory} has no such runs. `railcheck runs` lists those that it has.")
+    # Simulated figures are never mixed with real ones.
+    _, fabric, simulated, _ = max(found, key=lambda each: (not each[2], each[3]))
+    table = measurement_table((time, run.rows(part)) for run, *kind, time in found if kind == [fabric, simulated])
+    if table.empty:
+        raise StoreError("no-such-part", f"The runs of {fabric} hold no measurement of {part or 'any part'}.")
+    return History(fabric=fabric, simulated=simulated, trends=tuple(_trend(rows) for _, rows in table.groupby(KEY)))
+
+
+def _trend(rows: pd.DataFrame) -> Trend:
+    return Trend.model_validate(
+        {
+            **rows.iloc[0][list(Measured.model_fields)].to_dict(),
+            "points": rows[list(Point.model_fields)].to_dict("records"),
+            "decay": decay(rows["value"], rows["unit"].iloc[0]),
+        }
+    )

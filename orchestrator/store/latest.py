@@ -91,8 +91,7 @@ class LatestRuns:
 
     def _outcome(self, run: Run, earlier: dict[_Version, Record | Unused]) -> Record | Unused:
         try:
-            # The record is written last and at once, so a run without one is going on or was killed.
-            stat = (run.directory / "record.json").stat()
+            stat = run.record_file.stat()
             version = run, stat.st_mtime_ns, stat.st_size
             self._read[version] = earlier.get(version) or self._finished(run)
         except FileNotFoundError:

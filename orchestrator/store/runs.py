@@ -1,5 +1,6 @@
 """One directory per run, added to as the run goes."""
 
+import io
 import json
 import re
 import shutil
@@ -19,11 +20,13 @@ from orchestrator.frozen import Frozen
 from orchestrator.record.results import Evidence
 from orchestrator.record.run import FORMAT, Change, Event, Record, RunStarted
 from orchestrator.spec.fabric import Fabric
-from orchestrator.store import files
+from orchestrator.store import files, index
 from orchestrator.store.files import StoreError
 
 _FABRIC, _RECORD = "fabric.json", "record.json"
 _EVENTS, _EVIDENCE, _JOURNAL = "events.jsonl", "evidence.jsonl", "changes.jsonl"
+_INDEX = "index.jsonl.gz"
+_COMPRESS_OVER_BYTES = 2 << 20
 _EVIDENCE_AT_ONCE, _LONG_CHARS = 64, 100_000
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 _EVIDENCE_ID = re.compile(rb'\{"id":(\d{1,20}),')
@@ -80,12 +83,50 @@ class Run:
         self._replace(_RECORD, record)
         while self._open:
             self._open.popitem()[1].close()
+        for path in (self.directory / name for name in (_RECORD, _EVENTS, _EVIDENCE)):
+            # The run is whole by now. A full disk only leaves it larger.
+            with suppress(OSError):
+                if path.stat().st_size > _COMPRESS_OVER_BYTES:
+                    files.compress(path)
+        self._write_index(record, self._source_bytes())
+
+    @property
+    def record_file(self) -> Path:
+        """It is written last and at once, so a run without one is going on or was killed."""
+        return files.stored(self.directory / _RECORD)
+
+    def _source_bytes(self) -> int:
+        """Of the file that `record` reads."""
+        sources = self.record_file, files.stored(self.directory / _EVENTS)
+        return next((path.stat().st_size for path in sources if path.exists()), 0)
+
+    def _write_index(self, record: Record, source_bytes: int) -> bytes:
+        content = index.encode(record, source_bytes)
+        with suppress(OSError):  # Whoever may only read the run does without.
+            files.replace(self.directory / _INDEX, content, files.mode_within(self.directory))
+        return content
+
+    def _indexed(self, *, with_rows: bool, part: str | None = None) -> tuple[index.Entry, list[index.Row]]:
+        """An index that is missing, stale or damaged is made again."""
+        source_bytes = self._source_bytes()
+        with suppress(OSError, TypeError, *files.DAMAGE), (self.directory / _INDEX).open("rb") as file:
+            entry, rows = index.decode(file, with_rows=with_rows, part=part)
+            if entry.source_bytes == source_bytes:
+                return entry, rows
+        return index.decode(io.BytesIO(self._write_index(self.record(), source_bytes)), with_rows=with_rows, part=part)
+
+    def entry(self) -> index.Entry:
+        return self._indexed(with_rows=False)[0]
+
+    def rows(self, part: str | None = None) -> list[index.Row]:
+        """Its values of one part, of everything in one node, or of all."""
+        return self._indexed(with_rows=True, part=part)[1]
 
     def killed_at(self) -> datetime | None:
         """The time of its last event, if its process has gone and left no record."""
         events = self.directory / _EVENTS
         with suppress(OSError):
-            if files.abandoned(events) and not (self.directory / _RECORD).exists():
+            if files.abandoned(events) and not self.record_file.exists():
                 return datetime.fromtimestamp(events.stat().st_mtime, UTC)
         return None
 
@@ -97,18 +138,17 @@ class Run:
     def empty(self) -> bool:
         """It did not get as far as its first event."""
         try:
-            if (self.directory / _RECORD).exists() or self.has_journal:
+            if self.record_file.exists() or self.has_journal:
                 return False
-            with (self.directory / _EVENTS).open("rb") as events:
-                return not events.readline().endswith(b"\n")
-        except OSError as error:
-            return isinstance(error, FileNotFoundError)
+            return not any(files.whole_lines(self.directory / _EVENTS))
+        except (StoreError, OSError):
+            return False
 
     def _readable(self, name: str) -> Path:
         """One of its files. The first event gives the format of them all, and is there even if the run was killed."""
         path = self.directory / _EVENTS
         # Damage is reported by whatever needs the events.
-        with suppress(OSError, ValueError, KeyError, TypeError, RecursionError), path.open("rb") as events:
+        with suppress(OSError, KeyError, TypeError, RecursionError, *files.DAMAGE), files.opened(path) as events:
             files.refuse_newer(self.directory, json.loads(events.readline())["record"], FORMAT)
         return self.directory / name
 
@@ -118,7 +158,7 @@ class Run:
 
     def record(self) -> Record:
         """The record. For a run that crashed or is still going, that is what its events say so far."""
-        if (self.directory / _RECORD).exists():
+        if self.record_file.exists():
             return _with_traits(files.read(self.directory / _RECORD, Record, FORMAT))
         events = list(files.read_lines(self._readable(_EVENTS), TypeAdapter[Event](Event)))
         if not events or not isinstance(events[0], RunStarted):
@@ -154,12 +194,11 @@ class Run:
     def missing_evidence(self, record: Record) -> set[int]:
         """The ids that its results cite and its evidence lacks."""
         cited = {number for _, result in record.results() for number in result.evidence}
-        with suppress(FileNotFoundError), (self.directory / _EVIDENCE).open("rb") as lines:
-            for line in (line for line in lines if line.endswith(b"\n")):
-                if found := _EVIDENCE_ID.match(line):
-                    cited.discard(int(found[1]))
-                else:  # Another program has rewritten the file.
-                    return cited - {entry.id for entry in self.evidence(cited)}
+        for line in files.whole_lines(self.directory / _EVIDENCE):
+            if found := _EVIDENCE_ID.match(line):
+                cited.discard(int(found[1]))
+            else:  # Another program has rewritten the file.
+                return cited - {entry.id for entry in self.evidence(cited)}
         return cited
 
     def remove(self) -> None:
@@ -219,6 +258,14 @@ class Runs:
         paths = sorted(self.directory.iterdir()) if self.directory.is_dir() else []
         return [Run(path) for path in paths if _RUN_ID.fullmatch(path.name)]
 
+    def entries(self, on_damage: Callable[[Exception], None] = lambda _: None) -> Iterator[tuple[Run, index.Entry]]:
+        """Oldest first. A damaged run does not hide the others."""
+        for run in self.all():
+            try:
+                yield run, run.entry()
+            except (StoreError, OSError) as error:
+                on_damage(error)
+
     def next_rotation(self) -> int:
         """One more than the latest run's. A run that cannot be read must not stand in the way of the next."""
         for run in reversed(self.all()):
@@ -262,9 +309,9 @@ def _latest_finished(runs: Sequence[Run], count: int) -> Iterator[Run]:
     taken: Counter[tuple[str, bool, bool]] = Counter()
     for run in reversed(runs):
         with suppress(StoreError, OSError):
-            first = run.announced() or run.record()
-            kind = first.fabric, first.simulated, bool(first.replay_of)
-            if taken[kind] < count and run.record().finished:
+            entry = run.entry()
+            kind = entry.fabric, entry.simulated, bool(entry.replay_of)
+            if taken[kind] < count and entry.finished:
                 taken[kind] += 1
                 yield run
 

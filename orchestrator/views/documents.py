@@ -13,6 +13,7 @@ from orchestrator.record.results import Evidence, Result
 from orchestrator.record.run import Record, StepRecord, Undoing, Verdict
 from orchestrator.spec.problems import InputProblem
 from orchestrator.store.baselines import BaselineHead
+from orchestrator.store.index import Entry
 
 
 def omitted_if_none() -> Any:
@@ -57,7 +58,7 @@ class AboutRun(Frozen):
     narrowed: str | None
 
     @classmethod
-    def of(cls, record: Record, **own: object) -> Self:
+    def of(cls, record: Record | Entry, **own: object) -> Self:
         """The fields that are not given are the record's."""
         return cls.model_validate({name: getattr(record, name) for name in cls.model_fields.keys() - own} | own)
 

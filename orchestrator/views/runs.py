@@ -14,6 +14,7 @@ from orchestrator.record.copies import CopyOutcome
 from orchestrator.record.results import Evidence, Finding, Result, Status, Suspect, amount, severity
 from orchestrator.record.run import Change, Record, StepRecord
 from orchestrator.spec.slurm import by_number
+from orchestrator.store.index import Entry
 from orchestrator.views import ranges, words
 from orchestrator.views.documents import CopiedTools, Remaining, RevertedRun
 from orchestrator.views.terminal import Lines, grid, indented, status, text
@@ -136,16 +137,15 @@ def _in_place(changes: int | None) -> str:
     return "a journal that cannot be read" if changes is None else f"{words.count(changes, 'change')} in place"
 
 
-def run_list(runs: Iterable[tuple[Record, int | None]], copies: Iterable[Remaining] = ()) -> Lines:
+def run_list(runs: Iterable[tuple[Entry, int | None]], copies: Iterable[Remaining] = ()) -> Lines:
     """Each with the number of its changes that are in place."""
 
-    def row(record: Record, in_place: int | None) -> tuple[str, Text, str, str, str]:
-        marks = {"simulated": record.simulated, "narrowed": record.narrowed, _in_place(in_place): in_place != 0}
-        marks["reverted"] = bool(record.changes) and in_place == 0
-        marks[f"replay of {record.replay_of}"] = record.replay_of
-        causes = list(dict.fromkeys(finding.cause for finding in record.findings))
-        notes = [*(mark for mark, holds in marks.items() if holds), *causes[:3]]
-        return record.run_id, status(record.verdict), record.fabric, record.playbook, ", ".join(notes)
+    def row(entry: Entry, in_place: int | None) -> tuple[str, Text, str, str, str]:
+        marks = {"simulated": entry.simulated, "narrowed": entry.narrowed, _in_place(in_place): in_place != 0}
+        marks["reverted"] = entry.made_changes and in_place == 0
+        marks[f"replay of {entry.replay_of}"] = entry.replay_of
+        notes = [*(mark for mark, holds in marks.items() if holds), *entry.causes[:3]]
+        return entry.run_id, status(entry.verdict), entry.fabric, entry.playbook, ", ".join(notes)
 
     rows = list(itertools.starmap(row, runs))
     yield grid(rows) if rows else text("There are no runs yet.")

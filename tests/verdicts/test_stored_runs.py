@@ -73,7 +73,7 @@ def test_a_run_is_private_whatever_the_umask(railcheck, umask, made_before):
     if made_before:
         Path("runs").mkdir()
     railcheck(*RUN, "--apply", "--fault", "unconfigured@b")
-    assert len(list(Path("runs").rglob("*.json*"))) == 5
+    assert len(list(Path("runs").rglob("*.json*"))) == 6
     assert modes() == {(True, 0o700), (False, 0o600)}
 
 

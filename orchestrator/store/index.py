@@ -1,0 +1,88 @@
+"""A run's index: all that lists and trends need of it, so that a year of runs is read without a year of records.
+
+It is JSON lines under gzip: the `Entry`, and then each part's rows. It is derived, and may be deleted.
+"""
+
+import gzip
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from typing import IO, Literal, NamedTuple, Self
+
+from orchestrator.frozen import Frozen
+from orchestrator.lists import grouped
+from orchestrator.record.figures import Figure, figures
+from orchestrator.record.results import Direction, Status, keys, node_of
+from orchestrator.record.run import Record, Verdict
+
+
+class Entry(Frozen):
+    """A run in a few kilobytes. Its fields are named as the record's."""
+
+    version: Literal[1] = 1
+    """An index of any other is made again."""
+    source_bytes: int
+    """The size of the file that it was made from, by which a stale one is told."""
+    run_id: str
+    fabric: str
+    playbook: str
+    simulated: bool
+    replay_of: str | None
+    narrowed: str | None
+    apply: bool
+    started: datetime
+    finished: datetime | None
+    verdict: Verdict
+    made_changes: bool
+    causes: tuple[str, ...]
+    figures: tuple[Figure, ...]
+
+    @classmethod
+    def of(cls, record: Record, source_bytes: int) -> Self:
+        own = {
+            "version": 1,
+            "source_bytes": source_bytes,
+            "made_changes": bool(record.changes),
+            "causes": tuple(dict.fromkeys(finding.cause for finding in record.findings)),
+            "figures": figures(record),
+        }
+        return cls.model_validate({name: getattr(record, name) for name in cls.model_fields.keys() - own} | own)
+
+
+class Row(NamedTuple):
+    """One value of one part. It begins with the fields of a `Key`; only a benchmark has parameters."""
+
+    part: str
+    check: str
+    metric: str
+    direction: Direction
+    parameters: str
+    unit: str | None
+    value: float
+    status: Status
+    waived: bool
+    run_id: str
+    """The run that measured it."""
+
+
+def rows(record: Record) -> Iterator[Row]:
+    for step, result in record.results():
+        if result.value is not None:
+            seen = result.unit, result.value, result.status, bool(result.waiver), result.carried_from or record.run_id
+            yield from (Row(*key, *seen) for key in keys(step.check, result))
+
+
+def encode(record: Record, source_bytes: int) -> bytes:
+    by_part = grouped((row.part, row[1:]) for row in rows(record))
+    lines = [Entry.of(record, source_bytes).model_dump_json(), *map(json.dumps, by_part.items()), ""]
+    return gzip.compress("\n".join(lines).encode(), 6, mtime=0)
+
+
+def decode(file: IO[bytes], *, with_rows: bool, part: str | None) -> tuple[Entry, list[Row]]:
+    """`part` may be a node, for everything in it; None is every part."""
+    # A line opens with its part, so the others are passed over unparsed.
+    opening = json.dumps([part]).removesuffix('"]').encode() if part else b""
+    with gzip.open(file) as lines:
+        entry = Entry.model_validate_json(lines.readline())
+        found = (json.loads(line) for line in lines if line.startswith(opening)) if with_rows else ()
+        return entry, [Row(name, *row) for name, own in found if part in (None, name, node_of(name)) for row in own]
