@@ -135,8 +135,7 @@ class FullLoad:
             else:
                 yield result
         if on_uplinks:
-            rounds = [*schedule.full_load(field, rails), *schedule.small_leaves_load(field, rails)]
-            yield from self._name_causes(rounds, on_uplinks, 2 * needed, spread)
+            yield from self._name_causes(schedule.load_rounds(field, rails), on_uplinks, 2 * needed, spread)
 
     def _among_peers(
         self, fabric: Fabric, loads: Sequence[Measured], needed: int, inside: peers.Usual | None
@@ -257,11 +256,11 @@ class FullLoad:
 def _load(field: schedule.Field, rails: int, number: int) -> Procedure[Measured]:
     """Each load has other partners than the one before."""
     flows: Measured = []
-    field = dataclasses.replace(field, turn=field.turn + number)
-    full = schedule.full_load(field, rails)
-    for n, paths in enumerate([*full, *schedule.small_leaves_load(field, rails)]):
+    for paths in schedule.load_rounds(dataclasses.replace(field, turn=field.turn + number), rails):
         name = round_name(f"load {number}" if number else "first", *(path.name for path in paths))
-        results = yield Round(paths, name, record=True, baseline=not number and n < len(full))
+        # A baseline holds each port's first figure.
+        first = not number and all(path.source != paths[0].source for path, _ in flows)
+        results = yield Round(paths, name, record=True, baseline=first)
         flows += zip(paths, results, strict=True)
     return flows
 

@@ -285,19 +285,22 @@ def full_load(field: Field, rails_at_once: int | None = None) -> list[Paths]:
     return bundles(paths, lambda path: path.source.rail // (rails_at_once or field.fabric.rails))
 
 
-def small_leaves_load(field: Field, rails_at_once: int) -> list[Paths]:
-    """In a full load, oversubscribed leaves set the pace of a part-filled one. Here they send only a few flows."""
-    fabric, carried = field.fabric, Counter[Way]()
-    for paths in full_load(field, rails_at_once):
-        for path, gbps in expected_gbps(fabric, paths).items():
-            carried.update(dict.fromkeys(ways(fabric, path), gbps))
+def load_rounds(field: Field, rails_at_once: int) -> list[Paths]:
+    """A full load. Oversubscribed leaves set a part-filled one's pace in it, and then send only a few flows."""
+    fabric, full = field.fabric, full_load(field, rails_at_once)
     ports = by_leaf(fabric, [port for network in field.networks for own in field.leaves(network)[0] for port in own])
     accepted = {leaf: accepted_gbps(fabric, leaf) for leaf in ports if leaf}
+    most, carried = max(map(len, ports.values()), default=0), Counter[Way]()
+    if not (part_filled := [leaf for leaf in accepted if len(ports[leaf]) < most]):
+        return full
+    for paths in full:
+        for path, gbps in expected_gbps(fabric, paths).items():
+            carried.update(dict.fromkeys(ways(fabric, path), gbps))
     small = {
         leaf
-        for leaf, gbps in accepted.items()
-        if len(ports[leaf]) < max(map(len, ports.values()))
-        and min(carried[leaf, "up"], carried[leaf, "down"]) < 0.99 * min(gbps, len(ports[leaf]) * fabric.port_gbps)
+        for leaf in part_filled
+        if min(carried[leaf, "up"], carried[leaf, "down"])
+        < 0.99 * min(accepted[leaf], len(ports[leaf]) * fabric.port_gbps)
     }
 
     def senders(leaf: Leaf, own: list[Port]) -> list[Port]:
@@ -309,8 +312,8 @@ def small_leaves_load(field: Field, rails_at_once: int) -> list[Paths]:
         for leaves in (by_leaf(fabric, network) for network in field.networks)
         if not small.isdisjoint(leaves)
     ]
-    trimmed = replace(field, networks=networks)
-    return full_load(trimmed, rails_at_once) if full_load(trimmed) != full_load(field) else []
+    trimmed = full_load(replace(field, networks=networks), rails_at_once)
+    return full if trimmed == full else full + trimmed
 
 
 def inside_leaves(field: Field) -> Field:

@@ -384,8 +384,7 @@ class Load(Bandwidth):
         )
 
     def rounds(self, field: schedule.Field) -> list[schedule.Paths]:
-        rails = field.fabric.rails if self.buffer(field.fabric) == "gpu" else 1
-        return [*schedule.full_load(field, rails), *schedule.small_leaves_load(field, rails)]
+        return schedule.load_rounds(field, field.fabric.rails if self.buffer(field.fabric) == "gpu" else 1)
 
     def gaps(self, fabric: Fabric, *, handover: bool) -> list[Result]:
         return schedule.idle_uplinks(fabric)
