@@ -161,6 +161,12 @@ def missed(result: Result) -> bool:
     return result.status == "fail" and result.value is not None
 
 
+def one_low_sample(result: Result) -> bool:
+    """It blames no part, where its retest cannot be had."""
+    low = result.limit and result.value is not None and result.limit.miss(result.value)
+    return bool(low and result.status in ("fail", "error") and not result.attempts)
+
+
 def marginal(result: Result) -> bool:
     if result.status != "fail" or result.limit is None or result.value is None:
         return False
@@ -173,9 +179,7 @@ def second_attempt(first: Result, second: Result | None) -> Result:
     evidence = (*first.evidence, *(second.evidence if second else ()))
     if second and second.status == "blocked" and second.problem:  # The job that is there now may have slowed it.
         return second.having(id=first.id, round=first.round, evidence=evidence)
-    # A replay that lacks the retest goes by what the recorded run concluded.
-    unrecorded = second and second.problem and second.problem.cause == causes.NOT_RECORDED
-    if second and second.status == "error" and second.value is None and not unrecorded:
+    if second and second.status == "error" and second.value is None:
         return cut_short(first.having(evidence=evidence), f"Its retest gave no figure. {second.reason}")
     if second is None or second.value is None:
         return first.having(evidence=evidence)
@@ -216,7 +220,6 @@ def untested(metric: str, reason: str, subject: str = "all") -> Result:
 
 
 def cut_short(result: Result, why: str = "The run stopped before a retest could settle it.") -> Result:
-    """One low figure, whose retest had no say, blames no part."""
-    if not (missed(result) and result.problem) or result.attempts or result.problem.cause != causes.BELOW_LIMIT:
+    if not (missed(result) and one_low_sample(result) and result.problem) or result.problem.cause != causes.BELOW_LIMIT:
         return result
     return result.amended(status="error", summary=f"{result.problem.summary} {why}", next="Run again.")

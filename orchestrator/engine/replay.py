@@ -14,6 +14,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import cast
 
+from orchestrator.diagnosis.limits import is_unsettled
+from orchestrator.diagnosis.rounds import missed, one_low_sample
 from orchestrator.engine.stalls import Attempt, Stalls, T
 from orchestrator.probes import replay_key
 from orchestrator.record import causes
@@ -80,12 +82,12 @@ class Recording:
         failed = {(each.subject, each.metric) for each in self._results(key) if each.status == "fail" or each.waiver}
 
         def problem(result: Result) -> Problem | None:
-            low = result.limit and result.value and result.limit.miss(result.value) and result.status == "fail"
-            if not (low and result.problem) or result.attempts or (result.subject, result.metric) in failed:
+            stands = result.status == "fail" and (result.subject, result.metric) in failed
+            if stands or not (one_low_sample(result) and result.problem) or is_unsettled(result):
                 return None
-            summary = f"{result.problem.summary} Run {self.record.run_id} holds no retest that could settle it."
+            why = f" Run {self.record.run_id} holds no retest that could settle it." if missed(result) else ""
             remedy = "Run with these limits on the fabric itself."
-            return fault(causes.NOT_RECORDED, result.parts, summary, remedy, "error").nonblocking()
+            return fault(causes.NOT_RECORDED, result.parts, result.problem.summary + why, remedy, "error").nonblocking()
 
         return [result.showing(problem(result)) for result in results]
 

@@ -36,6 +36,11 @@ def test_one_low_figure_fails_only_if_its_retest_without_a_figure_does(status):
     assert (result.status, result.value, "It hung." in result.reason) == (status, 350, status == "error")
 
 
+def test_a_retest_that_a_recording_lacks_is_no_exception():
+    lacking = Problem(status="error", cause="not-recorded", parts=("a",), summary="No answer.", next="Record.")
+    assert second_attempt(attempt(350), Result.of("bandwidth", lacking)).status == "error"
+
+
 def test_a_loss_that_was_already_repeated_outlasts_a_retest_that_breaks():
     twice = second_attempt(attempt(350), attempt(351))
     assert second_attempt(twice, Result(metric="bandwidth", status="error")).status == "fail"
