@@ -31,17 +31,14 @@ _PERFTEST = frozenset(("gpu-perftest", "tool:ib_write_bw", "tool:ib_write_lat"))
 class Blocks:
     def __init__(self) -> None:
         self._by_part: dict[str, dict[tuple[int, tuple[str, ...] | None], Block]] = defaultdict(dict)
-        self._for_lack_of_perftest: set[str] = set()
 
-    def add(self, step: int, result: Result, tags: frozenset[str] = frozenset()) -> None:
-        """`tags` are those of the step's check."""
+    def add(self, step: int, result: Result, held_by: Block | None = None) -> None:
+        """`held_by` is what kept a blocked result from being measured."""
         if result.status not in ("fail", "error", "blocked"):
             return
         if problem := result.problem:
             block = Block(step, problem.blocks, f"step {step} found {problem.cause} on {', '.join(problem.parts[:4])}")
-            if problem.blocks and _PERFTEST.issuperset(problem.blocks):
-                self._for_lack_of_perftest.add(block.reason)
-        elif tags & _PERFTEST and result.reason in self._for_lack_of_perftest:
+        elif held_by and held_by.tags and _PERFTEST.issuperset(held_by.tags):
             # That says nothing against the rails, and NCCL has programs of its own.
             return
         else:
@@ -55,7 +52,7 @@ class Blocks:
             # Every GPU benchmark takes a node's GPUs together.
             self._by_part[node_of(part) if Part(part).kind == "gpu" else part].setdefault((step, block.tags), block)
 
-    def reason(self, parts: Iterable[str], steps: Collection[int], tags: frozenset[str]) -> str | None:
+    def first(self, parts: Iterable[str], steps: Collection[int], tags: frozenset[str]) -> Block | None:
         """The earliest thing in these steps that blocks a check with these tags, on these parts or what holds them."""
         if not self._by_part:
             return None
@@ -66,7 +63,7 @@ class Blocks:
             for block in self._by_part.get(name, {}).values()
             if block.step in steps and (block.tags is None or not tags.isdisjoint(block.tags))
         ]
-        return min(blocks, key=lambda block: block.step).reason if blocks else None
+        return min(blocks, key=lambda block: block.step, default=None)
 
 
 _NVLINK_COPIES = ("between_nodes", "device_to_device")

@@ -22,7 +22,7 @@ from orchestrator.probes.nodes import Nodes, unavailable
 from orchestrator.probes.replay_key import scope
 from orchestrator.record import causes
 from orchestrator.record.causes import Cause
-from orchestrator.record.results import Result, fault, worst
+from orchestrator.record.results import Result, fault, within, worst
 from orchestrator.record.run import (
     BaselineCompared,
     Event,
@@ -70,9 +70,9 @@ class Runner:
         self._nodes = Nodes(plan.fabric, transport, run.add_evidence, batched=not recording)
         self._blocks = Blocks()
         self._busy = BusyNodes()
-        self._unproven: dict[str, Result] = {}
-        """What finding the rails gave, by the reason for which it blocks ports."""
-        self._unreported: set[str] = set()
+        self._unproven: list[Result] = []
+        """What finding the rails gave."""
+        self._unreported: list[Result] = []
         self._begun = False
         self._record = Record(
             run_id=run.id,
@@ -137,8 +137,7 @@ class Runner:
             found = await rails.find(self._nodes)
         self._plan, self._nodes.fabric = self._plan.on(found.fabric), found.fabric
         self._run.save_fabric(found.fabric)
-        self._unproven = {rails.reason(result): result for result in found.problems}
-        self._unreported = set(self._unproven)
+        self._unproven = self._unreported = found.problems
         if self._recording and self._recording.record.resumed_from:
             self._resumed = ReplayedResumeCache(self._recording, found.fabric, self._record)
         elif self._earlier and not self._regression:  # A baseline can show a smaller loss than a short round can.
@@ -266,14 +265,21 @@ class Runner:
 
     def _hold_unproven(self, step: int) -> None:
         """A port that is not proven to be a rail blocks every step, whatever that step needs."""
-        for reason, result in self._unproven.items():
-            self._blocks.add(step, Result(metric=rails.METRIC, status="blocked", reason=reason, parts=result.parts))
+        for result in self._unproven:
+            self._blocks.add(step, result.having(status="blocked", problem=None, reason=rails.reason(result)))
 
     def _report_unproven(self, log: StepLog) -> None:
         """Each once, in the first step that it stands in the way of."""
-        due = dict.fromkeys(result.reason for result in log.results if result.reason in self._unreported)
-        self._unreported -= due.keys()
-        log.add(*(self._unproven[reason] for reason in due))
+        context = log.context
+        held = {part for each in log.results if each.status == "blocked" and not each.problem for part in each.parts}
+
+        def in_the_way(port: str) -> bool:
+            block = None if held.isdisjoint(within(port)) else context.block_on([port])
+            return bool(block and block.step == context.step.number)
+
+        due = [result for result in self._unreported if any(map(in_the_way, result.parts))]
+        self._unreported = [result for result in self._unreported if result not in due]
+        log.add(*due)
 
     def _report_slurm(self, log: StepLog, finished_key: str) -> None:
         """A node that is not held is reported once, and blocks every step, whatever that step needs."""

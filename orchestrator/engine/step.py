@@ -25,7 +25,7 @@ from orchestrator.diagnosis.rounds import (
     parts_of,
     retried,
 )
-from orchestrator.diagnosis.steps import Blocks, Waivers
+from orchestrator.diagnosis.steps import Block, Blocks, Waivers
 from orchestrator.engine.plan import PlannedStep
 from orchestrator.engine.regression import Regression
 from orchestrator.engine.resume import ResumeCache
@@ -56,10 +56,13 @@ class StepContext(Context):
         return await self.stalls.unbroken(work)
 
     def blocker(self, subject: Subject) -> str | None:
-        # The step's own number is there for its changes: a port that could not be set up is not then judged.
-        steps = self.planned.needs | {self.planned.step.number}
         parts = parts_of(subject)
-        return self.blocks.reason(chain(parts, self._switches(subject, parts)), steps, self.tags)
+        block = self.block_on(chain(parts, self._switches(subject, parts)))
+        return block.reason if block else None
+
+    def block_on(self, parts: Iterable[str]) -> Block | None:
+        # The step's own number is there for its changes: a port that could not be set up is not then judged.
+        return self.blocks.first(parts, self.planned.needs | {self.planned.step.number}, self.tags)
 
     @cached_property
     def tags(self) -> frozenset[str]:
@@ -149,8 +152,9 @@ class StepLog:
 
     def block(self) -> None:
         """From now on, what did not pass in this step stands in the way of whatever needs it."""
-        for result in self.results:
-            self.context.blocks.add(self._number, result, self.context.tags)
+        held_by = [self.context.block_on(r.parts) if r.status == "blocked" else None for r in self.results]
+        for result, block in zip(self.results, held_by, strict=True):
+            self.context.blocks.add(self._number, result, block)
 
 
 async def run_check(log: StepLog, resumed: ResumeCache | None, regression: Regression | None) -> None:
