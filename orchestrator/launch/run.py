@@ -35,7 +35,7 @@ from orchestrator.spec.problems import BadValue, InputProblem, SpecError, quoted
 from orchestrator.spec.shipped import is_path
 from orchestrator.spec.slurm import Slurm, by_number, hostlist
 from orchestrator.store import locks
-from orchestrator.store.baselines import BaselineSeries
+from orchestrator.store.baselines import Baseline, BaselineSeries
 from orchestrator.store.files import StoreError
 from orchestrator.store.latest import RunKind, note_outcome
 from orchestrator.store.runs import Run, Runs
@@ -314,12 +314,9 @@ class Launch:
             _check_options(request, self.plan, self._earlier)
             _check_consent(request, self.plan)
             simulated = recording.record.simulated if recording else request.sim
-            series = BaselineSeries(request.baselines_dir, self.plan.fabric.name, simulated)
-            if request.baseline is None and recording:
-                self.request = request = dataclasses.replace(request, baseline=_baseline_of(recording.record, series))
-            elif request.baseline is None and _looks_for_regressions(self.plan, series):
+            self.baseline = _baseline(request, self.plan, recording, simulated=simulated)
+            if self.baseline and request.baseline is None and not recording:
                 self.request = request = dataclasses.replace(request, baseline="latest")
-            self.baseline = series.load(request.baseline) if request.baseline not in (None, "none") else None
             # Last, since bad input is refused before any host is contacted.
             asks = None if self.plan.playbook.unattended or recording else prompter
             fabric = self.plan.fabric
@@ -403,12 +400,33 @@ class Launch:
             note_outcome(runs, self.kind, stored=True)
 
 
-def _baseline_of(recorded: Record, series: BaselineSeries) -> str | None:
+def _baseline(request: Request, plan: Plan, recording: Recording | None, *, simulated: bool) -> Baseline | None:
+    directory = _baselines_dir(request, recording.record.invocation if recording else None)
+    series = BaselineSeries(directory, plan.fabric.name, simulated)
+    if request.baseline is not None:
+        return None if request.baseline == "none" else series.load(request.baseline)
+    if recording:
+        return _baseline_of(recording.record, series)
+    # As `nightly` does: a baseline of the fabric's acceptance fits it, unless its chosen steps give no figure.
+    if not (plan.playbook.unattended and plan.playbook.like_acceptance and series.versions()):
+        return None
+    latest = series.load("latest")
+    held = {measurement.check for measurement in latest.measurements}
+    return latest if any(check.name in held for check in plan.checks) else None
+
+
+def _baselines_dir(request: Request, before: Invocation | None) -> Path:
+    """That of the run which is resumed or replayed, unless it is gone or another is named."""
+    own = before and request.baselines_dir == Request.baselines_dir and Path(before.baselines_dir)
+    return own if own and own.is_dir() else request.baselines_dir
+
+
+def _baseline_of(recorded: Record, series: BaselineSeries) -> Baseline | None:
     """A recording may travel without its baseline, unless it would then pass what it failed."""
     if recorded.baseline is None:
         return None
     if (version := recorded.baseline.version) in series.versions():
-        return str(version)
+        return series.load(str(version))
     if any(finding.cause == causes.REGRESSION for finding in recorded.findings):
         raise Refusal(
             "no-such-baseline",
@@ -416,14 +434,6 @@ def _baseline_of(recorded: Record, series: BaselineSeries) -> str | None:
             "Name its place with --baselines-dir, or judge by the limits alone with --baseline none.",
         )
     return None
-
-
-def _looks_for_regressions(plan: Plan, series: BaselineSeries) -> bool:
-    """As `nightly` does: a baseline of the fabric's acceptance fits it, unless its chosen steps give no figure."""
-    if not (plan.playbook.unattended and plan.playbook.like_acceptance and series.versions()):
-        return False
-    held = {measurement.check for measurement in series.load("latest").measurements}
-    return any(check.name in held for check in plan.checks)
 
 
 def voids_verdict(request: Request, error: Exception) -> bool:
@@ -488,9 +498,7 @@ def _with_resumed_options(request: Request, earlier: Record) -> Request:
     if not (before := earlier.invocation):
         return request
     if request.baseline is None and before.baseline is not None:
-        moved = request.baselines_dir != Request.baselines_dir
-        directory = request.baselines_dir if moved else Path(before.baselines_dir)
-        request = dataclasses.replace(request, baseline=before.baseline, baselines_dir=directory)
+        request = dataclasses.replace(request, baseline=before.baseline, baselines_dir=_baselines_dir(request, before))
     return dataclasses.replace(
         request,
         inventory=request.inventory or Path(before.inventory),

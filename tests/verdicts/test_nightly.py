@@ -180,6 +180,13 @@ def test_the_replay_of_a_regression_is_no_pass(railcheck, run):
     assert railcheck(*replay, healthy).exit_status == 0
 
 
+def test_a_replay_finds_the_baseline_where_its_run_did(railcheck, run):
+    run(PAIR)
+    railcheck("baseline", "save", "latest", "--baselines-dir", "elsewhere")
+    night = run(PAIR, "nightly", "--fault", "slow-path@a:rail0=6%", "--steps", "9", "--baselines-dir", "elsewhere")
+    assert found(railcheck("run", "--json", "--replay", night["run_id"]).json) == found(night) != []
+
+
 def test_nightly_takes_no_baseline_where_the_chosen_step_has_no_figure_in_the_baseline(railcheck, run):
     server = "platform: hgx-h100\nrails: []\nnodes: [a]\n"
     run(server)
