@@ -29,6 +29,8 @@ def design_sums(fabric: Fabric) -> DesignSummary:
         nvlink_domains=len(topology.nvlink_domains) if fabric.gpus.nvlink_nodes > 1 else None,
         node_cables=len(topology.links),
         uplink_cables=sum(leaf.uplinks for leaf in topology.leaves),
+        cores=topology.cores,
+        core_cables=sum(len(pod.uplinks) for pod in topology.pods),
         leaves=tuple(_leaf(fabric, leaf) for leaf in topology.leaves),
         spines=tuple(_spine(fabric, name) for name in topology.spines),
     )
@@ -55,16 +57,18 @@ def _leaf(fabric: Fabric, leaf: Leaf) -> LeafSummary:
 def _spine(fabric: Fabric, name: str) -> SpineSummary:
     design, lost = fabric.switching, fabric.topology.failure_domain(name)
     assert design and lost, "a spine belongs to a design"
-    each, fullest = design.uplinks // design.spines, max(lost.leaves, key=lambda leaf: leaf.downlinks)
-    left_gbps = (design.uplinks - each) * design.uplink_gbps
+    cables = {leaf: leaf.per_spine[name] for leaf in lost.leaves}
+    left = [(leaf.downlinks, (leaf.uplinks - own) * leaf.uplink_gbps) for leaf, own in cables.items()]
+    ratios = [downlinks * fabric.link_gbps / gbps for downlinks, gbps in left if gbps]
+    to_cores = sum(link.part.device == name for pod in fabric.topology.pods for link in pod.uplinks)
     return SpineSummary(
         name=name,
-        leaves=len(lost.leaves),
-        links_per_leaf=each,
-        ports_used=len(lost.leaves) * each,
+        leaves=len(cables),
+        links_per_leaf=max(cables.values()),
+        ports_used=sum(cables.values()) + to_cores,
         ports=design.spine_ports,
         uplink_share=lost.uplink_share,
-        oversubscription_without=fullest.downlinks * fabric.link_gbps / left_gbps if left_gbps else None,
+        oversubscription_without=max(ratios) if len(ratios) == len(left) else None,
     )
 
 

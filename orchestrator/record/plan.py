@@ -26,7 +26,7 @@ class LeafSummary(Frozen):
 class SpineSummary(Frozen):
     name: str
     leaves: int
-    links_per_leaf: int
+    links_per_leaf: int = Field(description="The most, where leaves differ. So is `uplink_share`.")
     ports_used: int
     ports: int | None
     uplink_share: float = Field(description="The share of its uplinks that each of those leaves loses with this spine.")
@@ -44,6 +44,8 @@ class DesignSummary(Frozen):
     uplink_cables: int
     leaves: tuple[LeafSummary, ...]
     spines: tuple[SpineSummary, ...]
+    cores: tuple[str, ...] = Field((), description="The switches above the spines.")
+    core_cables: int = 0
 
 
 class OutlineStep(Frozen):

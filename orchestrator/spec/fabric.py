@@ -294,7 +294,9 @@ class Fabric(Frozen):
             return self.as_designed.topology.only(self._by_name)
         nodes, design = self.nodes, self.switching
         leaf_groups = wiring.groups(nodes, "leaf", design.nodes_per_leaf if design else len(nodes))
-        if design:
+        if design and design.wiring:
+            links, leaves = wiring.as_stated(nodes, design, self.subnets, halves=self.halves)
+        elif design:
             links, leaves = wiring.fat_tree(leaf_groups, design, self.subnets, halves=self.halves)
         elif self.cables:
             links, leaves = wiring.node_to_node(nodes, self.cables, halves=self.halves)

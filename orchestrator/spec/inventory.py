@@ -22,6 +22,7 @@ from orchestrator.spec.schema import WAIVER_KEYS, InventoryFile, NodeEntry, SshE
 from orchestrator.spec.secrets import Hider
 from orchestrator.spec.shipped import local_path
 from orchestrator.spec.slurm import THIS_MACHINE, hostlist
+from orchestrator.spec.switch_wiring import oversubscribed
 from orchestrator.spec.units import parse_figure, ratio_text
 from orchestrator.spec.values import Device
 from orchestrator.topology.model import Node, Port
@@ -241,7 +242,7 @@ def with_switches(file: InventoryFile, design: Design, document: Document) -> De
     per_rack = fabric.gpus.nvlink_nodes if in_racks and entry.spines else 0
     nodes_per_leaf = entry.nodes_per_leaf or max(stated, per_rack) or len(fabric.nodes) or 1
     switching = Switching(
-        **{key: value for key, value in entry if key not in ("nodes_per_leaf", "uplink_speed")},
+        **{key: value for key, value in entry if key not in ("nodes_per_leaf", "uplink_speed", "wiring")},
         nodes_per_leaf=nodes_per_leaf,
         uplink_gbps=(entry.uplink_speed or fabric.link_gbps) if entry.uplinks else 0,
     )
@@ -260,7 +261,9 @@ def check_switches(file: InventoryFile, design: Design, document: Document) -> N
     # Stand-ins for a partition of unknown size say nothing about how many switches there are.
     counted = not fabric.pending or fabric.pending.count
     found: list[Contradiction] = []
-    if fabric.switching:
+    if fabric.switching and fabric.switching.wiring:
+        found = list(_in_the_wiring(fabric, fabric.switching))
+    elif fabric.switching:
         found = list(_in_the_keys(file.switches or SwitchesEntry(), fabric, fabric.switching))
         if counted and not found:
             found = [*_in_the_sums(fabric, fabric.switching), *_in_the_counts_of_names(fabric, fabric.switching)]
@@ -342,6 +345,13 @@ def _in_the_sums(fabric: Fabric, design: Switching) -> Iterator[Contradiction]:
         yield "uplinks", cause, remedy
 
 
+def _in_the_wiring(fabric: Fabric, design: Switching) -> Iterator[Contradiction]:
+    ratio, said = max(oversubscribed(fabric), key=lambda each: each[0], default=(0, ""))
+    if ratio > design.oversubscription + _ROUNDING:
+        cause = f"{said}, which is {ratio_text(ratio)}, and the design accepts {ratio_text(design.oversubscription)}"
+        yield "wiring", cause, f'List the other uplinks, or accept it with `oversubscription: "{ratio_text(ratio)}"`'
+
+
 def _in_the_counts_of_names(fabric: Fabric, design: Switching) -> Iterator[Contradiction]:
     if design.leaf_names and len(design.leaf_names) != len(fabric.topology.leaves):
         cause = (
@@ -416,9 +426,9 @@ def read_waivers(file: InventoryFile, design: Design, document: Document, catalo
 def _switch_parts(fabric: Fabric) -> dict[str, str]:
     leaves = fabric.topology.leaves
     parts = [
-        *(leaf.name for leaf in leaves),
+        *fabric.topology.switches,
         *(leaf.uplinks_name for leaf in leaves if leaf.uplinks),
-        *fabric.topology.spines,
+        *(link.part for link in fabric.topology.uplinks()),
     ]
     return {part.lower(): part for part in parts}
 

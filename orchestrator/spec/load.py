@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.spec import links
+from orchestrator.spec import links, switch_wiring
 from orchestrator.spec.design import Design, check_complete, check_rails, overlay
 from orchestrator.spec.document import Document, Where, raise_problems
 from orchestrator.spec.fabric import Fabric, NodePlatform, Ssh
@@ -56,7 +56,11 @@ def load_fabric(path: Path, catalog: Catalog, found: Sequence[str] | None = None
     design = design.having(name=file.name or safe_name(path.stem), nodes=nodes, ssh=read_ssh(file.ssh, document))
     design = with_kubernetes(file, design, document, found)
     design = with_topology_conf(file, with_slurm(file, design, document, found), document, absent)
-    design = with_groups(file, with_switches(file, design, document), document, absent)
+    if not switch_wiring.is_written(document):
+        design = with_switches(file, design, document)
+    elif not (design := switch_wiring.with_wiring(file, design, document)).fabric.switching:
+        raise_problems(design.documents)  # What follows would take each rail to have one switch.
+    design = with_groups(file, design, document, absent)
     design = _with_own_platforms(file, design, document, catalog)
     design = design.having(
         waivers=read_waivers(file, design, document, catalog), declined=tuple(dict.fromkeys(file.decline))

@@ -107,6 +107,9 @@ class SwitchesEntry(Frozen):
         (), description="As the leaves call themselves: by plane, then group of nodes, then rail. Ranges work."
     )
     spine_names: v.SwitchNames = Field((), description="As the spines call themselves, plane by plane. Ranges work.")
+    wiring: dict[str, dict[str, Annotated[tuple[str, ...], one_or_more(str)]]] = Field(
+        {}, description="In place of the counts and names: by switch and port, the node's rail or the switch above."
+    )
 
 
 Options = Annotated[tuple[v.Verbatim, ...], BeforeValidator(v.listed, json_schema_input_type=str | list[str])]

@@ -1,7 +1,7 @@
 """Devices, their ports, the links between them, and what can be asked of the whole."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from ipaddress import IPv4Network
@@ -78,6 +78,60 @@ class Node(Frozen):
         return not self.rails_found and any(port.device for port in self.ports)
 
 
+class End(NamedTuple):
+    """Where a cable is plugged in."""
+
+    device: str
+    ports: tuple[Port, ...] = ()
+    """On a node: one port, or the halves that share the cage."""
+    number: int | None = None
+    """On a switch: its port, from 1."""
+    label: str | None = None
+    """The switch's own name for that port, where the design states it. Otherwise any port will do."""
+
+    @property
+    def port_name(self) -> str:
+        return self.label or str(self.number)
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """One cable: from a node to a node or a leaf, or from a switch to one in the tier above."""
+
+    part: Part
+    """NODE:railN or NODE:railN.P at its first end, or SWITCH:uplinkN."""
+    ends: tuple[End, End]
+    subnets: tuple[IPv4Network | None, ...] = ()
+    """One for each port of a node's end. On routed rails, the block that holds the link's own."""
+    gbps: float = 0
+    """Of a cable between switches."""
+
+    @property
+    def ports(self) -> tuple[Port, ...]:
+        return self.ends[0].ports + self.ends[1].ports
+
+    @property
+    def between_nodes(self) -> bool:
+        return bool(self.ends[1].ports)
+
+
+@dataclass(frozen=True, eq=False)
+class Pod:
+    """Spines that share leaves. Cores join one pod to another."""
+
+    spines: tuple[str, ...]
+    uplinks: tuple[Link, ...] = ()
+
+    @cached_property
+    def cores(self) -> Counter[str]:
+        """With the number of cables to each."""
+        return Counter(link.ends[1].device for link in self.uplinks)
+
+    @cached_property
+    def capacity_gbps(self) -> float:
+        return sum(link.gbps for link in self.uplinks)
+
+
 @dataclass(frozen=True, eq=False)
 class Leaf:
     """A switch that nodes are cabled to."""
@@ -90,6 +144,13 @@ class Leaf:
     uplinks: int = 0
     uplink_gbps: float = 0
     spines: tuple[str, ...] = ()
+    """All those of its pod, even one that it has no cable to."""
+    place: int = 0
+    """Among the leaves under those spines."""
+    stated: tuple[Link, ...] = ()
+    """Its uplinks, where the design lists them."""
+    pod: Pod | None = None
+    """Likewise."""
 
     @cached_property
     def uplinks_name(self) -> str:
@@ -100,34 +161,24 @@ class Leaf:
         """What its uplinks carry, each way."""
         return self.uplinks * self.uplink_gbps
 
+    @cached_property
+    def uplink_spines(self) -> tuple[str, ...]:
+        """The spine of each uplink. Unless stated, they go to the spines in turn."""
+        if self.stated or not self.spines:
+            return tuple(link.ends[1].device for link in self.stated)
+        return tuple(self.spines[number % len(self.spines)] for number in range(self.uplinks))
 
-class End(NamedTuple):
-    """Where a cable is plugged in."""
+    @cached_property
+    def per_spine(self) -> Counter[str]:
+        return Counter(self.uplink_spines)
 
-    device: str
-    ports: tuple[Port, ...] = ()
-    """On a node: one port, or the halves that share the cage."""
-    number: int | None = None
-    """On a switch: its port, from 1."""
-
-
-@dataclass(frozen=True, eq=False)
-class Link:
-    """One cable: from a node to a node or a leaf, or from a leaf to a spine."""
-
-    part: Part
-    """NODE:railN or NODE:railN.P at its first end, or LEAF:uplinkN."""
-    ends: tuple[End, End]
-    subnets: tuple[IPv4Network | None, ...] = ()
-    """One for each port of a node's end. On routed rails, the block that holds the link's own."""
-
-    @property
-    def ports(self) -> tuple[Port, ...]:
-        return self.ends[0].ports + self.ends[1].ports
-
-    @property
-    def between_nodes(self) -> bool:
-        return bool(self.ends[1].ports)
+    def cables_up(self) -> Iterator[Link]:
+        """Unless stated, they follow its downlinks, and a spine takes one leaf's after another's."""
+        yield from self.stated
+        for number, spine in enumerate(() if self.stated else self.uplink_spines):
+            above = self.place * self.per_spine[spine] + number // len(self.spines) + 1
+            ends = End(self.name, number=self.downlinks + number + 1), End(spine, number=above)
+            yield Link(Part.uplink(self.name, number), ends, gbps=self.uplink_gbps)
 
 
 @dataclass(frozen=True)
@@ -144,9 +195,15 @@ class Route(NamedTuple):
     """The switches between two ports of one network."""
 
     hop: Literal["cable", "switch", "spine"]
-    """The farthest that it goes."""
+    """The farthest that it goes. The cores count as spines."""
     leaves: tuple[Leaf, ...] = ()
     """The source's, then the target's if that is another."""
+
+    @property
+    def pods(self) -> tuple[Pod, ...]:
+        """The source's and the target's, where it crosses the cores."""
+        pods = tuple(leaf.pod for leaf in self.leaves if leaf.pod)
+        return pods if len(set(pods)) == 2 else ()
 
 
 @dataclass(frozen=True)
@@ -157,20 +214,31 @@ class FailureDomain:
     ports: frozenset[Port] = frozenset()
     """The ports that lose their link: a leaf's."""
     leaves: tuple[Leaf, ...] = ()
-    """The leaves that lose uplinks: those under a spine."""
+    """Those under a spine or a core."""
     uplink_share: float = 0
-    """The share of its uplinks that each of them loses."""
+    """The largest share of its uplinks that one of them loses, or under a core that its pod loses."""
+
+    def loss(self, topology: "Topology", one: Port, other: Port) -> float:
+        """The share of the capacity between the leaves of two ports that went through this spine or core."""
+        route = topology.route(one, other)
+        if route.hop != "spine":
+            return 0
+        if not route.pods:
+            shared = route.leaves[0].per_spine & route.leaves[1].per_spine
+            return shared[self.switch] / (shared.total() or 1)
+        shares = [leaf.per_spine[self.switch] / leaf.uplinks for leaf in route.leaves]
+        for pod in route.pods:
+            lost = sum(self.switch in (end.device for end in link.ends) for link in pod.uplinks)
+            shares.append(lost / (len(pod.uplinks) or 1))
+        return max(shares)
 
     def severs(self, topology: "Topology", one: Port, other: Port) -> bool:
         """Whether no path is left between two ports of a network."""
-        if one in self.ports or other in self.ports:
-            return True
-        return self.uplink_share == 1 and self.narrows(topology, one, other)
+        return one in self.ports or other in self.ports or self.loss(topology, one, other) == 1
 
     def narrows(self, topology: "Topology", one: Port, other: Port) -> bool:
-        """Whether some or all of the paths between two ports of a network went through this spine."""
-        route = topology.route(one, other)
-        return route.hop == "spine" and self.switch in route.leaves[0].spines
+        """Whether some or all of the paths between two ports of a network went through this spine or core."""
+        return self.loss(topology, one, other) > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,6 +255,18 @@ class Topology:
     @cached_property
     def spines(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(spine for leaf in self.leaves for spine in leaf.spines))
+
+    @cached_property
+    def pods(self) -> tuple[Pod, ...]:
+        return tuple(dict.fromkeys(leaf.pod for leaf in self.leaves if leaf.pod))
+
+    @cached_property
+    def cores(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(core for pod in self.pods for core in pod.cores))
+
+    @cached_property
+    def switches(self) -> tuple[str, ...]:
+        return (*(leaf.name for leaf in self.leaves), *self.spines, *self.cores)
 
     @cached_property
     def switchless(self) -> bool:
@@ -280,22 +360,34 @@ class Topology:
             return Route("cable")
         return Route("switch", (up,)) if up is down else Route("spine", (up, down))
 
+    def bottlenecks(self, up: Leaf, down: Leaf) -> dict[Hashable, float]:
+        """What the flows from one leaf to another share besides those leaves' uplinks, and its rate in Gb/s."""
+        if not (up.pod and down.pod):
+            return {}
+        if up.pod is not down.pod:
+            cores = (up.pod.cores & down.pod.cores).total() * up.uplink_gbps
+            out, back = up.pod.capacity_gbps, down.pod.capacity_gbps
+            return {(up.pod, "up"): out, (down.pod, "down"): back, (up.pod, down.pod): cores}
+        return {(up, down): (up.per_spine & down.per_spine).total() * up.uplink_gbps}
+
     def uplinks(self) -> Iterator[Link]:
-        """A leaf's uplinks follow its downlinks, and go to its spines in turn."""
-        taken: Counter[str] = Counter()
+        """Every cable between two switches: the leaves', and then the spines'."""
         for leaf in self.leaves:
-            for number in range(leaf.uplinks if leaf.spines else 0):
-                spine = leaf.spines[number % len(leaf.spines)]
-                taken[spine] += 1
-                ends = End(leaf.name, number=leaf.downlinks + number + 1), End(spine, number=taken[spine])
-                yield Link(Part.uplink(leaf.name, number), ends)
+            yield from leaf.cables_up()
+        for pod in self.pods:
+            yield from pod.uplinks
 
     def failure_domain(self, switch: str) -> FailureDomain | None:
-        """None if there is no leaf or spine of that name."""
+        """None if there is no switch of that name."""
         if leaf := next((leaf for leaf in self.leaves if leaf.name == switch), None):
             return FailureDomain(switch, ports=frozenset(leaf.ports))
-        below = tuple(leaf for leaf in self.leaves if switch in leaf.spines)
-        return FailureDomain(switch, leaves=below, uplink_share=1 / len(below[0].spines)) if below else None
+        shares = {leaf: leaf.per_spine[switch] / leaf.uplinks for leaf in self.leaves if switch in leaf.per_spine}
+        for leaf in self.leaves:
+            if leaf.pod and switch in leaf.pod.cores:
+                shares[leaf] = leaf.pod.cores[switch] / len(leaf.pod.uplinks)
+        if not (shares or switch in self.spines):
+            return None
+        return FailureDomain(switch, leaves=tuple(shares), uplink_share=max(shares.values(), default=0))
 
     def only(self, names: Collection[str]) -> "Topology":
         """These nodes, each in the same groups and on the same switch ports as before."""

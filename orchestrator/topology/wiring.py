@@ -1,18 +1,30 @@
 """Each kind of wiring, as a function that lays the cables. A new kind is a new function here."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import IPv4Network
 from typing import Literal, NamedTuple
 
 from orchestrator.frozen import Frozen
 from orchestrator.lists import grouped
-from orchestrator.topology.model import End, Group, Leaf, Link, Node
+from orchestrator.topology.model import End, Group, Leaf, Link, Node, Pod
 from orchestrator.topology.parts import Part
 
 GroupKind = Literal["rack", "unit", "leaf", "nvlink_domain"]
 Subnets = Sequence[IPv4Network | None]
 """One for each port of a node."""
+
+
+class Patch(NamedTuple):
+    """One cable that a design states, from a switch to a node or to the tier above."""
+
+    switch: str
+    port: str | None
+    """As the switch calls it. None where any will do."""
+    far: Part
+    """A node's cage, or a switch."""
+    far_port: str | None = None
 
 
 class Switching(Frozen):
@@ -33,6 +45,8 @@ class Switching(Frozen):
     leaf_names: tuple[str, ...] = ()
     spine_names: tuple[str, ...] = ()
     """As the switches call themselves, in the order of their numbers. Left out, they are leafN and spineN."""
+    wiring: tuple[Patch, ...] = ()
+    """Every cable, where they are stated. The figures above are then those of the fullest leaf."""
 
 
 class Cable(Frozen):
@@ -69,8 +83,12 @@ def cages(node: Node, *, halves: bool) -> list[End]:
 
 def cable(near: End, far: End, subnets: Iterable[IPv4Network | None]) -> Link:
     """From a node's cage. `subnets` has one for each of its halves."""
-    first = near.ports[0]
-    return Link(first.part if len(near.ports) == 1 else Part.rail(first.node, first.rail), (near, far), tuple(subnets))
+    return Link(cage_part(near), (near, far), tuple(subnets))
+
+
+def cage_part(cage: End) -> Part:
+    first = cage.ports[0]
+    return first.part if len(cage.ports) == 1 else Part.rail(first.node, first.rail)
 
 
 def back_to_back(one: Node, other: Node, subnets: Subnets, *, halves: bool) -> Wiring:
@@ -138,10 +156,68 @@ def fat_tree(leaf_groups: Sequence[Group], design: Switching, subnets: Subnets, 
     return _on_leaves(named, subnets, design)
 
 
+def as_stated(nodes: Sequence[Node], design: Switching, subnets: Subnets, *, halves: bool) -> Wiring:
+    """A switch with nodes is a leaf, one that a leaf lists is a spine, and one that a spine lists is a core."""
+    caged = {cage_part(end): end for node in nodes for end in cages(node, halves=halves)}
+    down, up = defaultdict[str, list[Link]](list), defaultdict[str, list[Link]](list)
+    for patch, near, far in sorted(_patched(design.wiring), key=lambda each: each[1].number or 0):
+        if far:
+            part = Part.uplink(patch.switch, len(up[patch.switch]))
+            up[patch.switch].append(Link(part, (near, far), gbps=design.uplink_gbps))
+        else:
+            down[patch.switch].append(cable(caged[patch.far], near, _of_rail(caged[patch.far], subnets)))
+    pods: dict[str, Pod] = {}
+    for joined in joined_sets({link.ends[1].device for link in up[name]} for name in design.leaf_names):
+        spines = tuple(name for name in design.spine_names if name in joined)
+        pods |= dict.fromkeys(spines, Pod(spines, tuple(link for name in spines for link in up[name])))
+
+    def leaf(name: str) -> Leaf:
+        ports, own = tuple(port for link in down[name] for port in link.ports), tuple(up[name])
+        if not own:
+            return Leaf(name, ports, len(down[name]))
+        pod = pods[own[0].ends[1].device]
+        return Leaf(name, ports, len(down[name]), len(own), design.uplink_gbps, pod.spines, stated=own, pod=pod)
+
+    links = tuple(link for name in design.leaf_names for link in down[name])
+    return Wiring(links, tuple(map(leaf, design.leaf_names)))
+
+
+def joined_sets(sets: Iterable[set[str]]) -> list[set[str]]:
+    """Those that overlap become one."""
+    found: list[set[str]] = []
+    for own in filter(None, sets):
+        found = [*(each for each in found if not each & own), own.union(*(each for each in found if each & own))]
+    return found
+
+
+def _patched(patches: Sequence[Patch]) -> Iterator[tuple[Patch, End, End | None]]:
+    """With their ends on switches. Ports that are not stated are numbered after those that are."""
+    named = [(each.switch, each.port) for each in patches] + [(each.far, each.far_port) for each in patches]
+    stated = grouped((switch, label) for switch, label in named if label)
+    numbers = {switch: _port_numbers(labels) for switch, labels in stated.items()}
+    last = Counter({switch: max(own.values()) for switch, own in numbers.items()})
+
+    def end(switch: str, label: str | None) -> End:
+        last[switch] += not label
+        return End(switch, number=numbers[switch][label] if label else last[switch], label=label)
+
+    # Nodes first, as in a design that states no ports.
+    for each in sorted(patches, key=lambda each: not each.far.is_port):
+        yield each, end(each.switch, each.port), None if each.far.is_port else end(str(each.far), each.far_port)
+
+
+def _port_numbers(labels: Sequence[str]) -> dict[str, int]:
+    """swp7 is port 7. Where one number does not tell them apart, as with breakouts, they are counted."""
+    digits = {label: tuple(map(int, re.findall(r"[0-9]+", label))) for label in labels}
+    if len({own for own in digits.values() if len(own) == 1 and own[0]}) == len(digits):
+        return {label: own[0] for label, own in digits.items()}
+    return {label: number for number, label in enumerate(sorted(digits, key=digits.__getitem__), 1)}
+
+
 def _on_leaves(named: Iterable[tuple[str, Sequence[End]]], subnets: Subnets, design: Switching | None) -> Wiring:
     """The nth cable of a leaf goes to its port n, from 1."""
     links: list[Link] = []
-    leaves = []
+    leaves, in_plane = [], Counter[int]()
     for name, ends in named:
         links += (cable(end, End(name, number=n), _of_rail(end, subnets)) for n, end in enumerate(ends, 1))
         ports = tuple(port for end in ends for port in end.ports)
@@ -150,7 +226,8 @@ def _on_leaves(named: Iterable[tuple[str, Sequence[End]]], subnets: Subnets, des
         else:
             first = _plane(ends[0]) * design.spines
             spines = tuple(_name("spine", first + n, design.spine_names) for n in range(design.spines))
-            leaves.append(Leaf(name, ports, len(ends), design.uplinks, design.uplink_gbps, spines))
+            leaves.append(Leaf(name, ports, len(ends), design.uplinks, design.uplink_gbps, spines, in_plane[first]))
+            in_plane[first] += 1
     return Wiring(tuple(links), tuple(leaves))
 
 

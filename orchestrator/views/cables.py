@@ -250,21 +250,22 @@ def _downlinks(fabric: Fabric) -> Iterator[_SheetRow]:
             "speed_gbps": _sheet_speed(fabric.link_gbps),
         }
         if not far.ports:
-            yield row | {"switch": far.device, "switch_port": far.number}
+            yield row | {"switch": far.device, "switch_port": far.label or far.number}
         elif port in near.ports:
             other = far.ports[0]
             yield row | {"far_node": other.node, "far_port": other.label or other.device or other.rail_name}
 
 
 def _uplinks(fabric: Fabric) -> Iterator[_SheetRow]:
-    leaves = {leaf.name: leaf for leaf in fabric.topology.leaves}
-    for below, above in (link.ends for link in fabric.topology.uplinks()):
-        leaf = leaves[below.device]
+    """For a spine's own uplinks, `spine` is the core."""
+    planes = {leaf.name: leaf.ports[0].plane for leaf in fabric.topology.leaves if not fabric.halves}
+    for link in fabric.topology.uplinks():
+        below, above = link.ends
         yield {
-            "plane": None if fabric.halves else leaf.ports[0].plane,
-            "switch": leaf.name,
-            "switch_port": below.number,
+            "plane": planes.get(below.device),
+            "switch": below.device,
+            "switch_port": below.label or below.number,
             "spine": above.device,
-            "spine_port": above.number,
-            "speed_gbps": _sheet_speed(leaf.uplink_gbps),
+            "spine_port": above.label or above.number,
+            "speed_gbps": _sheet_speed(link.gbps),
         }

@@ -123,7 +123,8 @@ def _switches(fabric: Fabric, sums: DesignSummary) -> Lines:
     elif sums.spines:
         counts = f"{count(len(sums.leaves), 'leaf', 'leaves')} and {count(len(sums.spines), 'spine')}"
         accepted = f"oversubscription up to {ratio_text(design.oversubscription)} is accepted"
-        yield text(f"Switches: {counts}; {cables} and {sums.uplink_cables:,} to spines; {accepted}", "bold")
+        cores = f"; {count(sums.core_cables, 'cable')} to {count(len(sums.cores), 'core')}" if sums.cores else ""
+        yield text(f"Switches: {counts}; {cables} and {sums.uplink_cables:,} to spines{cores}; {accepted}", "bold")
     else:
         yield text(f"Switches: {count(len(sums.leaves), 'leaf', 'leaves')} and no spine; {cables}", "bold")
     alike = grouped((_leaf_line(leaf), leaf.name) for leaf in sums.leaves)
@@ -155,7 +156,8 @@ def _leaf_line(leaf: LeafSummary) -> str:
 
 def _spine_line(spine: SpineSummary) -> str:
     leaves = count(spine.leaves, "leaf", "leaves")
-    return f"{_ports(spine.ports_used, spine.ports)}: {spine.links_per_leaf} for each of {leaves}"
+    most = "up to " * (spine.ports_used < spine.links_per_leaf * spine.leaves)
+    return f"{_ports(spine.ports_used, spine.ports)}: {most}{spine.links_per_leaf} for each of {leaves}"
 
 
 def _leaf_losses(leaves: Sequence[LeafSummary]) -> Iterator[tuple[str, str]]:

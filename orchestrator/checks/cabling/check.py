@@ -262,7 +262,7 @@ async def trace(
     if installed:
         placed |= placement.misplaced_by_serial(installed, {port: cables.get(port) for port in open_cases()})
     if fabric.routed == "link":
-        free = (port for port in seen if isinstance(placed[port], Right) and not (installed and installed[port].port))
+        free = (port for port in seen if isinstance(placed[port], Right) and not (schedule and schedule[port].port))
         placed |= await misplaced_by_gateway(fabric, {port: seen[port] for port in free}, sessions)
     if pings(fabric) and (asking := open_cases()):
         pinged = await placings_by_ping({port: sessions[port] for port in asking}, sessions)

@@ -41,9 +41,10 @@ def cage_name(fabric: Fabric, port: Port) -> str:
 
 
 def designed(fabric: Fabric) -> Schedule:
-    """A design says which leaf, and leaves the choice of port to the installer."""
+    """A design says which leaf. Unless it states the port, the installer chooses that."""
     topology = fabric.topology
-    return {port: Wanted(leaf.name) for leaf in topology.leaves for port in leaf.ports if topology.plug(port) is port}
+    plugs = (port for leaf in topology.leaves for port in leaf.ports if topology.plug(port) is port)
+    return {port: Wanted((end := topology.link(port).ends[1]).device, end.label) for port in plugs}
 
 
 def is_named(fabric: Fabric, schedule: Schedule) -> bool:

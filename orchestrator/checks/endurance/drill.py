@@ -402,7 +402,7 @@ class Removal:
         blame = self._problem("fail", causes.FAILURE_DOMAIN_DIFFERS, f"Without {self.thing}", _TRACE)
         for path, figure in during.figures.items():
             if not (path in severed or down & {path.source, path.target}):
-                share = 1 - domain.uplink_share * domain.narrows(topology, path.source, path.target)
+                share = 1 - domain.loss(topology, path.source, path.target)
                 yield judge_path(path, figure, self._limit(path, share), "other paths", blame)
 
     def _must_show(self) -> bool:
@@ -598,7 +598,7 @@ class Drill(Check):
 
     def prepared(self, fabric: Fabric) -> Self:
         ports = [port.name for port in fabric.ports]
-        switches = [*(leaf.name for leaf in fabric.topology.leaves), *fabric.topology.spines]
+        switches = fabric.topology.switches
         for kind, name, known in (("port", self.port, ports), ("switch", self.switch, switches)):
             if name is not None and name not in known:
                 raise unknown(kind, name, known) if known else BadValue("the design has no switches", "Name a `port`")
