@@ -5,6 +5,7 @@ from dataclasses import Field
 from typing import Any, ClassVar, Protocol
 
 from parsers import (
+    dcgm,
     ethtool,
     infiniband,
     lldpctl,
@@ -33,6 +34,7 @@ TOOLS: dict[str, Callable[[str], Parsed]] = {
     "perftest-lat": perftest.parse_latency,
     "nccl-tests": nccl_tests.parse,
     "nvbandwidth": nvbandwidth.parse,
+    "dcgmi-diag": dcgm.parse,
     "ping": ping.parse,
     "ethtool": ethtool.parse_link,
     "ethtool-driver": ethtool.parse_driver,

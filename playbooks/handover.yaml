@@ -79,3 +79,4 @@ steps:
   - {number: 27, layer: 7, title: Take a port down under traffic, check: drill, needs: [16]}
   - {number: 28, layer: 8, title: Errors and flaps, check: counters, needs: [7]}
   - {number: 29, layer: 1, title: Clocks agree, check: clock, needs: [1]}
+  - {number: 30, layer: 2, title: GPU diagnostic and stragglers, check: gpu-diag, needs: [10]}

@@ -43,6 +43,8 @@ FURTHER_STEPS = {
     "storage-not-mounted": _STORAGE,
     "thermal-decay": _SOAK,
     "flap-under-load": _SOAK,
+    "gpu-slow": "check: gpu-diag",
+    "dcgm-stopped": "check: gpu-diag",
     "command-failed": "check: command, with: {{run: date}}",
     "link-stays-down": "check: drill, with: {{port: '{port}'}}",
 }
@@ -58,6 +60,8 @@ EVERYWHERE = {
 }
 _WHOLE_NODE = ("rails-crossed", "same-subnet-arp-flux")
 SMALLEST_LOSS, SMALLEST_SHARED_LOSS = 5, 10
+# Healthy GPUs differ more than healthy links.
+SMALLEST_STRAGGLER = 7
 
 
 def inventory(dice, sizes):
@@ -212,7 +216,7 @@ def _has_no_peer(fabric, kind, part):
 
 def _with_a_loss(dice, fabric, kind, places, peerless):
     """A quarter of the losses are the smallest that has to be caught, and a quarter little more than that."""
-    least = SMALLEST_SHARED_LOSS if peerless else SMALLEST_LOSS
+    least = SMALLEST_SHARED_LOSS if peerless else SMALLEST_STRAGGLER if kind.id == "gpu-slow" else SMALLEST_LOSS
     drawn = dice.choice([least, dice.randint(least, least + 7), dice.randint(least, 100), dice.choice([50, 100])])
     for percent in [drawn, 99] if has_loss(kind) else [None]:
         with suppress(sim.FaultError):

@@ -5,7 +5,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from orchestrator.checks.gpus import gpu_readiness, nvbandwidth, nvlink
+from orchestrator.checks.gpus import diag, gpu_readiness, nvbandwidth, nvlink
 from orchestrator.checks.nccl import check as nccl
 from orchestrator.checks.nccl import limits as nccl_limits
 from orchestrator.checks.perftest.benchmarks import GpuDirectBandwidth, WriteBandwidth, WriteLatency
@@ -15,7 +15,7 @@ from orchestrator.diagnosis.limits import NO_BLAME, below_healthy, settling, uns
 from orchestrator.probes import rdma
 from orchestrator.record.results import Limit, Result, Status
 from orchestrator.spec.fabric import Algorithm, Fabric
-from parsers import nccl_debug, nccl_tests, perftest
+from parsers import dcgm, nccl_debug, nccl_tests, perftest
 from parsers.nvbandwidth import NvbandwidthLog
 from parsers.perftest import _NO_RULE
 from parsers.text import NotThisTool
@@ -46,6 +46,17 @@ def judge(fabric: Fabric, text: str, log: object, collective: str | None) -> lis
     assert isinstance(log, perftest.PerftestLog)
     latency = any(isinstance(row, perftest.LatencyRow) for row in log.rows)
     return _compared("perftest", [_latency(fabric, log)] if latency else list(_bandwidth(fabric, log)))
+
+
+def judge_diagnosis(log: dcgm.DiagLog) -> list[Result]:
+    """It needs no limits. GPUs go by DCGM's ids, and the log does not say which tests were asked for."""
+    numbers = sorted({outcome.gpu for outcome in log.outcomes if outcome.gpu is not None})
+    subjects = {f"gpu{number}": number for number in numbers} or {"node": None}
+    return [
+        result.having(subject=name)
+        for name, number in subjects.items()
+        for result in diag.judge_outcomes(name, [each for each in log.outcomes if each.gpu in (None, number)])
+    ]
 
 
 def _compared(tool: str, results: list[Result]) -> list[Result]:

@@ -21,9 +21,9 @@ GET_CUDA_PERFTEST = (
     " (https://github.com/NVIDIA/dgx-spark-playbooks, in the playbook connect-two-stations)."
     " `railcheck tools copy DIR` puts one node's on the others."
 )
+_DCGM = "https://docs.nvidia.com/datacenter/dcgm/latest/installation.html"
 _GET_NVBANDWIDTH = (
-    "Install DCGM 4, which includes it (https://docs.nvidia.com/datacenter/dcgm/latest/installation.html), or the"
-    " nvbandwidth package where your distribution has one."
+    f"Install DCGM 4, which includes it ({_DCGM}), or the nvbandwidth package where your distribution has one."
 )
 
 RUN_BY_HAND = "Read its output in the evidence, and run the same command by hand."
@@ -50,6 +50,8 @@ PACKAGES = {
 def install_hint(tool: str) -> str:
     if tool == "nvbandwidth":
         way = _GET_NVBANDWIDTH
+    elif tool == "dcgmi":
+        way = f"Install DCGM 4 ({_DCGM}) and start nvidia-dcgm, or do without it by `decline: [dcgm]`."
     elif tool.removesuffix("_mpi").endswith("_perf"):
         way = GET_NCCL_TESTS
     elif tool == "mpirun":

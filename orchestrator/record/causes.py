@@ -169,6 +169,7 @@ GPU_COUNT = Cause(
     "gpu-count", "A node has lost a GPU, or its GPUs are not the design's by number or name.", waivable="by name"
 )
 GPU_BUSY = Cause("gpu-busy", "A GPU is in use, so its node was left alone.")
+DCGM_STOPPED = Cause("dcgm-stopped", "DCGM's host engine is not running.", of_tool=True)
 GPU_MEMORY_HELD = Cause(
     "gpu-memory-held", "A GPU has too little free memory, though no job is using it.", stops_tools=True
 )

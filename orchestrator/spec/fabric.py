@@ -18,10 +18,13 @@ from orchestrator.topology import wiring
 from orchestrator.topology.model import Node, Port, Topology
 from orchestrator.topology.wiring import Cable, Switching
 
-Declinable = Literal["ber", "drill", "matrix", "schedule-columns", "serials", "storage", "storage-target", "wiring"]
+Declinable = Literal[
+    "ber", "dcgm", "drill", "matrix", "schedule-columns", "serials", "storage", "storage-target", "wiring"
+]
 
 DECLINABLE: dict[Declinable, str] = {
     "ber": "bit error rates",
+    "dcgm": "the tests that DCGM is not there to run, or skips",
     "drill": "failure drills",
     "matrix": "an approved version matrix",
     "schedule-columns": "unknown columns of the cable schedule",
