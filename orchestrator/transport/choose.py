@@ -2,11 +2,14 @@
 
 import shutil
 import sys
+from importlib import import_module
 
-from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.fabric import Fabric, Ssh
 from orchestrator.transport.base import BadSettings, Prompter, Transport
+from orchestrator.transport.login import Logins
 from orchestrator.transport.passwords import PromptQueue
 from orchestrator.transport.shell import ShellTransport
+from orchestrator.transport.ssh_config import SshConfig
 from orchestrator.transport.threaded import ThreadedTransport
 from orchestrator.transport.via_kubectl import Pods
 from orchestrator.transport.via_local import LocalConnector, local_connectors
@@ -37,41 +40,37 @@ def connect(
         elif here and all(host.name in here for host in hosts):
             shells = ShellTransport(LocalConnector(), fabric.tools.search, PromptQueue(asks))
         else:
-            shells = _over_ssh(fabric, accept_new_host_keys, asks, fabric_config)
+            shells = over_ssh(fabric, accept_new_host_keys, asks, fabric_config)
         shells.own_connectors = here
         return shells
 
     return ThreadedTransport(transport, prompter)
 
 
-def _over_ssh(
-    fabric: Fabric, accept_new_host_keys: bool, asks: Prompter | None, fabric_config: object
+def over_ssh(
+    fabric: Fabric, accept_new_host_keys: bool = False, prompter: Prompter | None = None, fabric_config: object = None
 ) -> ShellTransport:
+    """Without a prompter it never asks: an unknown host key or a missing password is then a failure."""
+    library = fabric.ssh.transport if fabric_config is None else "fabric"
     if not shutil.which("ssh"):
         raise TransportMissing("Logging in needs OpenSSH's `ssh` on the PATH. Install it: apt install openssh-client")
-    if fabric.ssh.transport == "openssh" and fabric_config is None:
-        if sys.platform == "win32":
-            raise BadSettings("The openssh transport needs control sockets, which Windows' ssh lacks. Use the default.")
-        from orchestrator.transport.via_openssh import OpensshTransport
+    if library == "openssh" and sys.platform == "win32":
+        raise BadSettings("The openssh transport needs control sockets, which Windows' ssh lacks. Use the default.")
+    config = _fabric_settings(fabric.ssh, fabric_config) if library == "fabric" else SshConfig(fabric.ssh)
+    dial, questions = import_module(f"{__package__}.via_{library}").dialler(config), PromptQueue(prompter)
+    logins = Logins(dial, config, fabric, questions, accept_new_host_keys)
+    return ShellTransport(logins, fabric.tools.search, questions, config.sudo_password)
 
-        return OpensshTransport(fabric, accept_new_host_keys=accept_new_host_keys, prompter=asks)
-    if fabric.ssh.transport == "asyncssh" and fabric_config is None:
-        from orchestrator.transport.via_asyncssh import SshTransport
 
-        return SshTransport(fabric, accept_new_host_keys=accept_new_host_keys, prompter=asks)
+def _fabric_settings(ssh: Ssh, given: object) -> SshConfig:
     try:
-        # By a name that only the library has: a project's own fabric.py may stand in its way.
-        import fabric.connection as _  # noqa: F401
+        from orchestrator.transport.via_fabric import FabricSettings
     except ImportError as error:
         raise TransportMissing(
             f"The fabric transport needs the Fabric library ({error}). Install railcheck with its extra `fabric`,"
             " or run: pip install fabric"
         ) from None
-    from orchestrator.transport.via_fabric import FabricTransport
-
-    return FabricTransport(
-        fabric, accept_new_host_keys=accept_new_host_keys, prompter=asks, fabric_config=fabric_config
-    )
+    return FabricSettings(ssh, given)
 
 
 def allow_open_files(nodes: int) -> None:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import asyncssh
 from asyncssh import SSHKey, SSHKeyPair, load_keypairs
@@ -23,6 +23,12 @@ KEYS, AUTHORITIES, REVOKED = range(3)
 _METHODS = {"gssapi-with-mic": "gssapi", "publickey": "pubkey", "keyboard-interactive": "kbdinteractive"}
 
 
+class Offer(NamedTuple):
+    pair: SSHKeyPair
+    signer: SSHKey | str
+    """The private key, or the socket of the agent that holds it."""
+
+
 class Keys:
     """Reads each file once."""
 
@@ -30,7 +36,7 @@ class Keys:
         self._config = config
         self._known_hosts = cache(_read_known_hosts)
         # Unlocking is slow on purpose, and heartbeats must go on meanwhile.
-        self._load = cache(lambda file, *rest: asyncio.create_task(asyncio.to_thread(load_keypairs, [file], *rest)))
+        self._load = cache(lambda *args: asyncio.create_task(asyncio.to_thread(_file_keys, *args)))
 
     def known(self, hop: Hop, kind: int, name: str | None = None) -> dict[Any, Path]:
         files = [*hop.paths("userknownhostsfile"), *hop.paths("globalknownhostsfile")]
@@ -81,33 +87,31 @@ class Keys:
             raise failed("host-key-unknown", f"The host key of {hop} could not be saved: {error}.", remedy) from None
         self._known_hosts(file).load(f"{hop.key_name} {key}")
 
-    async def offers(self, attempt: Attempt) -> AsyncIterator[SSHKeyPair]:
+    async def offers(self, attempt: Attempt) -> AsyncIterator[Offer]:
         """The user's keys in the order to try them: a passphrase is asked only once all else has failed."""
         hop, locked = attempt.hop, []
         attempt.allow(max(hop.timeout_s, ANSWER_S))
         held = await _agent_keys(attempt)
-        certificates = tuple(filter(Path.exists, hop.paths("certificatefile")))
+        certificates = tuple(hop.paths("certificatefile"))
         for file in dict.fromkeys(hop.paths("identityfile")):
-            halves = _public_halves(file) if held else ()
-            pairs = [pair for pair in held if pair.public_data in halves]
-            held = [pair for pair in held if pair not in pairs]
+            own = {half: held.pop(half) for half in (_public_halves(file) if held else ()) if half in held}
             try:
-                pairs += await asyncio.shield(self._load(file, None, certificates)) if file.exists() else ()
+                own |= await asyncio.shield(self._load(file, None, certificates)) if file.exists() else {}
             except (ValueError, OSError) as error:
                 if "Passphrase" not in str(error):
                     attempt.problems.append(f"{file} could not be used ({error})")
-                elif not pairs:
+                elif not own:
                     locked.append(file)
-            for pair in {pair.public_data: pair for pair in pairs}.values():
-                yield pair
-        for pair in () if hop["identitiesonly"] else held:
-            yield pair
+            for offer in own.values():
+                yield offer
+        for offer in () if hop["identitiesonly"] else held.values():
+            yield offer
         for file in locked:
             given = self._config.secret(hop, "passphrase") or self._config.secret(hop, "password")
             passphrase = await attempt.passphrase(file, given)
             with suppress(ValueError):
-                for pair in await asyncio.shield(self._load(file, passphrase or None, certificates)):
-                    yield pair
+                for offer in (await asyncio.shield(self._load(file, passphrase or None, certificates))).values():
+                    yield offer
 
 
 def methods(hop: Hop) -> list[str]:
@@ -147,21 +151,31 @@ def _read_known_hosts(file: Path) -> asyncssh.SSHKnownHosts:
     return known
 
 
-async def _agent_keys(attempt: Attempt) -> Sequence[SSHKeyPair]:
-    [path] = attempt.hop.settings["identityagent"] or ["SSH_AUTH_SOCK"]
+def _file_keys(file: Path, passphrase: str | None, certificates: Sequence[Path]) -> dict[bytes, Offer]:
+    key, signed = asyncssh.read_private_key(file, passphrase), []
+    key.set_comment(None)  # paramiko misreads the padding after some.
+    for name in (*certificates, Path(f"{file}-cert.pub")):
+        with suppress(ValueError, OSError):
+            signed.append(asyncssh.read_certificate(name))
+    return {pair.public_data: Offer(pair, key) for pair in load_keypairs([key], certlist=signed)}
+
+
+async def _agent_keys(attempt: Attempt) -> dict[bytes, Offer]:
+    [name] = attempt.hop.settings["identityagent"] or ["SSH_AUTH_SOCK"]
+    path = name if "/" in name else os.environ.get(name.lstrip("$"), "")
     # As ssh does, it passes over an agent that does not answer.
     with suppress(ValueError):
-        if path != "none":
-            agent = asyncssh.SSHAgentClient(os.environ.get(path.lstrip("$"), "") if "/" not in path else path)
-            return await (await attempt.cleanup.enter_async_context(agent)).get_keys()
-    return []
+        if name != "none":
+            agent = await attempt.cleanup.enter_async_context(asyncssh.SSHAgentClient(path))
+            return {pair.public_data: Offer(pair, path) for pair in await agent.get_keys()}
+    return {}
 
 
-def _public_halves(file: Path) -> set[bytes]:
-    halves = set()
+def _public_halves(file: Path) -> list[bytes]:
+    halves = []
     for name in (f"{file}.pub", file, f"{file}-cert.pub"):
         with suppress(ValueError, OSError):
-            halves.add(
+            halves.append(
                 (asyncssh.read_certificate if "-cert." in str(name) else asyncssh.read_public_key)(name).public_data
             )
     return halves

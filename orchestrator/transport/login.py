@@ -99,16 +99,19 @@ class Attempt:
             self.clock.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
 
 
+Dial = Callable[[Attempt, C | None], Awaitable[C]]
+"""Logs in to one server, through the connection to its jump host if it has one."""
+
+
+class WentSilent(OSError):
+    """A connection that has no keepalive turned out to be dead. A login of our own can take its place."""
+
+
 class Logins(Generic[C]):
     """A `Connector`. It remembers a refused key or login, and dials again after any other failure."""
 
     def __init__(
-        self,
-        dial: Callable[[Attempt, C | None], Awaitable[C]],
-        config: SshConfig,
-        fabric: Fabric,
-        questions: PromptQueue,
-        accept_new_host_keys: bool,
+        self, dial: Dial[C], config: SshConfig, fabric: Fabric, questions: PromptQueue, accept_new_host_keys: bool
     ) -> None:
         hosts = (fabric.slurm.login, *fabric.nodes) if fabric.slurm and fabric.slurm.login else fabric.nodes
         self._targets = {node.name: (node.host, node.user, node.ssh_port) for node in hosts}
@@ -131,6 +134,8 @@ class Logins(Generic[C]):
         try:
             async with asyncio.timeout(START_TIMEOUT_S):
                 return await connection.open(node, command, receiver)
+        except WentSilent:
+            return await self.open(node, command, receiver, full)
         except OSError as error:
             if isinstance(error, TimeoutError) or connection.is_closed():
                 await connection.close()
@@ -179,6 +184,8 @@ class Logins(Generic[C]):
                     return await self._try(attempt, tunnel)
                 except OSError as caught:
                     error = caught
+            if isinstance(error, WentSilent):
+                return await self._log_in(hop)
             if attempt.unknown_key:
                 await self._confirm(hop, attempt.unknown_key)
                 continue

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -40,6 +41,10 @@ class Hop:
         return int(self["connecttimeout"] or 0) or TIMEOUT_S
 
     @property
+    def family(self) -> socket.AddressFamily:
+        return {"inet": socket.AF_INET, "inet6": socket.AF_INET6}.get(self["addressfamily"], socket.AF_UNSPEC)
+
+    @property
     def key_name(self) -> str:
         """Its name in known_hosts."""
         host = self["hostname"] if self["port"] == "22" else f"[{self['hostname']}]:{self['port']}"
@@ -56,6 +61,8 @@ class Hop:
 
 
 class SshConfig:
+    sudo_password: str | None = None
+
     def __init__(self, ssh: Ssh) -> None:
         self.ssh = ssh
         self._jumps: dict[str, Hop | None] = {}

@@ -1,6 +1,5 @@
 """The asyncssh transport."""
 
-import socket
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -10,19 +9,10 @@ from typing import Any
 import asyncssh
 from asyncssh import SSHClientChannel, SSHClientConnection, SSHKey, SSHKeyPair
 
-from orchestrator.spec.fabric import Fabric
-from orchestrator.transport.base import Prompter
+from orchestrator.transport import login
 from orchestrator.transport.keys import AUTHORITIES, REVOKED, Keys, methods, proxy_command, proxy_socket
-from orchestrator.transport.login import (
-    KEEPALIVE_S,
-    KEEPALIVES_MISSED,
-    Attempt,
-    Logins,
-    connection_lost,
-    host_key_revoked,
-)
-from orchestrator.transport.passwords import PromptQueue
-from orchestrator.transport.shell import Channel, Receiver, ShellTransport
+from orchestrator.transport.login import KEEPALIVE_S, KEEPALIVES_MISSED, Attempt, Dial
+from orchestrator.transport.shell import Channel, Receiver
 from orchestrator.transport.ssh_config import SshConfig
 from orchestrator.transport.supervisor import STDERR, STDOUT
 
@@ -34,13 +24,8 @@ _ALGORITHMS = {
 }
 
 
-class SshTransport(ShellTransport):
-    """Without a prompter it never asks: an unknown host key or a missing password is then a failure."""
-
-    def __init__(self, fabric: Fabric, *, accept_new_host_keys: bool = False, prompter: Prompter | None = None) -> None:
-        questions, config = PromptQueue(prompter), SshConfig(fabric.ssh)
-        logins = Logins(partial(_dial, Keys(config)), config, fabric, questions, accept_new_host_keys)
-        super().__init__(logins, fabric.tools.search, questions)
+def dialler(config: SshConfig) -> Dial["_Login"]:
+    return partial(_dial, Keys(config))
 
 
 @cache
@@ -52,7 +37,7 @@ def _has(option: str, name: str) -> bool:
 
 
 async def _dial(keys: Keys, attempt: Attempt, tunnel: "_Login | None", certificates: bool = True) -> "_Login":
-    hop, login = attempt.hop, _Login(keys, attempt)
+    hop, client = attempt.hop, _Login(keys, attempt)
     lists = {option: hop[setting].split(",") for option, setting in _ALGORITHMS.items() if hop[setting]}
     lists["server_host_key_algs"] = [name for name in keys.algorithms(hop) if certificates or "-cert-" not in name]
     # With asyncssh, ChaCha20 costs several times as much for each small packet.
@@ -68,10 +53,10 @@ async def _dial(keys: Keys, attempt: Attempt, tunnel: "_Login | None", certifica
             config=None,
             tunnel=tunnel.connection if tunnel else None,
             proxy_command=proxy or None,
-            sock=None if proxy else proxy_socket(hop, login.held),
-            family={"inet": socket.AF_INET, "inet6": socket.AF_INET6}.get(hop["addressfamily"], socket.AF_UNSPEC),
+            sock=None if proxy else proxy_socket(hop, client.held),
+            family=hop.family,
             local_addr=(hop["bindaddress"], 0) if hop["bindaddress"] else (),
-            client_factory=lambda: login,
+            client_factory=lambda: client,
             # Told the trusted keys, asyncssh would offer only their kinds, and never see a key that has changed.
             known_hosts=([], [], list(keys.known(hop, REVOKED))),
             host_key_alias=hop["hostkeyalias"] or None,
@@ -86,11 +71,11 @@ async def _dial(keys: Keys, attempt: Attempt, tunnel: "_Login | None", certifica
     except (asyncssh.Error, ValueError) as error:
         if isinstance(error, asyncssh.HostKeyNotVerifiable) and not attempt.unknown_key:
             if "revoked" in error.reason:
-                raise host_key_revoked(hop) from None
+                raise login.host_key_revoked(hop) from None
             if certificates:  # As with ssh, a certificate that vouches for nothing leaves the plain key.
                 return await _dial(keys, attempt, tunnel, certificates=False)
         raise OSError(str(error)) from None
-    return login
+    return client
 
 
 class _Login(asyncssh.SSHClient):
@@ -111,9 +96,9 @@ class _Login(asyncssh.SSHClient):
         return key in self._keys.known(self._attempt.hop, AUTHORITIES)
 
     async def public_key_auth_requested(self) -> SSHKeyPair | None:
-        pair = await anext(self._offers, None)
-        self._attempt.sent_key |= bool(pair)
-        return pair
+        offer = await anext(self._offers, None)
+        self._attempt.sent_key |= bool(offer)
+        return offer.pair if offer else None
 
     async def password_auth_requested(self) -> str | None:
         return await self._attempt.answer("Password:")
@@ -156,7 +141,8 @@ class _Channel(asyncssh.SSHClientSession[bytes]):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._started:
-            self._receiver.closed(connection_lost(self._node, exc) if exc or self._connection.is_closed() else None)
+            lost = exc or self._connection.is_closed()
+            self._receiver.closed(login.connection_lost(self._node, exc) if lost else None)
 
     def write(self, data: bytes) -> None:
         with suppress(BrokenPipeError):

@@ -3,10 +3,12 @@
 import asyncio
 import base64
 import getpass
+import io
 import logging
 import math
 import os
 import socket
+import sys
 import tempfile
 import threading
 import time
@@ -23,21 +25,15 @@ import paramiko
 import yaml
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_identity
-from fabric import Config, Connection
+from fabric.config import Config
+from fabric.connection import Connection
 
-from orchestrator.spec.fabric import Fabric, Ssh
-from orchestrator.transport.base import BadSettings, Prompter
-from orchestrator.transport.keys import AUTHORITIES, REVOKED, Keys, methods, proxy_socket
-from orchestrator.transport.login import (
-    KEEPALIVE_S,
-    KEEPALIVES_MISSED,
-    Attempt,
-    Logins,
-    connection_lost,
-    host_key_revoked,
-)
-from orchestrator.transport.passwords import PromptQueue
-from orchestrator.transport.shell import Channel, Receiver, ShellTransport
+from orchestrator.spec.fabric import Ssh
+from orchestrator.transport import login
+from orchestrator.transport.base import BadSettings
+from orchestrator.transport.keys import AUTHORITIES, REVOKED, Keys, Offer, methods, proxy_socket
+from orchestrator.transport.login import KEEPALIVE_S, KEEPALIVES_MISSED, Attempt, Dial
+from orchestrator.transport.shell import Channel, Receiver
 from orchestrator.transport.ssh_config import Hop, SshConfig, Target, quoted
 from orchestrator.transport.supervisor import STDERR, STDOUT, Stream
 
@@ -45,22 +41,11 @@ from orchestrator.transport.supervisor import STDERR, STDOUT, Stream
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 T = TypeVar("T")
+_SIGN_REQUEST, _SIGN_RESPONSE = b"\x0d", b"\x0e"
 
 
-class FabricTransport(ShellTransport):
-    """Without `fabric_config` it reads Fabric's files and environment. Raises `BadSettings`."""
-
-    def __init__(
-        self,
-        fabric: Fabric,
-        *,
-        accept_new_host_keys: bool = False,
-        prompter: Prompter | None = None,
-        fabric_config: object = None,
-    ) -> None:
-        questions, config = PromptQueue(prompter), FabricSettings(fabric.ssh, fabric_config)
-        logins = Logins(partial(_dial, config, Keys(config)), config, fabric, questions, accept_new_host_keys)
-        super().__init__(logins, fabric.tools.search, questions, config.sudo_password)
+def dialler(config: "FabricSettings") -> Dial["_Login"]:
+    return partial(_dial, config, Keys(config))
 
 
 def _load() -> Config:
@@ -167,17 +152,17 @@ def _in_thread(work: Callable[..., T], *args: object) -> asyncio.Future[T]:
 
 
 async def _dial(config: FabricSettings, keys: Keys, attempt: Attempt, tunnel: "_Login | None") -> "_Login":
-    login, options = _Login(), config.options(attempt.hop)
+    client, options = _Login(attempt.hop), config.options(attempt.hop)
     try:
-        await login.greet(attempt.hop, tunnel, keys.algorithms(attempt.hop), options)
-        if not _trusted(keys, attempt, await _in_thread(login.transport.get_remote_server_key)):
+        await client.greet(tunnel, keys.algorithms(attempt.hop), options)
+        if not _trusted(keys, attempt, await _in_thread(client.transport.get_remote_server_key)):
             raise OSError("its host key is not known")
-        await login.authenticate(keys, attempt, options.get("pkey"))
+        await client.authenticate(keys, attempt, options.get("pkey"))
     except BaseException:
-        await login.close()
+        await client.close()
         raise
-    login.start(login.keep_alive())
-    return login
+    client.start(client.keep_alive())
+    return client
 
 
 def _trusted(keys: Keys, attempt: Attempt, shown: paramiko.PKey) -> bool:
@@ -189,7 +174,7 @@ def _trusted(keys: Keys, attempt: Attempt, shown: paramiko.PKey) -> bool:
             signed.verify_cert_signature()
             signer = signed.signature_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
             if (authority := asyncssh.import_public_key(signer)) in keys.known(hop, REVOKED):
-                raise host_key_revoked(hop)
+                raise login.host_key_revoked(hop)
             name = (hop["hostkeyalias"] or hop["hostname"]).encode()
             named = name in (signed.valid_principals or [name])
             valid = signed.type.name == "HOST" and signed.valid_after <= time.time() < signed.valid_before
@@ -201,16 +186,19 @@ def _trusted(keys: Keys, attempt: Attempt, shown: paramiko.PKey) -> bool:
 class _Login:
     transport: paramiko.Transport
 
-    def __init__(self) -> None:
-        self._held, self._loop = ExitStack(), asyncio.get_running_loop()
+    def __init__(self, hop: Hop) -> None:
+        self._hop, self._held, self._loop = hop, ExitStack(), asyncio.get_running_loop()
 
-    async def greet(self, hop: Hop, tunnel: "_Login | None", algorithms: list[str], options: dict[str, Any]) -> None:
+    async def greet(self, tunnel: "_Login | None", algorithms: list[str], options: dict[str, Any]) -> None:
         """Exchange keys, and go no further: the server is not yet known to be the right one."""
+        hop = self._hop
         address = (hop["hostname"], int(hop["port"]))
         if tunnel:
             way = await _in_thread(tunnel.transport.open_channel, "direct-tcpip", address, ("", 0))
         elif not (way := proxy_socket(hop, self._held)):
-            way = await _in_thread(socket.create_connection, address, hop.timeout_s + 1)
+            host = (await self._loop.getaddrinfo(*address, family=hop.family))[0][4][0] if hop.family else address[0]
+            source = (hop["bindaddress"], 0) if hop["bindaddress"] else None
+            way = await _in_thread(socket.create_connection, (host, address[1]), hop.timeout_s + 1, source)
             way.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._held.callback(way.close)
         factory = options.get("transport_factory") or paramiko.Transport
@@ -252,7 +240,7 @@ class _Login:
         allowed = await _in_thread(send, transport.auth_none)
         while not transport.is_authenticated():
             method = next((name for name in wanted if name in allowed), None)
-            if method == "publickey" and (key := own_key or ((pair := await anext(offers, None)) and _Key(pair, self))):
+            if method == "publickey" and (key := own_key or ((offer := await anext(offers, None)) and _Key(offer))):
                 own_key, attempt.sent_key = None, True
                 allowed = await _in_thread(send, transport.auth_publickey, key)
                 continue
@@ -284,6 +272,8 @@ class _Login:
 
     async def open(self, node: str, command: str, receiver: Receiver) -> Channel:
         channel = await _in_thread(self.transport.open_session)
+        if env := dict(setting.split("=", 1) for setting in self._hop.settings["setenv"]):
+            await _in_thread(channel.update_environment, env)
         await _in_thread(channel.exec_command, command)
         return _Channel(node, self, channel, receiver)
 
@@ -296,28 +286,55 @@ class _Login:
 
 
 class _Key(paramiko.PKey):  # type: ignore[misc]
-    """One of the user's keys, from a file or the agent, for paramiko to sign with."""
+    """One of the user's keys or certificates. paramiko's own loaders know fewer formats, and no IdentityAgent."""
 
-    def __init__(self, pair: asyncssh.SSHKeyPair, login: _Login) -> None:
-        self._pair, self._login = pair, login
-        self.public_blob = paramiko.PublicBlob(pair.get_algorithm(), pair.public_data)
+    public_blob = None
 
-    def sign_ssh_data(self, data: bytes, algorithm: str) -> bytes:
-        self._pair.set_sig_algorithm(algorithm.encode())
-        if not isinstance(self._pair, asyncssh.SSHAgentKeyPair):
-            return self._pair.sign(data)
-        with suppress(ValueError):
-            return self._login.start(self._pair.sign_async(data)).result()
-        # The agent declined. The server refuses an empty signature, and the next key has its turn.
+    def __init__(self, offer: Offer) -> None:
+        self._offer = offer
+
+    def get_name(self) -> str:
+        return str(paramiko.Message(self.asbytes()).get_text())
+
+    def asbytes(self) -> bytes:
+        return self._offer.pair.public_data
+
+    def sign_ssh_data(self, data: bytes, algorithm: str) -> object:
+        signer = self._offer.signer
+        with suppress(OSError, paramiko.SSHException):
+            if isinstance(signer, str):
+                return _agent_signature(signer, self.asbytes(), data, algorithm)
+            kinds = {"ssh-ed25519": paramiko.Ed25519Key, "ssh-rsa": paramiko.RSAKey}
+            kind = kinds.get(signer.get_algorithm(), paramiko.ECDSAKey)
+            text = signer.export_private_key("openssh" if kind is paramiko.Ed25519Key else "pkcs1-pem").decode()
+            return kind.from_private_key(io.StringIO(text)).sign_ssh_data(data, algorithm)
+        # The server refuses an empty signature, and the next key has its turn.
         return b""
 
 
+def _agent_signature(path: str, key: bytes, data: bytes, algorithm: str) -> bytes:
+    """Empty if the agent declines."""
+    request = paramiko.Message().add_byte(_SIGN_REQUEST).add_string(key).add_string(data)
+    request.add_int({"rsa-sha2-256": 2, "rsa-sha2-512": 4}.get(algorithm.partition("-cert-")[0], 0))
+    with ExitStack() as held:
+        agent: Any
+        if sys.platform == "win32":
+            agent = held.enter_context(Path(path or r"\\.\pipe\openssh-ssh-agent").open("r+b", buffering=0))
+        else:
+            (way := held.enter_context(socket.socket(socket.AF_UNIX))).connect(path)
+            agent = held.enter_context(way.makefile("rwb"))
+        agent.write(paramiko.Message().add_string(request.asbytes()).asbytes())
+        agent.flush()
+        reply = paramiko.Message(agent.read(int.from_bytes(agent.read(4))))
+    return bytes(reply.get_binary()) if reply.get_byte() == _SIGN_RESPONSE else b""
+
+
 class _Channel:
-    def __init__(self, node: str, login: _Login, channel: paramiko.Channel, receiver: Receiver) -> None:
+    def __init__(self, node: str, client: _Login, channel: paramiko.Channel, receiver: Receiver) -> None:
         self._channel, self._receiver = channel, receiver
         # It keeps writes in order, and their failures to itself: the reader is the one to report them.
         self._writer = ThreadPoolExecutor(1)
-        self._reader = asyncio.create_task(self._read_to_the_end(node, login))
+        self._reader = asyncio.create_task(self._read_to_the_end(node, client))
 
     def write(self, data: bytes) -> None:
         self._send(self._channel.sendall, data)
@@ -333,12 +350,12 @@ class _Channel:
         with suppress(RuntimeError):  # It has closed.
             self._writer.submit(work, *args)
 
-    async def _read_to_the_end(self, node: str, login: _Login) -> None:
+    async def _read_to_the_end(self, node: str, client: _Login) -> None:
         await asyncio.gather(self._read(STDOUT, self._channel.recv), self._read(STDERR, self._channel.recv_stderr))
         if await _in_thread(self._channel.recv_exit_status) < 0:
             # paramiko closes a dead connection's channels a moment before it calls the connection dead.
-            await _in_thread(login.transport.join, 0.25)
-        self._receiver.closed(connection_lost(node, None) if login.is_closed() else None)
+            await _in_thread(client.transport.join, 0.25)
+        self._receiver.closed(login.connection_lost(node, None) if client.is_closed() else None)
 
     async def _read(self, stream: Stream, receive: Callable[[int], bytes]) -> None:
         with suppress(OSError):

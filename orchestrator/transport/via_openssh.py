@@ -9,17 +9,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from orchestrator.spec.fabric import Fabric
 from orchestrator.transport import login
-from orchestrator.transport.base import NodeUnavailable, Prompter
-from orchestrator.transport.login import ANSWER_S, KEEPALIVE_S, Attempt, Logins
-from orchestrator.transport.passwords import PromptQueue
-from orchestrator.transport.shell import Channel, Receiver, ShellTransport
+from orchestrator.transport.base import NodeUnavailable
+from orchestrator.transport.login import ANSWER_S, KEEPALIVE_S, Attempt, Dial, WentSilent
+from orchestrator.transport.shell import Channel, Receiver
 from orchestrator.transport.ssh_config import Hop, SshConfig, quoted, ssh_argv
 from orchestrator.transport.supervisor import STDOUT, Stream
 from orchestrator.transport.via_program import ProgramConnector
@@ -34,17 +32,14 @@ _OVERRIDES = (
 )
 
 
-class OpensshTransport(ShellTransport):
-    def __init__(self, fabric: Fabric, *, accept_new_host_keys: bool = False, prompter: Prompter | None = None) -> None:
-        questions, config = PromptQueue(prompter), SshConfig(fabric.ssh)
-        logins = Logins(partial(_dial, config, {}), config, fabric, questions, accept_new_host_keys)
-        super().__init__(logins, fabric.tools.search, questions)
+def dialler(config: SshConfig) -> Dial["_Master"]:
+    return partial(_dial, config, {})
 
 
 class _Master(ProgramConnector):
     def __init__(self, hop: Hop, path: str, process: subprocess.Popen[Any] | None = None) -> None:
         super().__init__()
-        self._hop, self._path, self._process = hop, path, process
+        self._hop, self._path, self._process, self._silent = hop, path, process, False
 
     def client(self, *options: str) -> list[str]:
         """It reads no config, and cannot fall back on a login of its own."""
@@ -60,20 +55,30 @@ class _Master(ProgramConnector):
         lost = exit_status and ("Session open refused" in stderr or self.is_closed())
         return login.connection_lost(node, None) if lost else None
 
-    async def open(self, node: str, command: str, receiver: Receiver) -> Channel:
+    async def open(self, node: str, command: str, receiver: Receiver | None) -> Channel:
         session = _Session(receiver)
         channel = await super().open(node, command, session)
         try:
-            await session.granted
-        except BaseException:
+            # The user's master may have no keepalive, and then outlives its network.
+            async with asyncio.timeout(None if self._process else self._hop.timeout_s):
+                await session.granted
+        except BaseException as error:
             channel.close()
-            raise
+            self._silent |= isinstance(error, TimeoutError)
+            raise WentSilent if isinstance(error, TimeoutError) else error from None
         return channel
+
+    async def went_silent(self) -> bool:
+        """A refusal is an answer too."""
+        if not (self._process or self._silent):
+            with suppress(OSError):
+                (await self.open("", "exit", None)).close()
+        return self._silent
 
     def is_closed(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
-            return probe.connect_ex(self._path) not in (0, errno.EAGAIN)
+            return self._silent or probe.connect_ex(self._path) not in (0, errno.EAGAIN)
 
     async def close(self) -> None:
         await super().close()
@@ -82,21 +87,23 @@ class _Master(ProgramConnector):
 
 
 class _Session:
-    def __init__(self, receiver: Receiver) -> None:
+    def __init__(self, receiver: Receiver | None) -> None:
         self._receiver = receiver
         self.granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def received(self, stream: Stream, data: bytes) -> None:
         if stream == STDOUT and not self.granted.done():
             self.granted.set_result(None)
-        self._receiver.received(stream, data)
+        if self._receiver and not self.granted.cancelled():
+            self._receiver.received(stream, data)
 
     def closed(self, failure: NodeUnavailable | None) -> None:
         if failure and not self.granted.done():
             self.granted.set_exception(OSError("no session was granted"))
-        else:
+        elif not self.granted.cancelled():
             self.received(STDOUT, b"")
-            self._receiver.closed(failure)
+            if self._receiver:
+                self._receiver.closed(failure)
 
 
 async def _dial(config: SshConfig, borrowed: dict[Hop, _Master], attempt: Attempt, tunnel: _Master | None) -> _Master:
@@ -120,7 +127,9 @@ async def _dial(config: SshConfig, borrowed: dict[Hop, _Master], attempt: Attemp
             while master.is_closed():
                 if process.poll() is not None:
                     log.seek(0)
-                    raise _failure(attempt, log.read())
+                    failure = _failure(attempt, log.read())
+                    timed_out = "timed out" in str(failure)
+                    raise WentSilent if tunnel and timed_out and await tunnel.went_silent() else failure
                 attempt.allow(None)  # ssh keeps the time.
                 await asyncio.sleep(0.02)
                 if asked:

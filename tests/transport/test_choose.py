@@ -6,9 +6,6 @@ import pytest
 
 from orchestrator.spec.fabric import Fabric, Ssh
 from orchestrator.transport.choose import connect
-from orchestrator.transport.via_asyncssh import SshTransport
-from orchestrator.transport.via_fabric import FabricTransport
-from orchestrator.transport.via_openssh import OpensshTransport
 
 INVENTORY = "nodes: [{name: a, host: 127.0.0.1}]\ngpus: 1\nssh: {port: 1, transport: %s}\n"
 
@@ -16,15 +13,16 @@ INVENTORY = "nodes: [{name: a, host: 127.0.0.1}]\ngpus: 1\nssh: {port: 1, transp
 @pytest.mark.parametrize(
     ("asked", "config", "chosen"),
     [
-        ("asyncssh", None, SshTransport),
-        ("openssh", None, OpensshTransport),
-        ("fabric", None, FabricTransport),
-        ("asyncssh", fabric_library.Config(lazy=True), FabricTransport),
+        ("asyncssh", None, "asyncssh"),
+        ("openssh", None, "openssh"),
+        ("fabric", None, "fabric"),
+        ("asyncssh", fabric_library.Config(lazy=True), "fabric"),
     ],
 )
 def test_the_inventory_or_a_fabfile_chooses(asked, config, chosen):
     fabric = Fabric(name="lab", platform="generic", playbook="none", nodes=(), ssh=Ssh(transport=asked))
-    assert type(connect(fabric, accept_new_host_keys=False, prompter=None, fabric_config=config).inner) is chosen
+    transport = connect(fabric, accept_new_host_keys=False, prompter=None, fabric_config=config)
+    assert transport.inner._connector._dial.func.__module__.endswith(f".via_{chosen}")
 
 
 @pytest.mark.parametrize(("asked", "status", "said"), [("fabric", 2, "pip install fabric"), ("asyncssh", 3, "refused")])

@@ -9,7 +9,7 @@ from orchestrator.probes import mpi
 from orchestrator.probes.nodes import Nodes
 from orchestrator.spec.fabric import Fabric, Ssh, Tools
 from orchestrator.topology.model import Node
-from orchestrator.transport.via_asyncssh import SshTransport
+from orchestrator.transport.choose import over_ssh
 from tests.lab.namespaces import SUBNET, USER, wait_until
 
 STAND_IN = "nccl_stand_in"
@@ -76,7 +76,7 @@ async def launch(ssh_config, members, deadline_s=60, **tools):
     fabric = Fabric(
         name="lab", platform="generic", playbook="none", nodes=nodes, ssh=Ssh(config=ssh_config), tools=Tools(**tools)
     )
-    reach = Nodes(fabric, SshTransport(fabric), print)
+    reach = Nodes(fabric, over_ssh(fabric), print)
     try:
         return await mpi.launch(reach.session(), members, deadline_s)
     finally:

@@ -13,7 +13,7 @@ from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Nodes
 from orchestrator.spec.load import load_fabric
 from orchestrator.spec.playbook import Playbook, Step
-from orchestrator.transport.via_asyncssh import SshTransport
+from orchestrator.transport.choose import over_ssh
 from tests.lab.mpi.support import AWKWARD, HOLD, holding, ranks, reports
 from tests.lab.namespaces import wait_until
 from tests.lab.slurm.cluster import strays
@@ -24,7 +24,7 @@ async def allocated(directory, slurm="login: head"):
     (directory / "fabric.yaml").write_text(f"nodes: n[1-4]\ngpus: 2\nssh: {{config: ssh_config}}\nslurm: {{{slurm}}}\n")
     fabric = load_fabric(directory / "fabric.yaml", CATALOG)
     plan = make_plan(fabric, Playbook(name="none", steps=(Step(number=1, title="Access", check="access"),)))
-    allocation = Allocation(plan, fabric.slurm, SshTransport(fabric))
+    allocation = Allocation(plan, fabric.slurm, over_ssh(fabric))
     reach = Nodes(fabric, allocation.guard, print)
     try:
         await allocation.take(reach.session())

@@ -6,12 +6,10 @@ import pytest
 from orchestrator.spec.fabric import Fabric, Ssh, Tools
 from orchestrator.topology.model import Node
 from orchestrator.transport.base import NodeUnavailable
+from orchestrator.transport.choose import over_ssh
 from orchestrator.transport.requests import Command, Server
-from orchestrator.transport.via_asyncssh import SshTransport
-from orchestrator.transport.via_fabric import FabricTransport
-from orchestrator.transport.via_openssh import OpensshTransport
 
-TRANSPORTS = {"asyncssh": SshTransport, "fabric": FabricTransport, "openssh": OpensshTransport}
+TRANSPORTS = ("asyncssh", "fabric", "openssh")
 """Every test runs once for each."""
 
 WHOAMI = Command(("id", "-un"))
@@ -28,7 +26,7 @@ async def connect(kind, config, names, *, user=None, key=None, known_hosts=None,
         ssh=Ssh(config=config, key=key, known_hosts=known_hosts, transport=kind),
         tools=Tools(search=search),
     )
-    transport = TRANSPORTS[kind](fabric, **options)
+    transport = over_ssh(fabric, **options)
     try:
         yield transport
     finally:

@@ -104,6 +104,7 @@ NEED_OPENSSH = (
     "live-master",
     "live-master-of-a-jump-host",
 )
+ALSO_BY_FABRIC = ("address-family", "agent-named-key", "bind-address", "environment", "user-certificate")
 FDPASS = """import socket, sys
 way = socket.create_connection((sys.argv[1], int(sys.argv[2])))
 socket.send_fds(socket.socket(fileno=1), [b"x"], [way.fileno()])
@@ -179,7 +180,7 @@ async def test_the_outcome_is_that_of_ssh(site, tmp_path, monkeypatch, name):
     text = CONFIGS[name].format(lab=site.directory, config=config, new=new, python=sys.executable)
     config.write_text(f"{text}\nHost gpu01\n HostName {N1}\n{site.ssh_config.read_text()}", encoding="latin-1")
     outcomes = {}
-    for kind in ("openssh", "asyncssh"):
+    for kind in ("openssh", "asyncssh", *["fabric"] * (name in ALSO_BY_FABRIC)):
         outcomes[kind] = await outcome(kind, config)
         new.unlink(missing_ok=True)
     argv = ["ssh", "-nTF", config, "-oBatchMode=yes", "-oRemoteCommand=none", "gpu01", WHERE]

@@ -133,13 +133,16 @@ async def test_a_login_may_be_abandoned_at_its_prompt(network, reach, method):
     assert await eventually(lambda: len(asyncio.all_tasks()) <= 2), asyncio.all_tasks()
 
 
+@pytest.mark.parametrize(("sort", "held"), [("rsa", False), ("rsa", True), ("ecdsa", False)])
 @synchronous
-async def test_a_key_with_a_certificate(network, host, reach):
+async def test_a_key_with_a_certificate(network, host, reach, agent, sort, held):
     key, authority = network.directory / "signed", network.directory / "authority"
-    make_key(key, "rsa")
+    make_key(key, sort)
     guest(host).authorize("guest", f"cert-authority {make_key(authority)}")
     subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "a", "-n", "guest", f"{key}.pub"], check=True)  # noqa: ASYNC221
-    async with reach(user="guest", key=key) as transport:
+    if held:
+        agent(key)
+    async with reach(user="guest", key=None if held else key) as transport:
         assert await says(transport) == "guest"
 
 

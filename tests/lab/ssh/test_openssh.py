@@ -57,6 +57,19 @@ async def test_a_live_master_is_left_open_and_one_of_ours_joins_it_when_it_is_fu
         assert await check.wait() == 0
 
 
+@pytest.mark.parametrize("borrowed", ["n1", "edge"])
+@synchronous
+async def test_a_live_master_that_has_gone_silent_is_replaced(network, host, reach, borrowed):
+    server, path = network.add_host("edge") if borrowed == "edge" else host, network.directory / "m"
+    jump = "Host n1\n ProxyJump edge" * (borrowed == "edge")
+    network.configure(f"ConnectTimeout 3\nHost {borrowed}\n ControlPath {path}\n{jump}")
+    with running(path, "ssh", "-MNF", network.ssh_config, borrowed):
+        server.sh("kill -STOP $(ps -o pid= -u tester)")
+        async with reach(["n1"]) as transport:
+            assert await says(transport) == "tester"
+    assert server.sshd_log.count("Accepted publickey") == 2
+
+
 @synchronous
 async def test_the_ssh_in_a_proxy_command_is_not_given_the_nodes_password(network, host, reach, monkeypatch):
     edge, person = guest(network.add_host("edge"), password="its own"), Person("its own")
