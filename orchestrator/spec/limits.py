@@ -24,7 +24,7 @@ def overlay_limits(
     renamed = document.respell(("limits",), catalog)
     for check in (renamed.get(key, key) for key in written):
         with document.reporting("limits", check):
-            own = _read_check(check, _shape(check, catalog), document)
+            own = _read_check(check, _shape(check, catalog), document, inherited)
             if check in own:
                 # An inherited limit for one metric would otherwise win over this one.
                 limits = {key: limit for key, limit in limits.items() if key.partition(".")[0] != check}
@@ -47,7 +47,9 @@ def _entry_model(metrics: tuple[str, ...]) -> type[LimitEntry]:
     return create_model("CheckLimits", __base__=LimitEntry, **fields)
 
 
-def _read_check(check: str, shape: LimitShape, document: Document) -> dict[str, LimitSpec]:
+def _read_check(
+    check: str, shape: LimitShape, document: Document, inherited: dict[str, LimitSpec]
+) -> dict[str, LimitSpec]:
     whole = document.validate(_entry_model(shape.metrics), ("limits", check))
     if whole is None:
         return {}
@@ -58,7 +60,7 @@ def _read_check(check: str, shape: LimitShape, document: Document) -> dict[str, 
         entries[(check,)] = whole
     limits = {}
     for path, entry in entries.items():
-        where = ("limits", *path)
+        where, key = ("limits", *path), ".".join(map(str, path))
         text, other = (entry.min, "max") if shape.bound == "min" else (entry.max, "min")
         if getattr(entry, other) is not None:
             document.report((*where, other), f"{check} takes no `{other}`", f"Give it a `{shape.bound}`")
@@ -66,13 +68,16 @@ def _read_check(check: str, shape: LimitShape, document: Document) -> dict[str, 
             with document.reporting(*where, shape.bound):
                 # A metric with a source of its own is provisional only if it says so itself.
                 origin = entry if entry.source else whole
-                limits[".".join(map(str, path))] = LimitSpec(
+                limits[key] = LimitSpec(
                     **{shape.bound: parse_limit(text, shape)},
                     source=origin.source or (name if (name := document.path.name).isprintable() else safe_name(name)),
                     provisional=entry.provisional or origin.provisional,
                     healthy=_figure(entry.healthy, shape, document, (*where, "healthy")),
                     cases=_cases(entry, shape, document, (*where, "cases")),
                 )
+        elif entry is not whole and entry.model_fields_set == {"healthy", "source"} and key in inherited:
+            healthy = _figure(entry.healthy, shape, document, (*where, "healthy"))
+            limits[key] = inherited[key].having(healthy=healthy, source=entry.source or inherited[key].source)
         elif document.intact(*where):
             document.report(where, f"the limit for {check} has no figure", f"Give it a `{shape.bound}`")
     return limits

@@ -29,15 +29,10 @@ limits:
       cases: [{from_nodes: 3, healthy: 77%}, {from_nodes: 16, healthy: 74.5%}, *unmeasured]
     alltoall: {min: 60%, provisional: true, source: All-to-all has no public figure on this platform}
     sendrecv:
-      min: 50%
       healthy: 64.5%
       source: >-
-        NCCL gives sendrecv fewer channels as ranks grow. On a 400G rail it carries 32 to 43 GB/s on 2 or 4 nodes, by its
-        release, 17 to 25 on 8, and 15 to 17 on more, https://github.com/togethercomputer/together-nccl-tests/tree/HEAD/baselines
-      cases:
-        - {from_nodes: 5, min: 22%, healthy: 34%}
-        - {from_nodes: 9, healthy: 30%}
-        - {gpus_per_node: 1, min: 22%, healthy: 49%, source: "Ten H100 nodes give 24.9 GB/s, https://github.com/xxrjun/nccl-tests-cluster"}
+        On a 400G rail, sendrecv carries 32 to 43 GB/s on 2 or 4 B200 nodes, by NCCL's release,
+        https://github.com/togethercomputer/together-nccl-tests/tree/HEAD/baselines
     nvlink:
       min: 55%
       source: &in-node >-

@@ -23,6 +23,12 @@ def test_a_limit_for_one_metric_leaves_the_others(stations):
     assert floors == ["80 GB/s", "70%", "75%"]
 
 
+def test_a_healthy_figure_with_its_source_keeps_the_rest_of_a_metrics_limit(stations):
+    before = stations("").limit("nccl", "alltoall")
+    after = stations("limits: {nccl: {alltoall: {healthy: 77%, source: ours}}}").limit("nccl", "alltoall")
+    assert after == before.having(healthy=Quantity(value=77, unit="%"), source="ours") != before
+
+
 def test_a_metric_has_its_checks_source_unless_it_gives_one(stations):
     loaded = stations("""\
         limits:
@@ -45,6 +51,7 @@ def test_a_metric_has_its_checks_source_unless_it_gives_one(stations):
         ("nccl: {allreduce: {min: 90%}}", "Did you mean 'all_reduce'?"),
         ("nccl: {alltoall: {min: 80}}", "has no unit"),
         ("nccl: {alltoall: {}}", "has no figure"),
+        ("nccl: {nvlink_all_reduce: {healthy: 77%, source: ours}}", "has no figure"),
     ],
 )
 def test_refused(stations, refused, limits, words):
