@@ -72,9 +72,6 @@ def _spine(fabric: Fabric, name: str) -> SpineSummary:
     )
 
 
-NOT_CHOSEN = "not among the steps asked for"
-
-
 Prepare = Callable[[Check, Fabric], Check]
 
 
@@ -88,6 +85,7 @@ class PlannedStep:
     check: Check
     needs: frozenset[int]
     """The steps that it needs, and those that they need."""
+    chosen: bool
     skip: str | None
     unfit: str | None = None
     """Why the files that its settings name do not fit the rails that were found."""
@@ -125,7 +123,7 @@ class Plan:
 
     def gaps(self, planned: PlannedStep) -> list[Result]:
         """What a step that was asked for is known beforehand not to measure."""
-        if planned.skip == NOT_CHOSEN or (planned.check.uses_rails and not self.fabric.subnets):
+        if not planned.chosen or (planned.check.uses_rails and not self.fabric.subnets):
             return []
         found = planned.check.gaps(self.fabric, handover=planned.step.layer is not None and not self.narrowed)
         return [declining(self.fabric, result) for result in found if result.problem or not planned.skip]
@@ -160,13 +158,13 @@ def make_plan(
         check = checks[written.number]
         step = written.having(settings=check.model_dump(mode="json", by_alias=True))
         needs = frozenset(step.needs).union(*(planned[number].needs for number in step.needs))
-        skip = check.absent(fabric) if step.number in chosen else NOT_CHOSEN
+        skip = check.absent(fabric) if step.number in chosen else "not among the steps asked for"
         if not skip:
             try:
                 check = prepare(check, fabric)
             except BadValue as bad:
                 raise SpecError([playbook.problem(step, bad)]) from None
-        planned[step.number] = PlannedStep(step, check, needs, skip)
+        planned[step.number] = PlannedStep(step, check, needs, step.number in chosen, skip)
     playbook = playbook.having(steps=tuple(each.step for each in planned.values()))
     narrowed = None if chosen == everything else steps
     if fabric.selected:

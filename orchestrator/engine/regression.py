@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from orchestrator.diagnosis.rounds import Parallel, Procedure, Round
-from orchestrator.engine.plan import NOT_CHOSEN
 from orchestrator.lists import grouped
 from orchestrator.record import causes
 from orchestrator.record.results import (
@@ -137,7 +136,7 @@ class Regression:
             blocks=(),
         )
 
-    def summary(self, record: Record) -> BaselineUse:
+    def summary(self, record: Record, asked_for: Collection[int]) -> BaselineUse:
         baseline = self._reference.baseline
         measured = [(step, result) for step, result in record.results() if is_benchmark(result)]
         uncompared = [(step, result) for step, result in measured if not self._has_own_figure(step, result)]
@@ -145,7 +144,7 @@ class Regression:
         # A part that was blocked or could not be measured has a finding of its own.
         touched = {name for _, result in record.results() for name in (result.subject, *result.parts)}
         # A step that was skipped because the inventory has lost its parts is just what has to be noticed.
-        chosen = {step.check for step in record.steps if step.results and step.results[0].reason != NOT_CHOSEN}
+        chosen = {step.check for step in record.steps if step.results and step.number in asked_for}
         troubled = {part for _, result in record.results() if result.status == "error" for part in result.parts}
         problems = (result.problem for _, result in record.results() if result.problem)
         troubled |= {node_of(part) for each in problems if each.cause == causes.GPU_COUNT for part in each.parts}

@@ -125,7 +125,8 @@ class Runner:
         finally:
             await self._clean_up()
         if self._regression:
-            self._emit(BaselineCompared(baseline=self._regression.summary(self._record)))
+            chosen = [planned.step.number for planned in self._plan.steps if planned.chosen]
+            self._emit(BaselineCompared(baseline=self._regression.summary(self._record, chosen)))
         verdict, findings = conclude(self._record, stopped)
         drain, duration_s = tuple(drain_list(self._plan.fabric, findings)), round(clock() - began, 3)
         self._emit(RunFinished(verdict=verdict, findings=tuple(findings), drain=drain, duration_s=duration_s))
