@@ -3,21 +3,19 @@
 import asyncio
 
 from orchestrator.probes import host, pci
-from orchestrator.probes.answers import Obstacle, tool_missing
+from orchestrator.probes.answers import Obstacle, attempt, tool_missing
 from orchestrator.probes.nodes import Session, cached
 from orchestrator.record import causes
 from orchestrator.record.results import Problem, fault
 from orchestrator.topology.model import Port
 from orchestrator.transport.requests import Command
 from parsers import mlxlink
-from parsers.mlxlink import MlxlinkReport
+from parsers.mlxlink import MlxlinkReport, MlxlinkTransceiver
 
 # NVIDIA's MFT has the first, and the open-source mstflint the second.
 _PROGRAMS = ("mlxlink", "mstlink")
 # It reads a transceiver over I2C, and a node's ports are all asked at once.
 _DEADLINE_S = 60
-MOST_UNREPAIRED = 1e-12
-"""The bit error rate that InfiniBand allows once errors have been repaired."""
 
 
 class NoSignal(Obstacle):
@@ -41,8 +39,20 @@ async def usable(session: Session, node: str) -> str | Problem:
     return next(iter(found))
 
 
-async def read(session: Session, port: Port) -> MlxlinkReport:
-    """Changes nothing, and clears no counter. Of the planes behind a virtual function, it gives the worst."""
+async def read(session: Session, port: Port) -> list[MlxlinkReport | Obstacle]:
+    """One for each plane behind a virtual function, and otherwise one. Changes nothing, and clears no counter."""
+    found = await attempt(_planes(session, port))
+    return [found] if isinstance(found, Obstacle) else found
+
+
+async def transceiver(session: Session, port: Port) -> MlxlinkTransceiver:
+    first, *_ = await read(session, port)
+    if isinstance(first, Obstacle):
+        raise first
+    return first.module
+
+
+async def _planes(session: Session, port: Port) -> list[MlxlinkReport | Obstacle]:
     program, physical = await usable(session, port.node), await pci.physical_functions(session, port)
     if not physical.functions or (physical.software and isinstance(program, Problem)):
         summary = f"{port} shows no physical PCI function of its own, which is how mlxlink finds a port."
@@ -50,14 +60,8 @@ async def read(session: Session, port: Port) -> MlxlinkReport:
         raise NoSignal(fault(causes.TOOL_FAILED, (port.name,), summary, remedy, "error"))
     if isinstance(program, Problem):
         raise Obstacle(program)
-    reports = await asyncio.gather(
-        *(_query(session, port.node, program, each.address, physical.software) for each in physical.functions)
-    )
-    return max(reports, key=_badness)
-
-
-def _badness(report: MlxlinkReport) -> tuple[bool, float, int]:
-    return (report.unrepaired_ber or 0) > MOST_UNREPAIRED, report.raw_physical_ber or 0, report.status_opcode or 0
+    queries = (_query(session, port.node, program, each.address, physical.software) for each in physical.functions)
+    return await asyncio.gather(*map(attempt, queries))
 
 
 async def _query(session: Session, node: str, program: str, address: str, software: bool) -> MlxlinkReport:

@@ -90,8 +90,8 @@ async def _nic(session: Session, port: Port, found: VersionSurvey) -> None:
 async def _cable(session: Session, port: Port, found: VersionSurvey) -> None:
     """mlxlink comes first: only a recent ethtool gives a transceiver's firmware, and none serves InfiniBand."""
     try:
-        module = (await mlxlink.read(session, port)).module
-        part, firmware = (module.part_number, module.firmware) if module else (None, None)
+        module = await mlxlink.transceiver(session, port)
+        part, firmware = module.part_number, module.firmware
     except Obstacle as obstacle:
         if session.fabric.infiniband or obstacle.problem.cause == causes.NO_SUDO:
             raise

@@ -156,8 +156,8 @@ async def by_discovery(session: Session, port: Port) -> list[Port] | Unseen:
 
 async def read_serial(session: Session, port: Port) -> str | None:
     if session.fabric.infiniband:
-        report = await attempt(mlxlink.read(session, port))
-        return None if isinstance(report, Obstacle) else report.module.serial
+        module = await attempt(mlxlink.transceiver(session, port))
+        return None if isinstance(module, Obstacle) else module.serial
     facts = await attempt(ethtool.cable_facts(session, port))
     return None if isinstance(facts, Obstacle) else facts.get("cable serial")
 

@@ -21,7 +21,7 @@ from orchestrator.diagnosis import limits, peers, schedule
 from orchestrator.diagnosis.peers import PEER_LOSS_PERCENT, PeerLoss, below_usual
 from orchestrator.diagnosis.rounds import Path, marginal
 from orchestrator.probes import mlxlink, network, rdma, replay_key
-from orchestrator.probes.answers import Obstacle, attempt
+from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record import causes
 from orchestrator.record.results import Limit, Result, amount, fault, severity
@@ -150,14 +150,16 @@ class PortSampler:
 
     async def signal(self, nodes: Nodes, mode: counters.BerMode) -> list[Result]:
         session, port = nodes.session(), self.port
-        report = await attempt(mlxlink.read(session, port))
-        if isinstance(report, Obstacle):
-            self.latest_c, heat = None, counters.ber_unread("temperature", report, mode)
+        planes = await mlxlink.read(session, port)
+        if unread := [each for each in planes if isinstance(each, Obstacle)]:
+            self.latest_c, heat = None, counters.ber_unread("temperature", unread[0], mode)
         else:
-            self.latest_c, self.alarm_c = report.module.temperature_c, report.module.alarm_c
+            modules = (each.module for each in planes if not isinstance(each, Obstacle))
+            hottest = max(modules, key=lambda module: module.temperature_c or 0)
+            self.latest_c, self.alarm_c = hottest.temperature_c, hottest.alarm_c
             self.first_c = self.latest_c if self.first_c is None else self.first_c
             heat = judge_temperature(nodes.fabric, port, self.latest_c, self.alarm_c)
-        return [about(port, result, session) for result in (counters.judge_ber(nodes.fabric, port, report, mode), heat)]
+        return [about(port, result, session) for result in (counters.judge_ber(nodes.fabric, port, planes, mode), heat)]
 
 
 def judge_temperature(fabric: Fabric, port: Port, celsius: float | None, alarm_c: float | None) -> Result:

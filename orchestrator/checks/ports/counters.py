@@ -18,7 +18,7 @@ from orchestrator.probes.mlxlink import NoSignal
 from orchestrator.probes.nodes import RunState, Session
 from orchestrator.record import causes
 from orchestrator.record.causes import Cause
-from orchestrator.record.results import Limit, Problem, Result, Status, fault
+from orchestrator.record.results import Limit, Problem, Result, Status, fault, severity
 from orchestrator.record.run import BETWEEN_RUNS, LastReading
 from orchestrator.spec.fabric import Fabric
 from orchestrator.topology.model import Port
@@ -33,12 +33,18 @@ _ADVICE_COUNTS_ABOVE = 1e-7
 _BAD_SIGNAL = frozenset((15, 17, 42, 48, 49, 52, 70))
 # Provisional: about a twentieth of what RS(544,514) can repair.
 _RAW_WARNING = 1e-5
+# What InfiniBand allows once errors have been repaired.
+_MOST_UNREPAIRED = 1e-12
 # NVIDIA's bring-up procedure judges a rate only after this long. Before, one burst outweighs it.
 _SETTLED_MINUTES = 125
 _MEND = f"{CLEAN} Then clear the port's history with `sudo mlxlink -d DEVICE --pc`."
 
 
-def judge_ber(fabric: Fabric, port: Port, report: MlxlinkReport | Obstacle, mode: BerMode = "try") -> Result:
+def judge_ber(fabric: Fabric, port: Port, planes: Sequence[MlxlinkReport | Obstacle], mode: BerMode = "try") -> Result:
+    return min((_judge_plane(fabric, port, each, mode) for each in planes), key=lambda result: severity(result.status))
+
+
+def _judge_plane(fabric: Fabric, port: Port, report: MlxlinkReport | Obstacle, mode: BerMode) -> Result:
     """Rates are since the counters were cleared. If the link went down, they may be another cable's."""
     if isinstance(report, Obstacle):
         return ber_unread(BER, report, mode)
@@ -54,10 +60,10 @@ def judge_ber(fabric: Fabric, port: Port, report: MlxlinkReport | Obstacle, mode
     if raw > _ADVICE_COUNTS_ABOVE and report.status_opcode in _BAD_SIGNAL:
         advice = (report.recommendation or "bad signal").rstrip(".")
         return showing("fail", f'{port} has {seen}, and mlxlink says "{advice}".')
-    damages = (unrepaired or 0) > mlxlink.MOST_UNREPAIRED
+    damages = (unrepaired or 0) > _MOST_UNREPAIRED
     # On Ethernet, an older mlxlink does not say whether the link went down.
     if damages and (minutes := report.minutes_since_clear or 0) >= _SETTLED_MINUTES and report.link_downs == 0:
-        allowed = _rate(mlxlink.MOST_UNREPAIRED)
+        allowed = _rate(_MOST_UNREPAIRED)
         return showing("fail", f"{port} has had {seen}, over {minutes:.0f} min; the limit after repair is {allowed}.")
     if raw > _RAW_WARNING or damages:
         return showing("warn", f"{port} has had {seen}, since its counters were last cleared.")
@@ -228,7 +234,7 @@ class CountersReading:
     since_last_run: Interval | None = None
     address: IPv4Address | Obstacle | None = None
     """None for a port that was never seen to have one."""
-    signal: MlxlinkReport | Obstacle | None = None
+    signal: Sequence[MlxlinkReport | Obstacle] = ()
 
 
 LAST_READINGS = RunState(dict[str, LastReading])
@@ -400,7 +406,7 @@ class Counters(Check):
             session.evidence += before.evidence
             after = await snapshot(session, port)
             since, intervals[port] = intervals.get(port), None
-            signal = None if self.ber == "skip" else await attempt(mlxlink.read(session, port))
+            signal = [] if self.ber == "skip" else await mlxlink.read(session, port)
             return CountersReading(before, after, since, await attempt(address(session, port)), signal)
 
         return collect

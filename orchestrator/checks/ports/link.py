@@ -177,8 +177,10 @@ async def _complete(session: Session, port: Port, statuses: Mapping[tuple[str, i
 
 
 async def _infiniband_reason(session: Session, port: Port, status: PortStatus) -> str:
-    reason, report = f"the port is {status.physical}", await attempt(mlxlink.read(session, port))
-    if isinstance(report, Obstacle) or not (report.status_opcode and report.recommendation):
+    reason = f"the port is {status.physical}"
+    planes = (each for each in await mlxlink.read(session, port) if not isinstance(each, Obstacle))
+    report = next((each for each in planes if each.status_opcode), None)
+    if not (report and report.status_opcode and report.recommendation):
         return reason
     meaning = _OPCODES.get(report.status_opcode, "")
     return f'{reason} and mlxlink says "{report.recommendation.rstrip(".")}"' + (meaning and f" ({meaning})")

@@ -213,7 +213,7 @@ def test_ber(raw, effective, symbol, opcode, expected):
     report = MlxlinkReport(
         "Active", None, None, None, opcode, None, raw, effective, symbol, MlxlinkTransceiver(*[None] * 6), None
     )
-    assert said(counters.judge_ber(PAIR, A0, report)) == expected
+    assert said(counters.judge_ber(PAIR, A0, [report])) == expected
 
 
 def cards(node, layout, names=None):
