@@ -213,6 +213,10 @@ class Check(Frozen):
     def estimate_s(self, fabric: Fabric) -> float:
         return 1
 
+    def hang_s(self, fabric: Fabric) -> float:
+        """How much longer it takes to find a node on which its program hangs, where that is many minutes."""
+        return 0
+
     def desired(self, fabric: Fabric, *, persist: bool) -> list[str]:
         """In words, the state that `--apply` brings every port to in this step."""
         return []

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -285,11 +286,20 @@ def bisect(
     return {job: search.conclude(job, problem) for job, problem in failed.items()}
 
 
+def bisection_s(nodes: int, deadline_s: Callable[[int], float]) -> float:
+    """How long a hung job takes to narrow to one node. `deadline_s` is that of a launch on so many nodes."""
+    halves = (math.ceil(nodes / 2**cuts) for cuts in range(nodes.bit_length()))
+    return sum(map(deadline_s, halves)) + _MOST_ROUNDS * deadline_s(2) if nodes > 1 else 0
+
+
 # A failure hides those behind it, so the rest of its job runs again: this often, for each collective and scope.
 _RERUNS = 3
 _SMALL_GROUP_NODES = 5
 # What a ring over several rails may lose by being a node or two longer than its peers.
 _SIZE_LOSS_PERCENT = 3
+_EXCHANGES = ("alltoall", "sendrecv")
+# The only public exchange between NVLink domains reaches 47% of its rails, where others nearly fill them.
+_BETWEEN_RACKS_SHARE = 0.45
 _PEERS = {"node": "the other nodes", "nvlink": "the other NVLink domains", "rails": "the other groups like it"}
 READY, VERSION, ENVIRONMENT = "ready", "version", "environment"
 """What a round can ask for beside a collective: the nodes that cannot take part, a skew of the versions seen so far,
@@ -307,8 +317,8 @@ class Collectives:
     """By node, why it takes part in no further scope."""
     _told: set[str] = field(default_factory=set)
     _stranded: set[str] = field(default_factory=set)
-    _retested: dict[tuple[str, str], float] = field(default_factory=dict)
-    """By collective and medium, the best share of their ceiling that retests side by side have typically reached."""
+    _retested: dict[Hashable, float] = field(default_factory=lambda: defaultdict(float))
+    """By collective and way, the best share of their ceiling that retests side by side have typically reached."""
 
     def run(self, scopes: Sequence[Scope]) -> Procedure[list[Job]]:
         """Gives the last scope's jobs that ran every collective."""
@@ -388,7 +398,9 @@ class Collectives:
             for job in [job for job in failed if job in doubtful and not _singled_out(job, blames.get(job.names, []))]:
                 if below_peers(failed.pop(job)):
                     results[job] = by_floor[job]
-            yield from (result for job, result in results.items() if job not in failed)
+            # Each has been compared with its like, and groups of its size need not be that.
+            for result in (result for job, result in results.items() if job not in failed):
+                yield from limits.unsettled(self.known.step.check, [result])
             going_on += [job for job in jobs if job not in failed]
             jobs = []
             for job, result in failed.items():
@@ -435,7 +447,11 @@ class Collectives:
         That takes the place of a guessed floor, which could not tell a slow group from the rest.
         """
         figures, kind = (yield from measured(jobs, name, collective)), (collective, jobs[0].over)
-        best = self._retested[kind] = max(self._retested.get(kind, 0), usual_share, _share_reached(figures.values()))
+        spanning = [job for job in jobs if _between_racks(self.known.fabric, job, collective)]
+        best = self._retested[kind] = max(self._retested[kind], usual_share, _share_reached(figures.values()))
+        across = self._retested[kind, "racks"] = max(
+            self._retested[kind, "racks"], _share_reached(figures[job] for job in spanning)
+        )
 
         def judged(results: dict[Job, Result]) -> dict[Job, Result]:
             return {job: judge_job(job, r) if guessed(r) and not best else r for job, r in results.items()}
@@ -447,6 +463,8 @@ class Collectives:
         peers = self._peers(jobs[0], lambda job, _: job, retake, unequal=unequal)
         for job, result in figures.items():
             share = best if guessed(result) else usual_share
+            if job in spanning:
+                share = min(share, max(across, share * _BETWEEN_RACKS_SHARE))
             peers.usual[job] = Usual(share * ((result.limit and result.limit.reference) or 0))
         return list((yield from peers.compared(judged(figures), name)).values())
 
@@ -560,18 +578,20 @@ def _share_reached(results: Iterable[Result], fewest: int = 2) -> float:
 
 def _job_kind(fabric: Fabric, job: Job, result: Result) -> tuple[Hashable, float]:
     """What groups must share to be alike. A ring's rate falls slowly with their size, and an exchange's quickly."""
-    exchange = result.metric in ("alltoall", "sendrecv")
     count = len(job.nodes)
-    nodes = count if exchange else count > _SMALL_GROUP_NODES and count.bit_length()
+    nodes = count if result.metric in _EXCHANGES else count > _SMALL_GROUP_NODES and count.bit_length()
     # The odd one of small nodes has no other test of its own, and is blamed only if pairs then single it out.
     crossing = fabric.gpus.count > 1 and len(crowding(fabric, job.nodes)) > 1
-    # The only public exchange between NVLink domains reaches half the share of its rails that others do.
-    domains = fabric.topology.nvlink_domains if exchange and fabric.gpus.nvlink_nodes > 1 else ()
-    names = set(job.names)
-    between_racks = sum(any(node.name in names for node in domain.nodes) for domain in domains) > 1
+    between_racks = _between_racks(fabric, job, result.metric)
     waived_share = result.limit.waived_share if result.limit else 1
     way = (round(((result.limit and result.limit.reference) or 0) / waived_share, 2), crossing, between_racks)
     return (nodes, *map(result.parameters.get, ("size_bytes", "platform")), job.over == "rails" and way), waived_share
+
+
+def _between_racks(fabric: Fabric, job: Job, collective: str) -> bool:
+    domains = fabric.topology.nvlink_domains if collective in _EXCHANGES and fabric.gpus.nvlink_nodes > 1 else ()
+    names = set(job.names)
+    return sum(any(node.name in names for node in domain.nodes) for domain in domains) > 1
 
 
 def guessed(result: Result) -> bool:

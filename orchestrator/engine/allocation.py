@@ -159,7 +159,7 @@ class Guard:
 
 METRIC = "allocation"
 _ATTEMPTS = 3
-# For retests and bisection, which no estimate includes.
+# For retests, which no estimate includes.
 _ESTIMATES = 3
 _SPARE_S = 600
 
@@ -170,7 +170,8 @@ def time_limits_s(plan: Plan, settings: Slurm) -> tuple[float, float]:
         return settings.time_limit_s, settings.time_limit_s
     estimate_s = max(1, sum(check.estimate_s(plan.fabric) for check in plan.checks))
     stops_s = plan.playbook.time_limit_s or math.inf
-    return min(estimate_s, stops_s), min(_ESTIMATES * estimate_s, stops_s) + _SPARE_S
+    hangs_s = sum(check.hang_s(plan.fabric) for check in plan.checks)
+    return min(estimate_s, stops_s), min(_ESTIMATES * estimate_s + hangs_s, stops_s) + _SPARE_S
 
 
 class Allocation:

@@ -43,7 +43,11 @@ async def run(
 async def launch_across(session: Session, gpus: Mapping[str, Sequence[ComputeGpu]], test: str) -> Answer:
     """One process for each GPU. It copies between one pair at a time."""
     ranks = [mpi.Ranks(node, len(own), (TOOL, "-t", test), _env(session, own)) for node, own in gpus.items()]
-    return await mpi.launch(session, ranks, 120 + sum(map(len, gpus.values())) ** 2 / 4)
+    return await mpi.launch(session, ranks, deadline_across_s(sum(map(len, gpus.values()))))
+
+
+def deadline_across_s(gpus: int) -> float:
+    return 120 + gpus**2 / 4
 
 
 def read_across(answer: Answer, gpus: Mapping[str, Sequence[ComputeGpu]], test: str) -> nvbandwidth.NvbandwidthLog:

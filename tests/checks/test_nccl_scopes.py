@@ -57,6 +57,28 @@ def test_groups_run_side_by_side_and_each_node_logs_once(rig):
     assert "18 NVLinks" in by_subject(record)["n1"].limit.basis
 
 
+def racks(nodes, per_unit):
+    return (
+        f"platform: gb300-nvl72\nnodes: {nodes}\nrails: 1\ngpus: {{nvlink_nodes: 3, count: 2}}\n"
+        f"nodes_per_unit: {per_unit}\nswitches: {{nodes_per_leaf: 6, uplinks: 0}}\n"
+    )
+
+
+SHORT_RACK = "[n1, n2, n3, n4, {name: n5, absent: true}, n6]"
+
+
+@pytest.mark.parametrize("inventory", [racks("n[1-6]", 2), racks(SHORT_RACK, 6)], ids=["units", "retests"])
+def test_an_exchange_between_racks_is_no_peer_of_one_inside_a_rack(rig, inventory):
+    record = rig("bad-leaf-spine@leaf0=86%", inventory=inventory).run(step("scopes: [unit]", "alltoall"))
+    assert (record.verdict, found(record)) == ("incomplete", {("limit-unsettled", "")})
+
+
+@pytest.mark.parametrize("node", ["n2", "n4"])
+def test_a_slow_tray_is_the_only_one_named_in_an_exchange_between_racks(rig, node):
+    record = rig(f"nccl-slow@{node}=70%", inventory=racks(SHORT_RACK, 6)).run(step("scopes: [all]", "alltoall"))
+    assert found(record) == {("below-limit", node)}
+
+
 def test_three_faults_are_named_and_the_other_nodes_still_run_together(rig):
     faults = "nccl-slow@n2=12%", "mpirun-wrong-interface@n5", "mpi-singletons@n6"
     record = rig(*faults, inventory=EIGHT).run(step())

@@ -6,7 +6,9 @@ import pytest
 
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.engine import allocation
+from orchestrator.engine.plan import make_plan
 from orchestrator.spec.load import load_fabric
+from orchestrator.spec.playbook import Playbook, Step
 from orchestrator.spec.slurm import Slurm
 from orchestrator.transport import choose
 from orchestrator.transport.base import BadSettings
@@ -16,6 +18,7 @@ from tests.faults.slurm import INVENTORY
 
 PARTITION = INVENTORY.replace("nodes: [a, b, c]\n", "").replace("batch", "gpu, count: 3")
 STEPS = "steps: [{number: 1, check: access}, {number: 2, check: write-bw}, {number: 3, check: nccl}]"
+LONG_COMMAND = Step(number=1, title="Burn in", check="command", settings={"run": ["date"], "timeout_seconds": 7200})
 
 
 def slurm_sees(fabric):
@@ -50,6 +53,24 @@ def test_the_nodes_are_held_during_a_run_and_released_when_it_is_interrupted(rig
     assert [finding.cause for finding in fabric.wait(interrupted()).findings] == ["interrupted"]
     (salloc,) = (entry for entry in asked(fabric, "a") if entry.command.startswith("salloc"))
     assert ("4101|RUNNING|a,b,c" in salloc.stdout, slurm_sees(fabric)) == (True, ["idle"] * 3)
+
+
+@pytest.mark.parametrize(
+    ("design", "step"),
+    [
+        ("platform: dgx-spark\nnodes: n[1-8]", "check: nccl, with: {scopes: [all], collectives: [all_reduce]}"),
+        ("platform: gb200-nvl72\nnodes: n[1-12]", "check: nvlink"),
+    ],
+    ids=["nccl", "nvlink"],
+)
+def test_the_job_outlasts_the_search_for_a_node_that_hangs(rig, design, step):
+    record = rig("mpirun-wrong-interface@n6", inventory=f"{design}\nslurm: batch\n").run([step])
+    assert [(finding.cause, finding.parts) for finding in record.findings] == [("mpirun-wrong-interface", ("n6",))]
+
+
+def test_the_job_outlasts_a_command_that_takes_all_its_time(rig):
+    plan = make_plan(rig(inventory=INVENTORY).fabric, Playbook(name="own", steps=(LONG_COMMAND,)))
+    assert allocation.time_limits_s(plan, plan.fabric.slurm)[1] > 7200
 
 
 def test_the_time_limit_stops_what_is_running(rig):

@@ -12,7 +12,7 @@ from orchestrator.checks.gpus import gpu_readiness
 from orchestrator.checks.gpus.nvbandwidth import Copies, matrix_of
 from orchestrator.checks.nccl.validity import not_launched
 from orchestrator.diagnosis import limits
-from orchestrator.diagnosis.collectives import BETWEEN_NODES, Names, across_domain
+from orchestrator.diagnosis.collectives import BETWEEN_NODES, Names, across_domain, bisection_s
 from orchestrator.diagnosis.peers import PEER_LOSS_PERCENT, PeerLoss
 from orchestrator.diagnosis.rounds import Group, Parallel, Procedure, Round, testable
 from orchestrator.lists import grouped
@@ -225,6 +225,10 @@ class Nvlink(Benchmark):
 
     def estimate_s(self, fabric: Fabric) -> float:
         return 30 if _spans_nodes(fabric) else 1
+
+    def hang_s(self, fabric: Fabric) -> float:
+        trays = min(fabric.gpus.nvlink_nodes, len(fabric.nodes))
+        return bisection_s(trays, lambda nodes: nvbandwidth.deadline_across_s(nodes * fabric.gpus.count))
 
     def procedure(self, context: Context) -> Procedure[None]:
         """Each stage has the nodes that passed the one before."""

@@ -262,6 +262,9 @@ class Nccl(Benchmark):
         pairs = 3 if scopes and self._lone_three(fabric, scopes[-1]) else 0
         return _LAUNCH_S * (len(self.collectives) * len(scopes) + pairs)
 
+    def hang_s(self, fabric: Fabric) -> float:
+        return collectives.bisection_s(len(fabric.nodes), lambda _: self.timeout_s)
+
     def _lone_three(self, fabric: Fabric, jobs: Scope) -> bool:
         """Whether `node` is to run in pairs, and three nodes on a switch make only one group."""
         wanted = "node" in self.scopes and not self.group_nodes and fabric.gpus.count == 1

@@ -99,6 +99,9 @@ class SiteCommand(Check):
         names = (f"{self._metric}{unit}", f"{self._metric}{unit}, also")
         return dict(zip(names, self._bounds, strict=False))
 
+    def hang_s(self, fabric: Fabric) -> float:
+        return self.timeout_seconds
+
     async def collect(self, session: Session, node: Node) -> Output:
         command = Command(self.run, self.timeout_seconds, self.env, self.sudo, simulated=self._simulated())
         answer = await session.ask(node.name, command, together=True)
