@@ -47,11 +47,14 @@ rc_timed() {
     RAILCHECK_SESSION=$rc_id "$@" 2>&4 3>&- 4>&- 9>&-
 }
 
-# NAME WORD... By its path, which no builtin can stand in for.
+# NAME WORD... By its path, which no builtin can stand in for. A batch often runs one program on every port.
 rc_quick() {
-    rc_which "$1" "$PATH" || { rc_ending=missing; return; }
+    if [ "$1" != "$rc_quick_name" ] || [ ! -x "$rc_quick_file" ]; then
+        rc_which "$1" "$PATH" || { rc_ending=missing; return; }
+        rc_quick_name=$1 rc_quick_file=$rc_file
+    fi
     shift
-    rc_timed '' "$rc_file" "$@"
+    rc_timed '' "$rc_quick_file" "$@"
 }
 
 # NAME PATH WORD...
@@ -65,7 +68,7 @@ rc_command() {
 rc_read() {
     rc_seconds=$1
     shift
-    rc_timed "$rc_seconds" grep -asHZ -d skip -D skip -e '' -- "$@"
+    rc_timed "$rc_seconds" "$rc_grep" -asHZ -d skip -D skip -e '' -- "$@"
     rc_status=$?
     [ $rc_status -le 2 ] || return $rc_status
 }
@@ -74,7 +77,9 @@ rc_read() {
 rc_resolve() {
     rc_seconds=$1
     shift
-    for rc_path; do
+    for rc_path; do [ -e "$rc_path" ] || break; done
+    # This copies the whole list for each path.
+    [ -e "$rc_path" ] || for rc_path; do
         shift
         [ ! -e "$rc_path" ] || set -- "$@" "$rc_path"
     done
@@ -192,11 +197,13 @@ rc_leave() {
     kill -s KILL 0
 }
 
-rc_batch= rc_unsaid=
-for rc_name in awk grep sleep timeout; do
-    rc_which $rc_name "$PATH" || { echo "$rc_name is not installed" >&4; exit 127; }
-done
-rc_timeout=$rc_file
+rc_need() { rc_which $1 "$PATH" || { echo "$1 is not installed" >&4; exit 127; }; }
+
+rc_batch= rc_unsaid= rc_quick_name= rc_quick_file=
+rc_need awk
+rc_need sleep
+rc_need grep && rc_grep=$rc_file
+rc_need timeout && rc_timeout=$rc_file
 rc_watch >/dev/null 3>&- 4>&- &
 rc_watchdog=$!
 trap rc_leave EXIT
