@@ -1,7 +1,7 @@
 """Puts a bundle of programs under ~/.railcheck on every node, and takes it away again.
 
 A node gets all of it or none. Files arrive in a directory of the copy's own, are checked there, and are then renamed
-into place. What they replace waits in that directory for `revert`.
+into place. What they replace waits in that directory for `revert`. After a stall, any script may be run again.
 """
 
 import asyncio
@@ -10,8 +10,10 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from orchestrator import lists
 from orchestrator.engine.bundle import Bundle, Content
-from orchestrator.probes import host
+from orchestrator.engine.stalls import Stalls
+from orchestrator.probes import host, image
 from orchestrator.probes.answers import Obstacle, attempt, last_lines
 from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record import causes
@@ -35,18 +37,19 @@ _HASHES = f"""for f; do f=~/.railcheck/$f
     if [ -f "$f" ]; then sha256sum <"$f"; elif [ -e "$f" ] || [ -L "$f" ]; then echo {_NO_FILE}; else echo; fi
 done"""
 _ROOM = 'uname -m; d=~/.railcheck; [ -d "$d" ] || d=~; df -Pk "$d" | awk "END { print \\$(NF - 2) }"'
-# Of the nodes that share a home directory, only one can make it.
-_CLAIM = """mkdir -p ~/.railcheck; cd ~/.railcheck
-if mkdir "$1"; then cd "$1"; mkdir new bin lib; echo own; else [ -d "$1" ]; fi"""
+# Of the nodes that share a home directory, only one can make the link.
+_CLAIM = """d=~/.railcheck/$1; mkdir -p "$d/new" "$d/bin" "$d/lib"
+ln -sT "$2" "$d/new/owner" || [ -L "$d/new/owner" ]; [ "$(readlink "$d/new/owner")" != "$2" ] || echo own"""
 _WRITE = """f=~/.railcheck/$1 at=$2; shift 2
 printf %s "$@" | base64 -d | dd of="$f" seek="$at" oflag=seek_bytes conv=notrunc bs=1M status=none"""
 _PLACE = """cd ~/.railcheck; w=$1; shift
 while [ $# -gt 0 ]; do
+    if [ ! -e "$w/new/$2" ] || [ "$w/new/$2" -ef "$1" ]; then shift 3; continue; fi
     mkdir -p "${1%/*}"; chmod 755 "$w/new/$2"; ln -f "$w/new/$2" "$w/new/next"
     [ -z "$3" ] || [ -e "$w/$1" ] || [ -L "$w/$1" ] || mv -T "$1" "$w/$1"
     mv -fT "$w/new/next" "$1"; shift 3
 done
-rm -r "$w/new"; rmdir "$w/bin" "$w/lib" "$w" 2>/dev/null || true"""
+rm -rf "$w/new"; rmdir "$w/bin" "$w/lib" "$w" 2>/dev/null || true"""
 _UNLOADABLE = """cd ~/.railcheck; LD_LIBRARY_PATH=${1:-$LD_LIBRARY_PATH}; shift; for f; do
     case $f in lib/*) l=$PWD/lib: ;; *) l= ;; esac
     LD_LIBRARY_PATH=$l$LD_LIBRARY_PATH ldd "$f" 2>&1 | grep 'not found' || true
@@ -95,7 +98,7 @@ def _distinct(bundle: Bundle, files: Iterable[CopiedFile]) -> list[Content]:
 
 
 async def copy(bundle: Bundle, journal: CopyJournal, transport: Transport) -> list[CopyOutcome]:
-    nodes = Nodes(journal.fabric(), transport, keep=lambda _: None)
+    nodes = Nodes(journal.fabric(), Stalls(transport), keep=lambda _: None)
     session, names = nodes.session(), [node.name for node in nodes.fabric.nodes]
     uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
 
@@ -112,9 +115,14 @@ async def copy(bundle: Bundle, journal: CopyJournal, transport: Transport) -> li
         trouble = done if isinstance(done, Obstacle) else await attempt(_trouble(session, node, bundle))
         if isinstance(trouble, Obstacle):
             return CopyOutcome(node=node, outcome="failed", reason=f"{trouble} {trouble.problem.next}".strip())
-        return CopyOutcome(
-            node=node, outcome="unusable" if trouble else "copied" if done else "present", reason=trouble
-        )
+        if trouble:
+            return CopyOutcome(node=node, outcome="unusable", reason=trouble)
+        passed_over, doubtful = await _in_image(session, node, bundle)
+        if passed_over:
+            reason = f"Runs would take {lists.some(passed_over, 3)} from `tools.image`. Remove that from the inventory."
+            return CopyOutcome(node=node, outcome="unusable", reason=reason)
+        reason = f"Runs may take {lists.some(doubtful, 3)} from `tools.image` instead." if doubtful else ""
+        return CopyOutcome(node=node, outcome="copied" if done else "present", reason=reason)
 
     # Each stage waits for all nodes, since some may be looking at the same home directory.
     try:
@@ -142,7 +150,7 @@ async def _plan(session: Session, node: str, bundle: Bundle, journal: CopyJourna
         raise _refusal(node, f"The files take {needed / 1e6:.1f} MB, and the home directory has {free / 1e6:.1f} free")
     plan = Copy(node=node, files=files, directories=tuple(name for name in _DIRECTORIES if not now[name]))
     journal.note("making", plan)
-    own = await attempt(_sh(session, node, _CLAIM, _workplace(journal)))
+    own = await attempt(_sh(session, node, _CLAIM, _workplace(journal), node))
     if isinstance(own, Obstacle):
         await _undo(session, journal, plan)
         raise own
@@ -187,10 +195,23 @@ async def _trouble(session: Session, node: str, bundle: Bundle) -> str:
     return f"{'; '.join(list(lacking)[:3])}. Copy the libraries too, or build for this system." if lacking else ""
 
 
+async def _in_image(session: Session, node: str, bundle: Bundle) -> tuple[list[str], list[str]]:
+    """The programs that runs would take from the image instead, and those that they may."""
+    names = [name for name in bundle.programs if name in image.may_hold(session.fabric)]
+    # pyxis can look inside only within an allocation.
+    found = await attempt(image.container(session, node)) if names and session.fabric.tools.runtime != "pyxis" else None
+    if not isinstance(found, image.Container):
+        return [], names
+    held = [name for name in names if name in found.programs]
+    # The node's own perftest serves for host memory, and its mpirun for its own nccl-tests.
+    shared = (*image.PERFTEST, "mpirun")
+    return [name for name in held if name not in shared], [name for name in held if name in shared]
+
+
 async def revert(journal: CopyJournal, transport: Transport) -> list[CopyOutcome]:
     journal.reopen()
     later = [other for other in store.journals(journal.runs_dir) if other.id > journal.id and other.in_place()]
-    nodes = Nodes(journal.fabric(), transport, keep=lambda _: None)
+    nodes = Nodes(journal.fabric(), Stalls(transport), keep=lambda _: None)
     try:
         return list(await asyncio.gather(*(_undo(nodes.session(), journal, c, later) for c in journal.in_place())))
     finally:

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from orchestrator.engine import copies
+from orchestrator.engine.stalls import Stalls
 from orchestrator.launch import transports
 from orchestrator.transport.passwords import PromptQueue
-from orchestrator.transport.shell import ShellTransport
+from orchestrator.transport.shell import CutOff, ShellTransport
 from orchestrator.transport.via_program import ProgramConnector
 from tests.transport.support import lengthen_intervals
 
@@ -168,6 +169,41 @@ def test_a_copy_that_was_cut_short_is_reverted(railcheck, monkeypatch):
         assert railcheck("tools", "copy", "mine").exit_status != 0
     assert not Path("a/.railcheck/bin/nvbandwidth").exists()
     assert (railcheck("revert", "latest").exit_status, tree("a")) == (0, before)
+
+
+def test_every_request_may_be_cut_off_after_it_has_done_its_work(railcheck, monkeypatch):
+    write("a/.railcheck/bin/nvbandwidth", SCRIPT.format("old"))
+    before, run, asked = tree("a"), ShellTransport.run, set()
+
+    async def stalling(self, node, requests, **options):
+        outputs = await run(self, node, requests, **options)
+        if (key := (node, *requests)) in asked:
+            return outputs
+        asked.add(key)
+        raise CutOff(node, "The connection was lost.")
+
+    async def at_once(self, cut):
+        pass
+
+    monkeypatch.setattr(ShellTransport, "run", stalling)
+    monkeypatch.setattr(Stalls, "_log_in", at_once)
+    assert (outcomes(copy(railcheck)), says("a", "nvbandwidth")) == (["copied"] * 2, "new\n")
+    assert (railcheck("revert", "latest").exit_status, tree("a"), tree("b")) == (0, before, {})
+
+
+@pytest.mark.parametrize(
+    ("docker", "outcome", "reason"),
+    [
+        (r"printf 'nvbandwidth\t/bin/nvbandwidth\n'", "unusable", "would take nvbandwidth from `tools.image`"),
+        ("true", "copied", ""),
+        ("false", "copied", "may take nvbandwidth from `tools.image`"),
+    ],
+)
+def test_an_image_that_runs_would_prefer_is_named(railcheck, docker, outcome, reason):
+    Path("fabric.yaml").write_text("platform: dgx-station-gb300\nnodes: [a, b]\ngpus: 0\ntools: {image: ours}\n")
+    write("fakes/a/docker", f"#!/bin/sh\n{docker}\n")
+    node = copy(railcheck)["nodes"][0]
+    assert (node["outcome"], reason in node["reason"], bool(node["reason"])) == (outcome, True, bool(reason))
 
 
 @pytest.mark.parametrize("directory", ["absent", "a", "fabric.yaml"])
