@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from parsers.text import DECIMAL, INTEGER, NotThisTool, matching_line, pairs, split
+from parsers.text import DECIMAL, INTEGER, NotThisTool, first, matching_line, pairs, split
 
 _BER = re.compile(rf"{DECIMAL}E-[0-9]{{1,3}}")
 _TEMPERATURE = re.compile(rf"(-?{DECIMAL})(?: \[-?{DECIMAL}\.\.({DECIMAL})\])?")
@@ -63,6 +63,8 @@ def parse(text: str) -> MlxlinkReport:
     elif "Operational Info" in lines.all or refusal:
         fields = pairs(lines.whole)
         error = None if "Recommendation" in fields else "the output ends before its troubleshooting section"
+        if "Physical Counters and BER Info" in lines.all and not first(r"^(Raw Physical BER)", lines.all):
+            error = "the output ends before its raw BER"
     else:
         raise NotThisTool("mlxlink")
     return _report(fields, refusal or error)

@@ -43,6 +43,7 @@ def parse(text: str) -> Ping:
     path_mtu = rf"^From .{{1,400}} (?:Frag needed and DF set \(mtu = |Packet too big: mtu=)({INTEGER})"
     reason = refusal or matching_line(_UNREACHABLE, lines.all) or matching_line(path_mtu, lines.all)
     rtt = first_float(rf"^(?:rtt|round-trip) min/avg/max\S{{0,10}} = {DECIMAL}/({DECIMAL})/", lines.all)
+    timed = any(_REPLY.match(line) and " time" in line for line in lines.whole)
     return Ping(
         transmitted=int(summary[1]) if summary else None,
         received=received,
@@ -54,7 +55,8 @@ def parse(text: str) -> Ping:
         local_mtu=first_int(rf"(?i)message too long, mtu(?:=|: )({INTEGER})", lines.whole),
         path_mtu=first_int(path_mtu, lines.whole),
         unreachable=bool(matching_line(_UNREACHABLE, lines.all)),
-        error=_error(received, reason),
+        error=_error(received, reason)
+        or ("the log ends before its round-trip times" if timed and rtt is None else None),
     )
 
 
