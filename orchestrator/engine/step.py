@@ -241,11 +241,18 @@ class _Loop:
         return [each if wanted.baseline else not_for_baseline(each) for each in seen if isinstance(each, Result)]
 
 
+def _will_look(context: StepContext) -> bool:
+    checks, fabric = context.checks, context.fabric
+    changes = context.apply and any(check.desired(fabric, persist=context.persist) for check in checks)
+    return changes or (any(check.loads for check in checks) and not any(isinstance(c, idle.Idle) for c in checks))
+
+
 class BusyNodes:
     def __init__(self) -> None:
         self._reasons: dict[Node, str] = {}
         self._watched: set[Node] = set()
         self._unreadable: set[Node] = set()
+        self._begun = False
 
     async def hold_back(self, log: StepLog) -> None:
         """Before a step. A node that is found in use is reported once, and left alone for the rest of the run."""
@@ -253,7 +260,11 @@ class BusyNodes:
         changes = context.apply and bool(planned.check.desired(fabric, persist=context.persist))
         loads = planned.check.loads
         checked = any(context.record.step(number).check == idle.Idle.name for number in planned.needs)
+        first, self._begun = not self._begun, True
         if not (changes or (loads and not checked)):
+            if first and _will_look(context):
+                session, reached = context.nodes.session(), (n for n in fabric.nodes if not context.blocker(n))
+                await asyncio.gather(*(idle.start_watching(session, node) for node in reached))
             return
         passed_over = self._reasons.keys() | self._unreadable
         nodes = [node for node in fabric.nodes if node not in passed_over and not context.blocker(node)]

@@ -89,6 +89,26 @@ def test_traffic_on_a_rail_keeps_changes_and_reverts_off_a_node(railcheck, monke
 
 
 @pytest.mark.parametrize(
+    ("readings_gb", "busy"),
+    [((0, 0), False), ((0, 0.2, 0.2), False), ((0, 0.2, 0.4), True), ((9, 0, 0.2), True)],
+    ids=["quiet-throughout", "job-has-ended", "job-has-just-begun", "counters-were-reset"],
+)
+def test_only_rails_that_were_quiet_since_the_run_began_are_not_watched_again(
+    railcheck, monkeypatch, readings_gb, busy
+):
+    nodes, left = lasting(monkeypatch, PAIR, LOW_MTU), list(readings_gb)
+
+    def meddle(node, request):
+        if node == "a" and "bytes_phy" in str(request):
+            count, ports = int(left.pop(0) * 1e9), nodes.world.hosts["a"].ports
+            return Output("".join(f"{p.name}:     {way}_bytes_phy: {count}\n" for p in ports for way in ("tx", "rx")))
+        return None
+
+    monkeypatch.setattr(nodes, "meddle", meddle)
+    assert (found(railcheck(*SET_UP).json), left) == ([("node-busy", ["a"])] * busy, [])
+
+
+@pytest.mark.parametrize(
     "failure", [Output(stderr="Read-only file system\n", exit_status=1), Output(exit_status=None, ending="stopped")]
 )
 def test_reverting_a_run_that_could_not_write_leaves_a_later_runs_files(railcheck, monkeypatch, failure):
