@@ -2,6 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
+
+Topic = Literal[
+    "version",
+    "hostname",
+    "model",
+    "neighbors",
+    "counters",
+    "pauses",
+    "ecn",
+    "fec",
+    "roce",
+    "transceivers",
+    "ber",
+    "bgp",
+]
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,14 @@ class Transceiver:
 
 
 @dataclass(frozen=True)
+class Roce:
+    lossless: bool | None = None
+    pfc_priorities: frozenset[int] | None = None
+    trusts_dscp: bool | None = None
+    ecn: bool | None = None
+
+
+@dataclass(frozen=True)
 class SwitchPort:
     name: str
     """As the switch calls it: swp1s0, Ethernet1/1, or an InfiniBand port's number."""
@@ -55,14 +79,10 @@ class SwitchPort:
     transceiver: Transceiver | None = None
     raw_ber: float | None = None
     effective_ber: float | None = None
-
-
-@dataclass(frozen=True)
-class Roce:
-    lossless: bool | None = None
-    pfc_priorities: frozenset[int] | None = None
-    trusts_dscp: bool | None = None
-    ecn: bool | None = None
+    roce: Roce | None = None
+    """Where it is set port by port."""
+    alias: str | None = None
+    """SONiC's other name for it, which is the one that its neighbour hears."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +91,8 @@ class BgpSession:
     """An address, or the port of an unnumbered session."""
     state: str
     drops: int | None = None
+    port: str | None = None
+    """The port of an unnumbered session."""
 
     @property
     def established(self) -> bool:
@@ -88,3 +110,10 @@ class Switch:
     model: str | None = None
     roce: Roce | None = None
     bgp: tuple[BgpSession, ...] | None = None
+    hostname: str | None = None
+    unread: Mapping[Topic, str] = field(default_factory=dict)
+    """What could not be read, and why."""
+
+    def port(self, name: str) -> SwitchPort | None:
+        """By its name or its alias."""
+        return next((port for port in self.ports if name in (port.name, port.alias)), None)

@@ -260,7 +260,7 @@ class SwitchIdentity:
 
     name: str | None = None
     """Its host name, where that is not its name in the design."""
-    version: str = "5.11.0"
+    version: str = "5.14.0"
 
 
 @dataclass

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-from orchestrator.sim import files, sysfs
+from orchestrator.sim import files, switch_cli, sysfs
 from orchestrator.sim.built import build
 from orchestrator.sim.faults import inject
 from orchestrator.sim.faults.kind import Fault
@@ -28,9 +28,10 @@ from orchestrator.transport.requests import (
     Request,
     Resolve,
     Server,
+    Show,
     Write,
 )
-from orchestrator.transport.shell import LISTEN_TIMEOUT_S, OnLine
+from orchestrator.transport.shell import LISTEN_TIMEOUT_S, OnLine, gather_or_cancel
 
 T = TypeVar("T")
 
@@ -87,6 +88,8 @@ class Simulator:
         together: bool = False,
         on_line: OnLine = None,
     ) -> list[Output]:
+        if shows := [request for request in requests if isinstance(request, Show)]:
+            return await gather_or_cancel(switch_cli.show(self._world, node, show) for show in shows)
         host = await self._log_in(node)
         if not together:
             return await self._in_turn(host, requests, on_line)

@@ -47,6 +47,23 @@ class Ssh(Frozen):
     transport: SshLibrary = "asyncssh"
 
 
+SwitchOs = Literal["cumulus", "eos", "sonic"]
+
+
+class SwitchLogin(Frozen):
+    """How Ethernet switches are reached."""
+
+    os: SwitchOs
+    ssh: Ssh = Ssh()
+    user: str | None = None
+    port: int | None = None
+    hosts: dict[str, str] = {}
+    """By name, for those that SSH does not find by it."""
+
+    def host(self, name: str) -> Node:
+        return Node(name=name, host=self.hosts.get(name, name), user=self.user, ssh_port=self.port)
+
+
 Runtime = Literal["docker", "podman", "apptainer", "pyxis"]
 
 
@@ -255,6 +272,8 @@ class Fabric(Frozen):
     cages: tuple[str, ...] = ()
     """The labels of a rail NIC's cages, by PCI function. Empty once the ports have been given theirs on the nodes."""
     switching: Switching | None = None
+    switch_login: SwitchLogin | None = None
+    """None where the switches are not logged in to."""
     cables: tuple[Cable, ...] = ()
     """Those of a ring or mesh. Each has subnets of its own, and `subnets` is then only the first node's."""
     nodes_per_unit: int = 4
@@ -397,6 +416,15 @@ class Fabric(Frozen):
 
     def node(self, name: str) -> Node:
         return self._by_name[name]
+
+    def host(self, name: str) -> Node:
+        """A node, or Slurm's login host."""
+        login = self.slurm.login if self.slurm else None
+        return login if login and login.name == name and name not in self._by_name else self.node(name)
+
+    @property
+    def switch_hosts(self) -> tuple[Node, ...]:
+        return tuple(map(self.switch_login.host, self.topology.switches)) if self.switch_login else ()
 
     def siblings(self, port: Port) -> tuple[Port, ...]:
         """All the planes of this port's rail on its node."""

@@ -12,10 +12,10 @@ from typing import Any
 from orchestrator.spec import membership
 from orchestrator.spec.design import Design, check_devices, label_of, with_devices
 from orchestrator.spec.document import Document, Where
-from orchestrator.spec.fabric import Fabric, Ssh, Waiver
+from orchestrator.spec.fabric import Fabric, Ssh, SwitchLogin, Waiver
 from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.membership import largest
-from orchestrator.spec.names import MAX_NODES, expand_addresses, expand_nodes
+from orchestrator.spec.names import MAX_NODES, expand_addresses, expand_names, expand_nodes
 from orchestrator.spec.playbook import Catalog
 from orchestrator.spec.problems import BadValue, SpecError, nearest, quoted, unknown
 from orchestrator.spec.schema import WAIVER_KEYS, InventoryFile, NodeEntry, SshEntry, SwitchesEntry
@@ -29,6 +29,7 @@ from orchestrator.topology.model import Node, Port
 from orchestrator.topology.wiring import Switching
 
 FEWEST_STAND_INS = 8
+LOGIN_KEYS = ("os", "ssh", "hosts")
 
 
 def read_nodes(
@@ -211,18 +212,50 @@ def _expand(entry: NodeEntry, ssh: SshEntry, alike: list[dict[str, Any]], room: 
         )
 
 
-def read_ssh(entry: SshEntry, document: Document) -> Ssh:
+def read_ssh(entry: SshEntry, document: Document, *within: str) -> Ssh:
     paths: dict[str, Path] = {}
     for key in ("config", "key", "known_hosts"):
         if (text := getattr(entry, key)) is None:
             continue
-        with document.reporting("ssh", key):
+        with document.reporting(*within, "ssh", key):
             path = paths[key] = local_path(text, document.path.parent).absolute()
             # Unlike Path's methods, these answer no for a path that is too long or cannot be entered.
             if os.path.isdir(path) or not (os.path.exists(path) or key == "known_hosts"):  # noqa: PTH110, PTH112
                 remedy = "Correct the path; a relative one starts at the inventory's directory"
                 raise BadValue(f"the ssh {key} {quoted(text)} is not a file", remedy)
     return Ssh(**paths, transport=entry.transport or "asyncssh")
+
+
+def with_switch_login(file: InventoryFile, design: Design, document: Document) -> Design:
+    entry, fabric = file.switches, design.fabric
+    if not (entry and (written := [key for key in LOGIN_KEYS if document.has("switches", key)])):
+        return design
+    if fabric.infiniband:
+        cause = "InfiniBand switches are read in band, from a node, and need no login"
+        document.report(("switches", written[0]), cause, f"Remove `{written[0]}`")
+    elif "os" not in written:
+        cause = f"`{written[0]}` is given, and switches are logged in to only where `os` says what they run"
+        document.report(("switches", written[0]), cause, "Add `os`: cumulus, eos or sonic")
+    if not entry.os:
+        return design
+    names = {name.lower(): name for name in fabric.topology.switches}
+    hosts: dict[str, str] = {}
+    for key, value in entry.hosts.items() if all(map(design.intact, _ARITHMETIC_RESTS_ON)) else ():
+        with document.reporting("switches", "hosts", key):
+            switches, addresses = expand_names(key, "switches", MAX_NODES), expand_addresses(value)
+            if len(switches) != len(addresses):
+                cause = f"the names {quoted(key)} and the hosts {quoted(value)} differ in number"
+                raise BadValue(cause, "Give one host for each name")
+            for name, address in zip(switches, addresses, strict=True):
+                if name.lower() not in names and not fabric.pending:
+                    raise unknown("switch", name, names.values())
+                if (name := names.get(name.lower(), name)) in hosts:
+                    raise BadValue(f"{name} is given two hosts", "Keep one of them")
+                hosts[name] = address
+    own = read_ssh(entry.ssh, document, "switches")
+    ssh = fabric.ssh.having(**{key: value for key, value in own if getattr(entry.ssh, key)})
+    login = SwitchLogin(os=entry.os, ssh=ssh, user=entry.ssh.user, port=entry.ssh.port, hosts=hosts)
+    return design.having(switch_login=login)
 
 
 Contradiction = tuple[str, str, str]
@@ -242,7 +275,7 @@ def with_switches(file: InventoryFile, design: Design, document: Document) -> De
     per_rack = fabric.gpus.nvlink_nodes if in_racks and entry.spines else 0
     nodes_per_leaf = entry.nodes_per_leaf or max(stated, per_rack) or len(fabric.nodes) or 1
     switching = Switching(
-        **{key: value for key, value in entry if key not in ("nodes_per_leaf", "uplink_speed", "wiring")},
+        **{key: value for key, value in entry if key not in ("nodes_per_leaf", "uplink_speed", "wiring", *LOGIN_KEYS)},
         nodes_per_leaf=nodes_per_leaf,
         uplink_gbps=(entry.uplink_speed or fabric.link_gbps) if entry.uplinks else 0,
     )

@@ -18,6 +18,7 @@ from orchestrator.spec.inventory import (
     with_groups,
     with_kubernetes,
     with_slurm,
+    with_switch_login,
     with_switches,
     with_topology_conf,
 )
@@ -60,7 +61,7 @@ def load_fabric(path: Path, catalog: Catalog, found: Sequence[str] | None = None
         design = with_switches(file, design, document)
     elif not (design := switch_wiring.with_wiring(file, design, document)).fabric.switching:
         raise_problems(design.documents)  # What follows would take each rail to have one switch.
-    design = with_groups(file, design, document, absent)
+    design = with_switch_login(file, with_groups(file, design, document, absent), document)
     design = _with_own_platforms(file, design, document, catalog)
     design = design.having(
         waivers=read_waivers(file, design, document, catalog), declined=tuple(dict.fromkeys(file.decline))

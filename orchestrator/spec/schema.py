@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation
 from orchestrator.frozen import Frozen
 from orchestrator.spec import values as v
 from orchestrator.spec.document import FORMAT
-from orchestrator.spec.fabric import Algorithm, Collective, Declinable, GpuDirect, Runtime, SshLibrary
+from orchestrator.spec.fabric import Algorithm, Collective, Declinable, GpuDirect, Runtime, SshLibrary, SwitchOs
 from orchestrator.spec.kubernetes import check_namespace, check_selector
 from orchestrator.spec.names import MAX_NODES, expand_nodes
 from orchestrator.spec.problems import BadValue, quoted
@@ -90,6 +90,17 @@ class InfinibandEntry(Frozen):
     rdma_mtu: v.RdmaMtu = Field(4096, description="The MTU that the subnet manager should give every port.")
 
 
+class SshEntry(Frozen):
+    """How to log in. What is left out comes from the ssh config. Paths are relative to the inventory."""
+
+    user: v.User | None = Field(None, description="The user, where a node names none.")
+    port: v.TcpPort | None = Field(None, description="The port, where a node names none.")
+    config: v.Verbatim | None = Field(None, description="An ssh config file to use instead of the user's own.")
+    key: v.Verbatim | None = Field(None, description="A private key file.")
+    known_hosts: v.Verbatim | None = Field(None, description="A known_hosts file; it need not exist yet.")
+    transport: SshLibrary | None = Field(None, description="openssh runs your own ssh; fabric reads Fabric's settings.")
+
+
 class SwitchesEntry(Frozen):
     """Rail-optimised leaves under spines. Nodes that state no leaf fill them in the inventory's order."""
 
@@ -109,6 +120,15 @@ class SwitchesEntry(Frozen):
     spine_names: v.SwitchNames = Field((), description="As the spines call themselves, plane by plane. Ranges work.")
     wiring: dict[str, dict[str, Annotated[tuple[str, ...], one_or_more(str)]]] = Field(
         {}, description="In place of the counts and names: by switch and port, the node's rail or the switch above."
+    )
+    os: Annotated[SwitchOs | None, BeforeValidator(v.lower)] = Field(
+        None, description="What Ethernet switches run. With it, they are logged in to and read."
+    )
+    ssh: SshEntry = Field(
+        SshEntry(), description="How to log in to them. Default: the nodes' `ssh`, but for user and port."
+    )
+    hosts: dict[str, str] = Field(
+        {}, description="A switch's name to its address, where SSH cannot find it by name. Ranges work."
     )
 
 
@@ -323,17 +343,6 @@ class NodeEntry(Frozen):
         False, description="It is out of the fabric for now: it keeps its place, and is not contacted."
     )
     platform: v.Verbatim | None = Field(None, description="Its own platform, whose rails are like the fabric's.")
-
-
-class SshEntry(Frozen):
-    """How to log in. What is left out comes from the ssh config. Paths are relative to the inventory."""
-
-    user: v.User | None = Field(None, description="The user on every node that names none.")
-    port: v.TcpPort | None = Field(None, description="The port on every node that names none.")
-    config: v.Verbatim | None = Field(None, description="An ssh config file to use instead of the user's own.")
-    key: v.Verbatim | None = Field(None, description="A private key file.")
-    known_hosts: v.Verbatim | None = Field(None, description="A known_hosts file; it need not exist yet.")
-    transport: SshLibrary | None = Field(None, description="openssh runs your own ssh; fabric reads Fabric's settings.")
 
 
 class WaiverEntry(Frozen):

@@ -4,12 +4,13 @@ import shutil
 import sys
 from importlib import import_module
 
-from orchestrator.spec.fabric import Fabric, Ssh
+from orchestrator.spec.fabric import Fabric, Ssh, SwitchLogin
 from orchestrator.transport.base import BadSettings, Prompter, Transport
 from orchestrator.transport.login import Logins
 from orchestrator.transport.passwords import PromptQueue
-from orchestrator.transport.shell import ShellTransport
+from orchestrator.transport.shell import Connector, ShellTransport
 from orchestrator.transport.ssh_config import SshConfig
+from orchestrator.transport.switches import Switches
 from orchestrator.transport.threaded import ThreadedTransport
 from orchestrator.transport.via_kubectl import Pods
 from orchestrator.transport.via_local import LocalConnector, local_connectors
@@ -30,7 +31,7 @@ def connect(
     if fabric.pending:
         source = "a Slurm partition" if fabric.slurm else "a selector"
         raise BadSettings(f"Only `railcheck run` takes nodes from {source}. List them under `nodes` as well.")
-    allow_open_files(len(fabric.nodes))
+    allow_open_files(len(fabric.nodes) + len(fabric.switch_hosts))
     here = local_connectors(fabric)
     hosts = (*fabric.nodes, fabric.slurm.login) if fabric.slurm and fabric.slurm.login else fabric.nodes
 
@@ -42,6 +43,9 @@ def connect(
         else:
             shells = over_ssh(fabric, accept_new_host_keys, asks, fabric_config)
         shells.own_connectors = here
+        if login := fabric.switch_login:
+            logins, _ = _logins(login, accept_new_host_keys, shells.questions, fabric_config)
+            shells.switches = Switches(logins, shells.questions)
         return shells
 
     return ThreadedTransport(transport, prompter)
@@ -51,15 +55,22 @@ def over_ssh(
     fabric: Fabric, accept_new_host_keys: bool = False, prompter: Prompter | None = None, fabric_config: object = None
 ) -> ShellTransport:
     """Without a prompter it never asks: an unknown host key or a missing password is then a failure."""
-    library = fabric.ssh.transport if fabric_config is None else "fabric"
+    questions = PromptQueue(prompter)
+    logins, config = _logins(fabric, accept_new_host_keys, questions, fabric_config)
+    return ShellTransport(logins, fabric.tools.search, questions, config.sudo_password)
+
+
+def _logins(
+    to: Fabric | SwitchLogin, accept_new_host_keys: bool, questions: PromptQueue, fabric_config: object
+) -> tuple[Connector, SshConfig]:
+    library = to.ssh.transport if fabric_config is None else "fabric"
     if not shutil.which("ssh"):
         raise TransportMissing("Logging in needs OpenSSH's `ssh` on the PATH. Install it: apt install openssh-client")
     if library == "openssh" and sys.platform == "win32":
         raise BadSettings("The openssh transport needs control sockets, which Windows' ssh lacks. Use the default.")
-    config = _fabric_settings(fabric.ssh, fabric_config) if library == "fabric" else SshConfig(fabric.ssh)
-    dial, questions = import_module(f"{__package__}.via_{library}").dialler(config), PromptQueue(prompter)
-    logins = Logins(dial, config, fabric, questions, accept_new_host_keys)
-    return ShellTransport(logins, fabric.tools.search, questions, config.sudo_password)
+    config = _fabric_settings(to.ssh, fabric_config) if library == "fabric" else SshConfig(to.ssh)
+    dial = import_module(f"{__package__}.via_{library}").dialler(config)
+    return Logins(dial, config, to, questions, accept_new_host_keys), config
 
 
 def _fabric_settings(ssh: Ssh, given: object) -> SshConfig:

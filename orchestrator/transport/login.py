@@ -12,9 +12,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from typing import Generic, Protocol, TypeVar
 
-from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.fabric import Fabric, SwitchLogin
 from orchestrator.transport.base import AccessCause, NodeUnavailable
-from orchestrator.transport.passwords import SSH_VARIABLE, NoPassword, Password, PromptQueue
+from orchestrator.transport.passwords import SSH_VARIABLE, SWITCH_VARIABLE, NoPassword, Password, PromptQueue
 from orchestrator.transport.shell import START_TIMEOUT_S, Channel, Connector, Receiver
 from orchestrator.transport.ssh_config import Hop, SshConfig, Target
 
@@ -111,10 +111,14 @@ class Logins(Generic[C]):
     """A `Connector`. It remembers a refused key or login, and dials again after any other failure."""
 
     def __init__(
-        self, dial: Dial[C], config: SshConfig, fabric: Fabric, questions: PromptQueue, accept_new_host_keys: bool
+        self,
+        dial: Dial[C],
+        config: SshConfig,
+        to: Fabric | SwitchLogin,
+        questions: PromptQueue,
+        accept_new_host_keys: bool,
     ) -> None:
-        hosts = (fabric.slurm.login, *fabric.nodes) if fabric.slurm and fabric.slurm.login else fabric.nodes
-        self._targets = {node.name: (node.host, node.user, node.ssh_port) for node in hosts}
+        self._host, self._switches = to.host, isinstance(to, SwitchLogin)
         self._dial, self._config, self._questions, self._accept_new = dial, config, questions, accept_new_host_keys
         self._logins: dict[Hop | tuple[str, int], asyncio.Task[C]] = {}
         self._sessions: Counter[C] = Counter()
@@ -126,8 +130,9 @@ class Logins(Generic[C]):
 
     async def open(self, node: str, command: str, receiver: Receiver, full: int = 0) -> Channel:
         """sshd allows a connection only so many sessions, so one more is made when all are full."""
+        host = self._host(node)
         try:
-            connection = await self._shared((node, full), self._targets[node])
+            connection = await self._shared((node, full), (host.host, host.user, host.ssh_port))
         except NodeUnavailable as failure:
             raise NodeUnavailable(node, failure.cause, failure.summary, failure.remedy) from None
         self._sessions[connection] += 1
@@ -200,6 +205,9 @@ class Logins(Generic[C]):
     def _attempt(self, hop: Hop) -> Attempt:
         question = f"SSH password for {hop}" if hop.is_jump else f"SSH password for {hop['user']} on the nodes"
         password = Password(SSH_VARIABLE, question, self._questions, self._config.secret(hop, "password"))
+        if self._switches and not hop.is_jump:  # They are never sent the nodes' password.
+            question = f"SSH password for {hop['user']} on the switches"
+            password = Password(SWITCH_VARIABLE, question, self._questions)
         password = self._passwords.setdefault(question, password)
         any_new = self._accept_new or hop["stricthostkeychecking"] in ("", "accept-new")
         return Attempt(hop, password, self._questions, lambda key: any_new or key in self._confirmed)
@@ -239,8 +247,9 @@ class Logins(Generic[C]):
             return failed(
                 "login-refused",
                 f"{hop} refused the login: {'; '.join(dict.fromkeys(problems)) or 'it accepts none of your keys'}.",
-                "Check the user name, then install your key with ssh-copy-id, name the right one as ssh.key"
-                f" in the inventory, or give the password in {SSH_VARIABLE}.{self._or_openssh(hop)}",
+                "Check the user name, then install your key with ssh-copy-id, name the right one as"
+                f" {'switches.' * self._switches}ssh.key in the inventory, or give the password in"
+                f" {attempt.password.variable}.{self._or_openssh(hop)}",
             )
         check = "its sshd's MaxStartups is not dropping logins" if _DROPPED.search(reason) else "the host is up"
         remedy = f"Check that {check}, and that its name and port are right.{self._or_openssh(hop)}"
@@ -279,5 +288,5 @@ def host_key_revoked(hop: Hop) -> NodeUnavailable:
 def connection_lost(node: str, error: BaseException | None) -> NodeUnavailable:
     reason = _reason(error) if error else ""
     summary = f"The connection to {node} was lost" + (f": {reason}." if reason else ".")
-    remedy = "Check that the node is still up and that its management network works, then run again."
+    remedy = "Check that it is still up and that its management network works, then run again."
     return NodeUnavailable(node, "node-unreachable", summary, remedy)

@@ -9,6 +9,7 @@ from orchestrator.transport.base import Prompter
 
 SSH_VARIABLE = "RAILCHECK_SSH_PASSWORD"
 SUDO_VARIABLE = "RAILCHECK_SUDO_PASSWORD"
+SWITCH_VARIABLE = "RAILCHECK_SWITCH_PASSWORD"
 
 
 class PromptQueue:
@@ -53,7 +54,7 @@ class Password:
     """
 
     def __init__(self, variable: str, question: str, questions: PromptQueue, configured: str | None = None) -> None:
-        self._variable = variable
+        self.variable = variable
         self._given = os.environ.get(variable) or configured
         self._question = question
         self._questions = questions
@@ -70,9 +71,9 @@ class Password:
         """Call `accepted` or `refused` before leaving, if the outcome is known."""
         text = self._given or await self._questions.secret_once(self._question)
         if not text:
-            raise NoPassword(f"a password is required: set {self._variable}, or type it when asked on a terminal")
+            raise NoPassword(f"a password is required: set {self.variable}, or type it when asked on a terminal")
         if "\n" in text:
-            raise NoPassword(f"the password has a line break in it: check {self._variable}")
+            raise NoPassword(f"the password has a line break in it: check {self.variable}")
         async with self._trial:
             if not self._proven:
                 if self._refused_by:

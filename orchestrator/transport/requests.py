@@ -1,5 +1,6 @@
 """What can be asked of a node, and what comes back."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,6 +51,28 @@ class RemoteGrep(Command):
     def filtered(self, subject: str, stdout: str) -> str:
         """One subject's part of the answer, given all that the program printed for it."""
         return "".join([f"{subject}:{line}\n" for line in stdout.split("\n") if self.word in line])
+
+
+_READ_ONLY = re.compile(
+    r"(nv )?show [a-z0-9 -]+( \| json| \| include [a-z^|.-]+)?"
+    r"|vtysh -c 'show [a-z ]+'|ip -j -s -s link show|l1-show all -p|sonic-cfggen -d --var-json [A-Z_]+"
+)
+
+
+@dataclass(frozen=True)
+class Show(Command):
+    """All that can be asked of a switch: one line, which its own command line reads, and which can change nothing."""
+
+    def __post_init__(self) -> None:
+        if not _READ_ONLY.fullmatch(self.line):
+            raise ValueError(f"`{self.line}` is not known to be read-only")
+
+    @property
+    def line(self) -> str:
+        return " ".join(self.argv)
+
+    def __str__(self) -> str:
+        return "sudo " * self.sudo + self.line
 
 
 @dataclass(frozen=True)

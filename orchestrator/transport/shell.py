@@ -8,13 +8,15 @@ from contextlib import AbstractContextManager, asynccontextmanager, contextmanag
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from orchestrator.transport import supervisor
 from orchestrator.transport.base import NodeUnavailable, Serving
 from orchestrator.transport.passwords import SUDO_VARIABLE, NoPassword, Password, PromptQueue
-from orchestrator.transport.requests import Command, Output, Request, Server, needs_root
+from orchestrator.transport.requests import Command, Output, Request, Server, Show, needs_root
 from orchestrator.transport.supervisor import STDERR, STDOUT, BatchOutput, ControlRecord, Splitter, Stream
+
+T = TypeVar("T")
 
 HEARTBEAT_S = 1.0
 START_TIMEOUT_S = 60.0
@@ -42,6 +44,9 @@ class Channel(Protocol):
     def write_eof(self) -> None: ...
 
     def close(self) -> None: ...
+
+    def exit_status(self) -> int | None:
+        """Once it has closed."""
 
 
 class Connector(Protocol):
@@ -229,7 +234,7 @@ RUNS_AT_ONCE = 8
 IDLE_S = 15.0
 _IDLE_KEPT = 2
 # As sudo and sudo-rs word it.
-_WANTS_PASSWORD = ("password is required", "authentication is required")
+WANTS_PASSWORD = ("password is required", "authentication is required")
 
 
 class NoRoot(Exception):
@@ -297,7 +302,7 @@ class ShellPool:
             try:
                 return await self._start(root=True)
             except NoRoot as refusal:
-                if not any(words in str(refusal) for words in _WANTS_PASSWORD):
+                if not any(words in str(refusal) for words in WANTS_PASSWORD):
                     raise
                 self._sudo_wants_password = True
         async with self._sudo_password.attempt() as password:
@@ -343,17 +348,24 @@ LISTEN_TIMEOUT_S = 30.0
 OnLine = Callable[[str], None] | None
 
 
+class ShowRunner(Protocol):
+    async def show(self, switch: str, requests: Sequence[Show]) -> list[Output]: ...
+
+    async def close(self) -> None: ...
+
+
 class ShellTransport:
     def __init__(
         self, connector: Connector, search: Sequence[str], questions: PromptQueue, sudo_password: str | None = None
     ) -> None:
         self._connector = connector
         self._search = search
-        self._questions = questions
+        self.questions = questions
         self._sudo_password = Password(SUDO_VARIABLE, "Password for sudo on the nodes", questions, sudo_password)
         self._pools: dict[str, ShellPool] = {}
         self.own_connectors: dict[str, Connector] = {}
         """By node, for those that are not reached like the rest."""
+        self.switches: ShowRunner | None = None
         self._ticker: asyncio.TimerHandle | None = None
         self._ticked_at = 0.0
         self._pause: str | None = None
@@ -362,12 +374,15 @@ class ShellTransport:
     async def run(
         self, node: str, requests: Sequence[Request], *, together: bool = False, on_line: OnLine = None
     ) -> list[Output]:
+        if shows := [request for request in requests if isinstance(request, Show)]:
+            assert self.switches, "only switches with an `os` are read"
+            return await self.switches.show(node, shows)
         with self._pool(node) as pool:
             async with pool.runs:
                 if together:
                     parts = [_SubBatch(pool, requests, places, on_line) for places in _by_privilege(pool, requests)]
                     async with _started(parts):
-                        await _all(part.complete() for part in parts)
+                        await gather_or_cancel(part.complete() for part in parts)
                     return _in_order(parts)
                 outputs: list[Output] = []
                 while len(outputs) < len(requests):
@@ -389,18 +404,19 @@ class ShellTransport:
                 for places in _by_privilege(pool, commands)
             ]
             async with _started(parts):
-                await _all(part.await_listeners() for part in parts)
+                await gather_or_cancel(part.await_listeners() for part in parts)
                 listening = {port for part in parts for port in part.answer.listening}
                 yield _ShellServing(parts, [server.port in listening for server in servers], partial(self._pool, node))
 
     async def close(self) -> None:
-        self._questions.close()
+        self.questions.close()
         if self._ticker:
             self._ticker.cancel()
         try:
             await asyncio.gather(*(pool.close() for pool in self._pools.values()))
         finally:
-            await asyncio.gather(*(each.close() for each in (self._connector, *self.own_connectors.values())))
+            held = (self._connector, self.switches, *self.own_connectors.values())
+            await asyncio.gather(*(each.close() for each in held if each))
 
     @contextmanager
     def _pool(self, node: str) -> Iterator[ShellPool]:
@@ -554,7 +570,7 @@ class _ShellServing:
 
     async def finish(self, grace_s: float) -> list[Output]:
         with self.pool():
-            await _all(part.finish(grace_s) for part in self.parts)
+            await gather_or_cancel(part.finish(grace_s) for part in self.parts)
         return _in_order(self.parts)
 
 
@@ -572,11 +588,11 @@ async def _started(parts: Sequence[_SubBatch]) -> AsyncIterator[None]:
             await session.stop()
 
 
-async def _all(work: Iterable[Coroutine[Any, Any, None]]) -> None:
+async def gather_or_cancel(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Like a task group, but a failure is raised as itself."""
     tasks = [asyncio.create_task(coroutine) for coroutine in work]
     try:
-        await asyncio.gather(*tasks)
+        return await asyncio.gather(*tasks)
     finally:
         for task in tasks:
             task.cancel()

@@ -132,6 +132,7 @@ class _Channel(asyncssh.SSHClientSession[bytes]):
 
     def connection_made(self, chan: SSHClientChannel[bytes]) -> None:
         self._channel, self.write_eof, self.close = chan, chan.write_eof, chan.close
+        self.exit_status = chan.get_exit_status
 
     def session_started(self) -> None:
         self._started = True

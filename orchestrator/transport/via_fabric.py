@@ -346,6 +346,9 @@ class _Channel:
         self._send(self._channel.close)
         self._writer.shutdown(wait=False)
 
+    def exit_status(self) -> int | None:
+        return int(self._channel.recv_exit_status())
+
     def _send(self, work: Callable[..., object], *args: object) -> None:
         with suppress(RuntimeError):  # It has closed.
             self._writer.submit(work, *args)

@@ -11,7 +11,7 @@ from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.names import is_this_machine
 from orchestrator.spec.slurm import THIS_MACHINE
 from orchestrator.transport.base import BadSettings
-from orchestrator.transport.passwords import SSH_VARIABLE, SUDO_VARIABLE
+from orchestrator.transport.passwords import SSH_VARIABLE, SUDO_VARIABLE, SWITCH_VARIABLE
 from orchestrator.transport.shell import Connector
 from orchestrator.transport.via_program import ProgramConnector
 
@@ -25,7 +25,18 @@ class LocalConnector(ProgramConnector):
     """With railcheck's own environment, in which a site's modules may have set Slurm up."""
 
     async def argv(self, node: str, command: str) -> list[str]:
-        return ["/usr/bin/env", "-u", SSH_VARIABLE, "-u", SUDO_VARIABLE, "/bin/sh", "-c", command]
+        return [
+            "/usr/bin/env",
+            "-u",
+            SSH_VARIABLE,
+            "-u",
+            SUDO_VARIABLE,
+            "-u",
+            SWITCH_VARIABLE,
+            "/bin/sh",
+            "-c",
+            command,
+        ]
 
     def failure(self, node: str, exit_status: int, stderr: str) -> None:
         """There is no connection to lose."""

@@ -19,7 +19,7 @@ from orchestrator.transport.base import NodeUnavailable
 from orchestrator.transport.login import ANSWER_S, KEEPALIVE_S, Attempt, Dial, WentSilent
 from orchestrator.transport.shell import Channel, Receiver
 from orchestrator.transport.ssh_config import Hop, SshConfig, quoted, ssh_argv
-from orchestrator.transport.supervisor import STDOUT, Stream
+from orchestrator.transport.supervisor import LOGIN_COMMAND, STDOUT, Stream
 from orchestrator.transport.via_program import ProgramConnector
 
 _ASKPASS = Path(__file__).with_name("askpass.sh")
@@ -48,16 +48,18 @@ class _Master(ProgramConnector):
 
     async def argv(self, node: str, command: str) -> list[str]:
         env = self._hop.settings["setenv"]
-        # The empty line is the only sign that the server has granted a session.
-        return [*self.client(*[f"-oSetEnv={quoted(*env)}"] * bool(env)), f"echo; {command}"]
+        return [*self.client(*[f"-oSetEnv={quoted(*env)}"] * bool(env)), command]
 
     def failure(self, node: str, exit_status: int, stderr: str) -> NodeUnavailable | None:
         lost = exit_status and ("Session open refused" in stderr or self.is_closed())
         return login.connection_lost(node, None) if lost else None
 
     async def open(self, node: str, command: str, receiver: Receiver | None) -> Channel:
+        if receiver and command != LOGIN_COMMAND:  # A switch has no `echo`, and its command has a deadline.
+            return await super().open(node, command, receiver)
         session = _Session(receiver)
-        channel = await super().open(node, command, session)
+        # The empty line is the only sign that the server has granted a session.
+        channel = await super().open(node, f"echo; {command}", session)
         try:
             # The user's master may have no keepalive, and then outlives its network.
             async with asyncio.timeout(None if self._process else self._hop.timeout_s):

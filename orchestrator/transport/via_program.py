@@ -74,6 +74,9 @@ class _Process(asyncio.SubprocessProtocol):
     def write_eof(self) -> None:
         self._stdin.close()
 
+    def exit_status(self) -> int | None:
+        return self._transport.get_returncode()
+
     def close(self) -> None:
         # A program that has become root cannot be signalled, and ends when its input does.
         with suppress(PermissionError):

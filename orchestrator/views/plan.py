@@ -127,6 +127,9 @@ def _switches(fabric: Fabric, sums: DesignSummary) -> Lines:
         yield text(f"Switches: {counts}; {cables} and {sums.uplink_cables:,} to spines{cores}; {accepted}", "bold")
     else:
         yield text(f"Switches: {count(len(sums.leaves), 'leaf', 'leaves')} and no spine; {cables}", "bold")
+    if login := fabric.switch_login:
+        names = ranges.fold([each.name for each in fabric.switch_hosts])
+        yield text(f"  Read over SSH ({login.os}{f', as {login.user}' if login.user else ''}): {names}")
     alike = grouped((_leaf_line(leaf), leaf.name) for leaf in sums.leaves)
     alike |= grouped((_spine_line(spine), spine.name) for spine in sums.spines)
     yield grid(((_names(names), said) for said, names in alike.items()), indent=2)

@@ -23,7 +23,7 @@ def _check(fault: Fault, fabric: Fabric) -> None:
 
 
 def _skew_switch(site: SwitchSite) -> None:
-    site.switch.state(SwitchIdentity).version = "5.9.2"
+    site.switch.state(SwitchIdentity).version = "5.13.1"
 
 
 @simulates(

@@ -1,22 +1,14 @@
 """lldpctl and smpquery, which say what is at the far end of a cable."""
 
-from orchestrator.sim.hosts import stable_uuid
-from orchestrator.sim.network import Lldpd, SwitchIdentity
+from orchestrator.sim.network import Lldpd
 from orchestrator.sim.ports import RailPort
 from orchestrator.sim.process import SBIN, Process, installed
+from orchestrator.sim.switch_cli.view import announcement, chassis_id, host_name
 from orchestrator.sim.switches import Switch
 
 _INTERVAL_S = 30
 _FIRST_VLAN = 100
 _DIRECTED = "DR path slid 65535; dlid 65535;"
-
-
-def _name(switch: Switch) -> str:
-    return switch.state(SwitchIdentity).name or switch.name
-
-
-def _serial(switch: Switch) -> bytes:
-    return b"\x02" + stable_uuid("switch", switch.name).bytes[:5]
 
 
 @installed("lldpctl", directory=SBIN, where=lambda fabric: not fabric.infiniband)
@@ -50,13 +42,15 @@ def _announcement(process: Process, port: RailPort) -> list[str]:
     # A switch port is in the VLAN of whichever cable it was set up for.
     designed = fabric.as_designed.topology
     whole = next(leaf for leaf in designed.leaves if leaf.name == switch.name) if fabric.omitted else switch.design
-    meant = whole.ports[(port.switch_port - 1) * (fabric.planes if fabric.halves else 1)]
+    meant = next(each for each in whole.ports if designed.switch_port(each) == port.switch_port)
     vlan = [] if fabric.routed == "link" else [f"vlan.vlan-id={_FIRST_VLAN + meant.index}", "vlan.pvid=yes"]
+    said = announcement(process.world, switch, port.switch_port)
     return [
-        f"chassis.mac={_serial(switch).hex(':')}",
-        f"chassis.name={_name(switch)}",
-        f"chassis.descr=Cumulus Linux version {switch.state(SwitchIdentity).version} running on Nvidia SN5600",
-        f"port.ifname=swp{port.switch_port}",
+        f"chassis.mac={said.chassis}",
+        f"chassis.name={said.name}",
+        f"chassis.descr={said.system}",
+        f"port.{said.port_type}={said.port}",
+        f"port.descr={said.port_description}",
         *vlan,
     ]
 
@@ -79,7 +73,7 @@ async def smpquery(process: Process, args: list[str]) -> None:
         process.warn(f"ibwarn: [{process.pid}] mad_rpc: _do_madrpc failed; dport ({_DIRECTED} {route})")
         process.fail(f"smpquery: iberror: failed: operation {query}: node info query failed", status=255)
     if query == "nodedesc":
-        said = f"MF0;{_name(end)}:MQM9700/U1" if isinstance(end, Switch) else f"{end.host.name} {end.device}"
+        said = f"MF0;{host_name(end)}:MQM9700/U1" if isinstance(end, Switch) else f"{end.host.name} {end.device}"
         process.say(f"Node Description:{said:.>32}")
     else:
         fields = _node_info(end, port.switch_port)
@@ -89,7 +83,7 @@ async def smpquery(process: Process, args: list[str]) -> None:
 def _node_info(end: Switch | RailPort, switch_port: int) -> dict[str, object]:
     if isinstance(end, Switch):
         kind, ports, arrival = "Switch", max(64, end.design.downlinks + end.design.uplinks), switch_port
-        guid = f"0x{_serial(end).hex()}0000"
+        guid = f"0x{chassis_id(end).hex()}0000"
     else:
         kind, ports, arrival = "Channel Adapter", len(end.host.rdma_ports(end.device)), end.number
         guid = f"0x{end.guid.replace(':', '')}"

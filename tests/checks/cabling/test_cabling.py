@@ -172,7 +172,7 @@ def test_a_port_on_the_wrong_leaf_blocks_only_its_own_paths(rig):
     assert {result.status for result in record.step(2).results if moved & set(result.parts)} == {"blocked"}
     assert {result.status for result in record.step(2).results if not moved & set(result.parts)} == {"pass"}
     facts = record.facts["n2:rail1"]
-    assert (facts["switch"], facts["switch port"], "5.11.0" in facts["switch version"]) == ("leaf3", "swp1", True)
+    assert (facts["switch"], facts["switch port"], "5.14.0" in facts["switch version"]) == ("leaf3", "swp1", True)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,161 @@
+"""Community SONiC, through the `show` of sonic-utilities."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from parsers import frr
+from parsers import switch_queries as q
+from parsers.switch import Roce
+from parsers.switch_queries import Facts, Query
+from parsers.text import first, pairs, sections
+
+_PORT = r"Ethernet\d+"
+_UP = {"up": True, "down": False, "N/A": False}
+Row = dict[str, str]
+
+
+def _tables(output: str) -> Iterator[dict[str, Row]]:
+    """Each table's rows, by their first cell. The rule under the heading gives the columns, since cells have spaces."""
+    lines = output.split("\n")[:-1]
+    rules = [number for number, line in enumerate(lines) if number and re.fullmatch(r"-+(  -+)+\s*", line)]
+    for rule, end in zip(rules, [*rules[1:], len(lines)], strict=True):
+        columns = [slice(*dashes.span()) for dashes in re.finditer("-+", lines[rule])]
+        heading, _, *rows = ([line[column].strip() for column in columns] for line in lines[rule - 1 : end])
+        yield {row[0]: dict(zip(heading, row, strict=True)) for row in rows}
+
+
+def _rows(output: str) -> Iterator[tuple[str, Row]]:
+    (table,) = _tables(output)
+    return q.named(table, _PORT)
+
+
+def ports(output: str) -> Facts:
+    return Facts(
+        {
+            name: {
+                "up": _UP[row["Oper"]],
+                "enabled": _UP[row["Admin"]],
+                "speed_gbps": q.speed_gbps(row["Speed"]),
+                "mtu": q.count(row["MTU"]),
+                "fec": q.fec(row["FEC"]),
+                "alias": q.word(row["Alias"]),
+            }
+            for name, row in _rows(output)
+        }
+    )
+
+
+def fec(output: str) -> Facts:
+    return Facts({name: {"fec": q.fec(row["FEC Oper"])} for name, row in _rows(output)})
+
+
+def version(output: str) -> Facts:
+    said = pairs(output.split("\n")[:-1])
+    return Facts(switch={"version": said["SONiC Software Version"].removeprefix("SONiC."), "model": said["HwSKU"]})
+
+
+def hostname(output: str) -> Facts:
+    return Facts(switch={"hostname": q.word(q.document(output)["localhost"]["hostname"])})
+
+
+def neighbors(output: str) -> Facts:
+    """A SONiC neighbour gives its port's alias."""
+    listed, closing, _ = output.partition("Total entries displayed")
+    (table,) = _tables(listed if closing else "")
+    found = {}
+    for name, row in q.named(table, _PORT, required=False):
+        far = q.neighbor(row["RemoteDevice"], row["RemotePortID"], row["RemotePortDescr"])
+        forwards = far and far.is_switch is None and set(row["Capability"]) & set("BR")
+        found[name] = {"neighbor": replace(far, is_switch=True) if far and forwards else far}
+    return Facts(found)
+
+
+def counters(output: str) -> Facts:
+    return Facts(
+        {
+            name: {"errors": {"RX_ERR": q.count(row["RX_ERR"])}, "discards": q.total((row["RX_DRP"], row["TX_DRP"]))}
+            for name, row in _rows(output)
+        }
+    )
+
+
+def bit_errors(output: str) -> Facts:
+    """Older releases have the counts without the rates."""
+    found = {}
+    for name, row in _rows(output):
+        rates = {"raw_ber": q.word(row.get("FEC_PRE_BER")), "effective_ber": q.word(row.get("FEC_POST_BER"))}
+        errors = {"FEC_UNCORR": q.count(row["FEC_UNCORR"])}
+        found[name] = {key: float(rate) for key, rate in rates.items() if rate} | {"errors": errors}
+    return Facts(found)
+
+
+def pauses(output: str) -> Facts:
+    def frames(row: Row) -> int | None:
+        return q.total(row[f"PFC{priority}"] for priority in range(8))
+
+    rx, tx = _tables(output)
+    return Facts({name: {"rx_pauses": frames(row), "tx_pauses": frames(tx[name])} for name, row in q.named(rx, _PORT)})
+
+
+def _over_queues(output: str, field: str, counter: str) -> Facts:
+    """Beside a port's queues stands the time of the reading."""
+    return Facts(
+        {
+            name: {field: q.total(queue[counter] for queue in queues.values() if isinstance(queue, dict))}
+            for name, queues in q.named(q.document(output), _PORT)
+        }
+    )
+
+
+def sent_bytes(output: str) -> Facts:
+    """No `show` command has a port's bytes, but for those that its queues have sent."""
+    return _over_queues(output, "tx_bytes", "totalbytes")
+
+
+def ecn_marks(output: str) -> Facts:
+    return _over_queues(output, "ecn_marks", "ecnmarkedpacket")
+
+
+def roce(output: str) -> Facts:
+    found = {}
+    for name, entry in q.named(q.document(output), _PORT):
+        pfc = q.priorities(entry.get("pfc_enable"))
+        # The map may also be given once, for all ports, and then this entry does not say.
+        trust = True if "dscp_to_tc_map" in entry else False if "dot1p_to_tc_map" in entry else None
+        found[name] = {"roce": Roce(lossless=bool(pfc), pfc_priorities=pfc, trusts_dscp=trust)}
+    return Facts(found)
+
+
+def transceivers(output: str) -> Facts:
+    blocks = sections(rf"{_PORT}: SFP EEPROM", output.split("\n")[:-1])
+    found = {}
+    for name, block in q.named({block[0].partition(":")[0]: block for block in blocks}, _PORT):
+        said = pairs(block)
+        # All eight monitors are printed, whatever the module has. A copper cable has no media lanes.
+        lanes = int(first(r"Media Lane Count: (\d)\b", block) or 8)
+        light = (q.measured(said.get(f"RX{lane}Power"), "dBm") for lane in ("", *range(1, lanes + 1)))
+        found[name] = {
+            "serial": q.word(said.get("Vendor SN")),
+            "temperature_c": q.measured(said.get("Temperature"), "C"),
+            "rx_power_dbm": tuple(dbm for dbm in light if dbm is not None),
+            "rx_low_alarm_dbm": q.measured(said.get("RxPowerLowAlarm"), "dBm"),
+        }
+    return Facts(found)
+
+
+QUERIES = (
+    Query("show interfaces status", ports),
+    Query("show queue counters --json", sent_bytes, ("counters",), counts=True),
+    Query("show queue wredcounters --json", ecn_marks, ("ecn",), counts=True),
+    Query("show interfaces transceiver eeprom --dom", transceivers, ("transceivers",)),
+    Query("show interfaces counters", counters, ("counters",), counts=True),
+    Query("show interfaces counters fec-stats", bit_errors, ("ber",), counts=True),
+    Query("show pfc counters", pauses, ("pauses",), counts=True),
+    Query("show lldp table", neighbors, ("neighbors",)),
+    Query("show interfaces fec status", fec, ("fec",)),
+    Query("show version", version, ("version",)),
+    Query("sonic-cfggen -d --var-json DEVICE_METADATA", hostname, ("hostname",)),
+    Query("sonic-cfggen -d --var-json PORT_QOS_MAP", roce, ("roce",)),
+    frr.BGP,
+)
