@@ -34,6 +34,8 @@ TRAYS_IN_A_RACK = 18
 HARMLESS = {"gid-index-drift", "firmware-skew", "ssh-on-rail", "clock-skew", "lldp-silent", "pulled"}
 # Rails are found whatever their names, and nothing bounces a link without --apply.
 HARMLESS |= {"hca-set-differs", "slow-retrain"}
+# Only the switches show these, and `switches.py` draws them.
+HARMLESS |= {"switch-down", "switch-unreachable", "bgp-down", "fec-mismatch", "wrong-roce-mode"}
 # The faults that only a hand-over step can show, and that step.
 _STORAGE = "check: storage, with: {{directory: /mnt/scratch, jobs: {nodes}, per_job: 7 GB/s}}"
 _SOAK = "check: soak"
@@ -189,6 +191,7 @@ def plant(dice, fabric, kind):
     if kind.id == "no-sudo" and not any(check.requires(fabric).root for check in _checks(fabric)):
         return None
     forms = ["SWITCH:uplinks"] if kind.parts[0] == "SWITCH:uplinks" else kind.parts
+    forms = [form for form in forms if form != "SWITCH:uplinkN" and (form != "SPINE" or kind.id == "bad-leaf-spine")]
     part = _place(dice, fabric, dice.choice(forms))
     peerless = kind.id in EVERYWHERE and has_loss(kind) and _has_no_peer(fabric, kind.id, part)
     return _with_a_loss(dice, fabric, kind, (part,), peerless)

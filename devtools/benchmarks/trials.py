@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from devtools.benchmarks import clusters
+from devtools.benchmarks import clusters, switches
 from orchestrator import sim
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import GC_THRESHOLD
@@ -29,7 +29,7 @@ from orchestrator.record.results import node_of
 from orchestrator.spec.load import load_fabric
 
 MODES = ("acceptance", "nightly", "resume")
-SERIES = ("healthy", "noisy", "single", "triple")
+SERIES = ("healthy", "noisy", "single", "triple", "switch")
 # The standard deviation of each measurement. The simulator's own is 0.2%.
 NOISE, MORE_NOISE = 0.01, 0.03
 # One in so many clusters has 64 nodes or more, and one in so many single faults is on every node or leaf.
@@ -91,10 +91,26 @@ def draw(seed, counts, most_nodes=128, kinds=()):
     return drawn
 
 
+def draw_switches(seed, count):
+    """Clusters of their own, each with a healthy trial and several of the faults."""
+    drawn = []
+    for number in range(count):
+        dice, (place, turn) = clusters.dice_for(seed, "switch", number), divmod(number, switches.TRIALS_PER_CLUSTER)
+        if not turn:
+            drawn.append(_loaded(place, switches.inventory(dice, place)))
+            drawn[-1].trials.append(Trial("healthy", "acceptance", dice.randrange(10**6)))
+        planted = switches.plant(dice, drawn[-1].fabric)
+        drawn[-1].trials.append(Trial("switch", MODES[number % len(MODES)], dice.randrange(10**6), (planted,)))
+    return drawn
+
+
 def _cluster(seed, number, most_nodes):
     classes = (clusters.LARGE, clusters.SMALL) if number % LARGE_EVERY == 0 else (clusters.SMALL,)
     sizes = next(filter(None, ({n: weight for n, weight in each.items() if n <= most_nodes} for each in classes)))
-    text = clusters.inventory(clusters.dice_for(seed, "cluster", number), sizes)
+    return _loaded(number, clusters.inventory(clusters.dice_for(seed, "cluster", number), sizes))
+
+
+def _loaded(number, text):
     with tempfile.TemporaryDirectory() as directory:
         (path := Path(directory, "fabric.yaml")).write_text(text)
         return Cluster(number, text, load_fabric(path, CATALOG))
@@ -127,7 +143,10 @@ def run_cluster(cluster):
     with tempfile.TemporaryDirectory() as name:
         home = Path(name)
         (home / "fabric.yaml").write_text(cluster.inventory)
+        (home / switches.MATRIX).write_text("switch_software: '*'")
         healthy = _run(home, "first", seed=cluster.trials[0].seed + 1)
+        if versions := sorted({switch.version for switch in healthy.switches if switch.version}):
+            (home / switches.MATRIX).write_text(f"switch_software: {versions}")
         baselines.save(home / "baselines", home / "first", [healthy.run_id], "trial", "trial", force=True)
         return [_outcome(cluster, trial, *_trial(home, cluster.fabric, healthy, trial)) for trial in cluster.trials]
 
@@ -164,6 +183,9 @@ def _outcome(cluster, trial, faults, record):
     findings = [f for f in record.findings if f.status != "warn" or (warning_counts and f.cause == "below-healthy")]
     if not planted:
         false_verdict, right = record.verdict != "pass", True
+    elif trial.series == "switch":
+        false_verdict, right = not findings, bool(findings) and set(findings[0].parts) == set(planted[0].places)
+        right = right and not set(record.drain) - _under(fabric, planted[0].places[0])
     elif len(planted) > 1:
         false_verdict = not findings
         right = all(
@@ -175,6 +197,11 @@ def _outcome(cluster, trial, faults, record):
     return Outcome(
         trial, cluster.number, cluster.inventory, cluster.large, faults, record.verdict, said, false_verdict, right
     )
+
+
+def _under(fabric, part):
+    """The nodes that may be drained for a fault: a leaf's."""
+    return {port.node for leaf in fabric.topology.leaves if leaf.name == part for port in leaf.ports}
 
 
 def _first_right(fabric, planted, finding):
@@ -210,7 +237,9 @@ def summary(outcomes):
         else:
             right = sum(outcome.right_parts for outcome in own)
             fleet = sum(any(p.peerless or len(p.places) > 1 for p in outcome.trial.planted) for outcome in own)
-            result = f"{false} false PASS; the right parts in {right} ({right / len(own):.1%}); {fleet} without peers"
+            result = f"{false} false PASS; the right parts in {right} ({right / len(own):.1%}); "
+            several = sum(len(outcome.findings) > 1 for outcome in own)
+            result += f"{several} with further findings" if series == "switch" else f"{fleet} without peers"
         modes, verdicts = (dict(Counter(each)) for each in zip(*((o.trial.mode, o.verdict) for o in own), strict=True))
         yield f"{series}, {len(own)} trials: {result}; {sum(o.large for o in own)} large; {modes}; {verdicts}"
 
@@ -222,12 +251,16 @@ def main(arguments=()):
     parser.add_argument("--noisy", type=int, default=100, help="healthy runs at 3%% noise")
     parser.add_argument("--single", type=int, default=500, help="runs with one fault")
     parser.add_argument("--triple", type=int, default=0, help="runs with three faults")
+    parser.add_argument("--switch", type=int, default=0, help="instead, runs with one fault in the switches")
     parser.add_argument("--most-nodes", type=int, default=128)
     parser.add_argument("--kind", action="append", default=[], help="draw only these kinds of fault")
     parser.add_argument("--cluster", type=int, action="append", help="run only these of the clusters that are drawn")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes")
     asked = parser.parse_args(arguments)
-    drawn = draw(asked.seed, {series: getattr(asked, series) for series in SERIES}, asked.most_nodes, asked.kind)
+    if asked.switch:
+        drawn = draw_switches(asked.seed, asked.switch)
+    else:
+        drawn = draw(asked.seed, {series: getattr(asked, series) for series in SERIES}, asked.most_nodes, asked.kind)
     drawn = [cluster for cluster in drawn if not asked.cluster or cluster.number in asked.cluster]
     outcomes, total, began = [], sum(len(cluster.trials) for cluster in drawn), time.monotonic()
     with ProcessPoolExecutor(asked.jobs, initializer=gc.set_threshold, initargs=(GC_THRESHOLD,)) as pool:
@@ -236,7 +269,7 @@ def main(arguments=()):
         for done, future in enumerate(as_completed([pool.submit(run_cluster, cluster) for cluster in drawn]), 1):
             outcomes += (own := future.result())
             for outcome in own:
-                if outcome.false_verdict or not outcome.right_parts:
+                if outcome.false_verdict or not outcome.right_parts or (asked.switch and len(outcome.findings) > 1):
                     print(outcome, flush=True)
             elapsed_s = time.monotonic() - began
             print(

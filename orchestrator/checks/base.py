@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, Self
 
@@ -14,6 +14,7 @@ from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record.causes import Cause, Trait
 from orchestrator.record.results import Limit, Result
 from orchestrator.record.run import Change
+from orchestrator.record.switches import SeenCable, SeenSwitch
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import LimitShape
 from orchestrator.topology.model import Port
@@ -73,7 +74,15 @@ class Running:
     result: Result
 
 
-Observation = Result | Facts | Totals | NcclEnv | Running
+@dataclass(frozen=True)
+class Switches:
+    """The switches and their cables, for the record."""
+
+    switches: tuple[SeenSwitch, ...]
+    cables: tuple[SeenCable, ...]
+
+
+Observation = Result | Facts | Totals | NcclEnv | Running | Switches
 
 
 @dataclass(frozen=True)
@@ -188,6 +197,10 @@ class Check(Frozen):
     def gaps(self, fabric: Fabric, *, handover: bool) -> list[Result]:
         """What the step is known beforehand not to measure. `handover` says that it is to cover a hand-over layer."""
         return []
+
+    def covers(self, fabric: Fabric) -> Collection[str]:
+        """The metrics of other checks' `gaps` that this one measures, so that they are no gaps of the run."""
+        return ()
 
     @property
     def loads(self) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.diagnosis.limits import NO_BLAME, settling
+from orchestrator.diagnosis.switch_faults import Reach, switch_ends
 from orchestrator.record import causes
 from orchestrator.record.causes import Cause
 from orchestrator.record.results import Finding, Problem, Result, Status, Suspect, node_of, severity, within, worst
@@ -179,6 +180,7 @@ _DEEDS: dict[Setting, str] = {
 
 def diagnose(record: Record) -> list[Finding]:
     alarms = [alarm for step in record.steps for alarm in alarms_of(step, step.results)]
+    in_switches, alarms = clustered(filter(_in_a_switch, alarms)), [a for a in alarms if not _in_a_switch(a)]
     known = clustered(alarm for alarm in alarms if not alarm.problem.cause.symptom)
     symptoms = [alarm for alarm in alarms if alarm.problem.cause.symptom]
     groups, left = _share_out(known, symptoms, _explains)
@@ -192,8 +194,39 @@ def diagnose(record: Record) -> list[Finding]:
         low, [alarm for alarm in left if alarm.problem.cause != causes.BELOW_HEALTHY], lambda *_: True
     )
     groups += [*more, *lows, *((cluster, []) for cluster in clustered(left))]
-    groups = list(_widespread_as_one(record, folded(groups)))
+    groups = list(_widespread_as_one(record, _behind_switches(record, in_switches, folded(groups))))
     return sorted((_finding(record, *group) for group in groups), key=lambda finding: severity(finding.status))
+
+
+def _in_a_switch(alarm: Alarm) -> bool:
+    """A fault of a switch or an uplink, as the switches show it."""
+    problem = alarm.problem
+    own = "switches" in alarm.traits and not Part(alarm.result.subject).is_port
+    return own and problem.cause.explains is None and problem.status != "error"
+
+
+def _behind_switches(record: Record, faults: Sequence[list[Alarm]], groups: Sequence[Explained]) -> list[Explained]:
+    """A finding of the nodes' joins a fault in the switches, if all that it rests on went through such a fault."""
+    if not faults:
+        return list(groups)
+    reach, joined, left = Reach(record), [(cluster, list[Alarm]()) for cluster in faults], list[Explained]()
+    failing = [({a.problem for a in cluster if a.problem.status == "fail"}, own) for cluster, own in joined]
+
+    def owner(alarm: Alarm) -> list[Alarm] | None:
+        return next((own for found, own in failing if any(reach.accounts_for(p, alarm.result) for p in found)), None)
+
+    for cluster, symptoms in groups:
+        owners = [own for own in map(owner, cluster) if own is not None]
+        if len(owners) < len(cluster):
+            left.append((cluster, symptoms))
+        else:
+            owners[0].extend((*cluster, *symptoms))
+    # The finding quotes the first, and one that blames a node's port would mislead.
+    for _, own in joined:
+        own.sort(
+            key=lambda alarm: not set(map(node_of, alarm.problem.parts)).isdisjoint(map(node_of, alarm.result.parts))
+        )
+    return [*joined, *left]
 
 
 def _without_early_collectives(groups: Sequence[Explained], symptoms: list[Alarm]) -> list[Alarm]:
@@ -221,6 +254,7 @@ def _without_early_collectives(groups: Sequence[Explained], symptoms: list[Alarm
 def _widespread_as_one(record: Record, groups: Sequence[Explained]) -> Iterator[Explained]:
     """What most nodes show, each by itself, comes from their image or the inventory. So does a low figure on all."""
     nodes = {node_of(r.subject) for _, r in record.results() if r.parts == (r.subject,)}
+    nodes -= {"switches", *(switch.name for switch in record.switches)}
     # By what they show, and the number of nodes that may show it and still have a finding each.
     alike: dict[tuple[object, int], list[Explained]] = defaultdict(list)
     for number, group in enumerate(groups):
@@ -314,8 +348,9 @@ def _finding(record: Record, cluster: Sequence[Alarm], symptoms: Sequence[Alarm]
     cluster = sorted(cluster, key=lambda alarm: severity(alarm.problem.status))
     lead, place = cluster[0].problem, locate(cluster)
     worst_ones = [alarm.problem for alarm in cluster if alarm.problem.status == lead.status]
-    itemised = lead.cause.itemised and cluster[0].result.limit is None
+    itemised = (lead.cause.itemised or _in_a_switch(cluster[0])) and cluster[0].result.limit is None
     summary = _some((problem.summary for problem in worst_ones), _ITEMS_SHOWN if itemised else 1)
+    summary += [] if "switches" in cluster[0].traits else switch_ends(record, lead, place.parts)
     # A fault that accounts for a figure under a guessed limit is the evidence that the limit lacked.
     statuses: list[Status] = [
         "fail" if alarm.problem.cause == causes.LIMIT_UNSETTLED else alarm.problem.status for alarm in symptoms

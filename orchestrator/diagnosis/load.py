@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from orchestrator.diagnosis import limits, peers, schedule
 from orchestrator.diagnosis.limits import below_peers, misses_a_guess, proven, typical, unsettled
 from orchestrator.diagnosis.peers import Peers, below_usual
-from orchestrator.diagnosis.retests import PathRetests
+from orchestrator.diagnosis.retests import PathRetests, uplink_suspects
 from orchestrator.diagnosis.rounds import (
     Group,
     Known,
@@ -317,7 +317,8 @@ def _unless_noise(fabric: Fabric, loads: Sequence[Measured]) -> Iterator[Result]
         for path, result in load:
             if missed(result) and elsewhere.isdisjoint(places(path)) and path.source in sent:
                 again = sent[path.source].having(subject=result.subject, parts=result.parts)
-                yield second_attempt(result, again)
+                both, suspects = second_attempt(result, again), uplink_suspects(fabric, path, "it misses again")
+                yield both.amended(suspects=suspects) if both.status == "warn" else both
             else:
                 yield result
 

@@ -356,12 +356,15 @@ class PathRetests:
         if self.crowding_expected and not self._crowded.isdisjoint(schedule.own_nodes(path)):
             reason = f"{amount(first.value or 0, first.unit)} beside all its node's other rails; this is with more room"
             return both.having(status="pass", problem=None, reason=reason)
-        # The second attempt may have taken another uplink.
-        leaves = [leaf for leaf, _ in schedule.ways(self.known.fabric, path)]
-        above = dict.fromkeys([*((leaf.uplinks_name,) for leaf in leaves), *(leaf.spines for leaf in leaves)])
-        suspects = tuple(Suspect(cause=causes.SLOW_UPLINK, parts=parts, test="the load check") for parts in above)
         remedy = both.problem.next if marginal(first) else _COMES_AND_GOES
-        return both.amended(suspects=suspects, next=remedy)
+        return both.amended(suspects=uplink_suspects(self.known.fabric, path, "the load check"), next=remedy)
+
+
+def uplink_suspects(fabric: Fabric, path: Path, test: str) -> tuple[Suspect, ...]:
+    """For a miss that a second attempt cleared, which may have taken other uplinks."""
+    leaves = [leaf for leaf, _ in schedule.ways(fabric, path)]
+    above = dict.fromkeys([*((leaf.uplinks_name,) for leaf in leaves), *(leaf.spines for leaf in leaves)])
+    return tuple(Suspect(cause=causes.SLOW_UPLINK, parts=parts, test=test) for parts in above)
 
 
 def _crossed(fabric: Fabric, path: Path) -> set[str]:

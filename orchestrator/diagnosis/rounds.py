@@ -82,6 +82,14 @@ class Known:
         """The parts that earlier steps found a fault in, waived or not, whether or not this step needs those."""
         return ()
 
+    def earlier(self) -> Iterable[Result]:
+        """The results of the steps so far."""
+        return ()
+
+    def facts(self) -> Mapping[str, Mapping[str, str]]:
+        """By part, the configuration that they saw."""
+        return {}
+
     def waived_share(self, subject: Subject) -> float:
         """The share of its rate that waived faults leave this subject."""
         return 1

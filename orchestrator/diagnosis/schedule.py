@@ -381,7 +381,7 @@ def idle_uplinks(fabric: Fabric) -> list[Result]:
             leaves.setdefault((idle, leaf.uplinks), []).append(leaf.name)
     return [
         rounds.untested(
-            "uplinks",
+            "idle uplinks",
             f"{idle} of {uplinks} uplinks of {hostlist(names)} cannot be loaded, as too few ports send across the "
             "spines. Up to that many could be missing unseen.",
         )

@@ -126,7 +126,9 @@ class Plan:
         if not planned.chosen or (planned.check.uses_rails and not self.fabric.subnets):
             return []
         found = planned.check.gaps(self.fabric, handover=planned.step.layer is not None and not self.narrowed)
-        return [declining(self.fabric, result) for result in found if result.problem or not planned.skip]
+        covered = {metric for check in self.checks for metric in check.covers(self.fabric)}
+        found = [result for result in found if result.problem or result.untested or not planned.skip]
+        return [declining(self.fabric, result) for result in found if result.metric not in covered]
 
     def on(self, found: Fabric) -> "Plan":
         """For the devices that were found. A schedule may call ports by their names, so it is read again."""
@@ -184,7 +186,9 @@ def _fitted(fabric: Fabric, playbook: Playbook) -> tuple[Playbook, dict[int, Che
         defaults = fabric.settings.get(step.check, {}) | inherited.get(step.check, {})
         check = complete(CHECKS[step.check], playbook, step, defaults)
         needs = tuple(dict.fromkeys(number for need in step.needs for number in stands_for.get(need, (need,))))
-        if step.number in playbook.optional and (check.absent(fabric) or (steps and check == checks[steps[-1].number])):
+        # A step that cannot run may still have to say what goes untested for that.
+        pointless = check.absent(fabric) and not any(gap.untested for gap in check.gaps(fabric, handover=False))
+        if step.number in playbook.optional and (pointless or (steps and check == checks[steps[-1].number])):
             stands_for[step.number] = needs
         else:
             steps.append(step.having(needs=needs))

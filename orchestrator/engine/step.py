@@ -2,14 +2,24 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Collection,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, count
 from typing import Any, cast
 
-from orchestrator.checks.base import Benchmark, Context, Facts, NcclEnv, Observation, Running, Totals, about
+from orchestrator.checks.base import Benchmark, Context, Facts, NcclEnv, Observation, Running, Switches, Totals, about
 from orchestrator.checks.nodes import idle
 from orchestrator.diagnosis.pods import in_pod
 from orchestrator.diagnosis.rounds import (
@@ -41,6 +51,7 @@ from orchestrator.record.run import (
     Record,
     ResultRevised,
     ResultTaken,
+    SwitchesSeen,
 )
 from orchestrator.topology.model import Leaf, Node
 
@@ -85,6 +96,12 @@ class StepContext(Context):
         problems = (r.problem for _, r in self.record.results() if r.problem and (r.status == "fail" or r.waiver))
         return {part for problem in problems for part in problem.parts}
 
+    def earlier(self) -> Iterable[Result]:
+        return (result for _, result in self.record.results())
+
+    def facts(self) -> Mapping[str, Mapping[str, str]]:
+        return self.record.facts
+
     @cached_property
     def waivers(self) -> Waivers:
         return Waivers(self.fabric, self.record, self.record.step(self.step.number))
@@ -119,6 +136,8 @@ class StepLog:
                     self.emit(FactsSeen(part=part, facts=facts))
                 case Totals(part, counters):
                     self.emit(CountersSeen(part=part, counters=counters))
+                case Switches(switches, cables):
+                    self.emit(SwitchesSeen(switches=switches, cables=cables))
                 case NcclEnv(env):
                     self.emit(NcclProved(env=env))
 

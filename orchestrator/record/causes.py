@@ -17,6 +17,7 @@ Trait = Literal[
     "counters",
     "link-loss",
     "versions",
+    "switches",
 ]
 """What a check declares that it measures. Faults block checks, and explain their low figures, by these."""
 
@@ -394,6 +395,23 @@ TIME_LIMIT = Cause("time-limit", "The run reached its playbook's time limit.")
 UNFINISHED = Cause("unfinished", "The run is still going, or was killed.")
 INTERRUPTED = Cause("interrupted", "The run was stopped before its end.")
 INTERNAL_ERROR = Cause("internal-error", "railcheck itself failed in a step.")
+# What switches say of themselves.
+SWITCH_UNREAD = Cause(
+    "switch-unread", "A switch did not answer, or some of what it said could not be read.", symptom=True, itemised=True
+)
+SWITCH_DOWN = Cause(
+    "switch-down", "A switch does not answer, and none of its cables has a link.", explains=None, waivable="never"
+)
+BGP_DOWN = Cause("bgp-down", "A BGP session is down, though its link is not.", explains=None)
+FEC_MISMATCH = Cause("fec-mismatch", "The two ends of a cable between switches have different FEC.", explains=None)
+WRONG_ROCE_MODE = Cause(
+    "wrong-roce-mode",
+    "A switch's PFC, trust or ECN does not suit the nodes' RoCE settings.",
+    explains=None,
+    fabric_wide=True,
+    itemised=True,
+    drains=False,
+)
 # Cables that lead to the wrong place.
 RAILS_CROSSED = Cause(
     "rails-crossed",

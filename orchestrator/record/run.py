@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from orchestrator.frozen import Frozen
 from orchestrator.record.results import Finding, Result, Status
+from orchestrator.record.switches import SeenCable, SeenSwitch
 from orchestrator.spec.fabric import Declinable, Waiver
 from orchestrator.topology.model import Port
 
@@ -209,6 +210,9 @@ class Record(BaseModel):
     """Each port's error counters as last read."""
     last_readings: dict[str, LastReading] = {}
     """Each port's error counters as earlier runs left them."""
+    switches: list[SeenSwitch] = []
+    cables: list[SeenCable] = []
+    """As the `switch` step found them. Both are empty where the switches were not read."""
     nccl_env: dict[str, dict[str, str]] = {}
     """By node, the settings under which NCCL passed, without those that only a test should have."""
 
@@ -312,6 +316,15 @@ class CountersSeen(_Event):
         record.counters.setdefault(self.part, {}).update(self.counters)
 
 
+class SwitchesSeen(_Event):
+    event: Literal["switches"] = "switches"
+    switches: tuple[SeenSwitch, ...]
+    cables: tuple[SeenCable, ...]
+
+    def apply(self, record: Record) -> None:
+        record.switches, record.cables = list(self.switches), list(self.cables)
+
+
 class NcclProved(_Event):
     event: Literal["nccl-env"] = "nccl-env"
     env: dict[str, dict[str, str]]
@@ -370,6 +383,7 @@ Event = Annotated[
     | ChangeSeen
     | FactsSeen
     | CountersSeen
+    | SwitchesSeen
     | NcclProved
     | StallBegan
     | StallEnded

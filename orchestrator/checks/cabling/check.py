@@ -25,7 +25,15 @@ from orchestrator.checks.cabling.placement import (
     off_design,
     socket,
 )
-from orchestrator.checks.cabling.schedule import Schedule, designed, is_named, partner, recalled
+from orchestrator.checks.cabling.schedule import (
+    Schedule,
+    UplinkSchedule,
+    designed,
+    is_named,
+    partner,
+    recalled,
+    recalled_uplinks,
+)
 from orchestrator.checks.nodes.preflight import uses_root
 from orchestrator.checks.ports.addressing import gateway
 from orchestrator.diagnosis import rounds
@@ -342,23 +350,32 @@ class Cabling(Check):
         "are `switches` or a schedule to compare it with, and otherwise `warn`.",
     )
     _installed: Schedule | None = PrivateAttr(None)
+    _uplinks: UplinkSchedule = PrivateAttr(())
 
     @property
     def installed(self) -> Schedule | None:
         """The installer's schedule, once the check is prepared."""
         return self._installed
 
+    @property
+    def uplinks(self) -> UplinkSchedule:
+        """Its rows for cables between switches, which the `switch` check judges."""
+        return self._uplinks
+
     def prepared(self, fabric: Fabric) -> Self:
-        return self._with(installer.load(Path(self.schedule), fabric)) if self.schedule else self
+        if not self.schedule:
+            return self
+        installed = installer.load(Path(self.schedule), fabric)
+        return self._with(installed, installer.load_uplinks(Path(self.schedule), fabric, installed))
 
     def as_recorded(self, fabric: Fabric, facts: Facts) -> Self:
         """Prepared with the schedule that a run kept, whatever has become of its file."""
         kept = recalled(fabric, facts) if self.schedule else None
-        return self._with(kept) if kept else self.prepared(fabric)
+        return self._with(kept, recalled_uplinks(facts)) if kept else self.prepared(fabric)
 
-    def _with(self, installed: Schedule) -> Self:
+    def _with(self, installed: Schedule, uplinks: UplinkSchedule) -> Self:
         check = self.model_copy()
-        check._installed = installed
+        check._installed, check._uplinks = installed, uplinks
         return check
 
     def absent(self, fabric: Fabric) -> str | None:
@@ -388,6 +405,8 @@ class Cabling(Check):
     async def observe(self, context: Context) -> AsyncIterator[Observation]:
         for port, wanted in (self._installed or {}).items():
             yield base.Facts(port.name, wanted.facts())
+        for number, row in enumerate(self._uplinks):
+            yield base.Facts(f"schedule:uplink{number}", row.facts())
         async for seen in super().observe(context):
             yield seen
 

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from orchestrator.checks.cabling.labels import looks_like_a_date, short_name
-from orchestrator.checks.cabling.schedule import Schedule, Wanted, partner
+from orchestrator.checks.cabling.schedule import Schedule, UplinkSchedule, Wanted, WantedUplink, partner
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.problems import BadValue, InputProblem, SpecError, quoted
 from orchestrator.topology.model import Node, Port
@@ -39,6 +39,7 @@ _BESIDE_THE_POINT = re.compile(
     r"\b(?:rack|row|ru?|u|unit|room|hall|length|colou?r|type|speed|gbps|notes?|comments?|remarks?|status|date|"
     r"vendor|part|model|mac|ip|vlan|spine)\b|^(?:#|no|nr|item|line|cable(?: (?:id|label|no|nr|number))?)$"
 )
+_SPINE_TITLES = {"spine": r"spine(?:name|switch)?", "spine port": r"spine(?:switch)?(?:port|interface)"}
 _BLANKS = ("-", "--", "n/a", "na", "tbd", "none", "null", "?")
 
 
@@ -59,6 +60,7 @@ class Row:
     serial: str
     unread: tuple[tuple[str, str], ...] = ()
     """The title and the cell of each filled column that was not understood."""
+    spine: RowEnd | None = None
 
 
 @dataclass
@@ -79,7 +81,8 @@ class _Columns:
         rest = (first([self.others[name]] if name in self.others else []) for name in ("rail", "plane", "serial"))
         rail, plane, serial = rest
         unread = tuple((title, cell) for column, title in self.unknown.items() if (cell := first([column])))
-        return Row(number, (near, far), rail, plane, serial, unread)
+        spine, port = (filled([self.others[name]] if name in self.others else []) for name in _SPINE_TITLES)
+        return Row(number, (near, far), rail, plane, serial, unread, RowEnd(spine[0], port) if spine else None)
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -140,7 +143,9 @@ def _header(cells: Sequence[str]) -> _Columns | None:
         sides = {_SIDES[word] for word in words & _SIDES.keys()}
         kinds = {_KINDS[word] for word in words & _KINDS.keys()}
         side = max(sides or kinds, default=None)
-        if words & _SERIALS:
+        if titles := [name for name, title in _SPINE_TITLES.items() if re.fullmatch(title, _plain(cells[column]))]:
+            columns.others.setdefault(titles[0], column)
+        elif words & _SERIALS:
             if words <= {*_SERIALS, "cable"}:
                 columns.others.setdefault("serial", column)
         elif words in ({"rail"}, {"plane"}):
@@ -203,6 +208,27 @@ def load(path: Path, fabric: Fabric) -> Schedule:
     if problems:
         raise SpecError(problems)
     return matcher.with_unknown_columns()
+
+
+def load_uplinks(path: Path, fabric: Fabric, schedule: Schedule) -> UplinkSchedule:
+    """The rows that join one of the fabric's switches to something other than a node. Raises SpecError."""
+    ours = {short_name(name) for name in (*fabric.topology.switches, *(each.switch for each in schedule.values()))}
+    nodes = {short_name(name) for node in fabric.as_designed.nodes for name in (node.name, node.host)}
+    found = []
+    for row in read_rows(path):
+        lower, upper = (row.ends[_FAR], row.spine) if row.spine and not row.ends[_NEAR].name else row.ends
+        names = {short_name(end.name.partition(":")[0]) for end in (lower, upper)}
+        if lower.ports and all(names) and names.isdisjoint(nodes) and not names.isdisjoint(ours):
+            if date := next(filter(looks_like_a_date, (*lower.ports, *upper.ports)), None):
+                raise _refusal(path, row.number, *_a_date(date))
+            upper_port = next(iter(upper.ports), None)
+            found.append(WantedUplink(lower.name, lower.ports[0], upper.name, upper_port, row.serial or None))
+    return tuple(found)
+
+
+def _a_date(socket: str) -> tuple[str, str]:
+    cause = f"the switch port {quoted(socket)} is a date, as a spreadsheet makes of 1/12 or 1/12/1"
+    return cause, "Format that column as text, and enter its ports again"
 
 
 def _plain(text: str) -> str:
@@ -294,8 +320,7 @@ class _Matcher:
             if len(text) > _LONGEST_NAME or not text.isprintable() or "\ufffd" in text:
                 raise BadValue(f"{quoted(text)} is not a name", "Retype it, and save the file as CSV UTF-8")
         if socket and looks_like_a_date(socket):
-            cause = f"the switch port {quoted(socket)} is a date, as a spreadsheet makes of 1/12 or 1/12/1"
-            raise BadValue(cause, "Format that column as text, and enter its ports again")
+            raise BadValue(*_a_date(socket))
         if socket and not re.search(r"\d", socket):
             raise BadValue(f"the switch port {quoted(socket)} has no number", "Write it like 12, swp12 or Ethernet1/12")
         return Wanted(self._switches.setdefault(far.name.lower(), far.name), socket, row.serial or None)

@@ -312,8 +312,12 @@ def _plain(serial: str) -> str:
     return serial.upper().replace(" ", "").lstrip("0")
 
 
+def same_serial(stated: str, found: str) -> bool:
+    return _plain(found) == _plain(stated)
+
+
 def judge_serial(port: Port, stated: str, found: str | None) -> Problem | None:
-    if found and _plain(found) == _plain(stated):
+    if found and same_serial(stated, found):
         return None
     if not found:
         summary = f"The serial of the cable in {port} could not be read."

@@ -8,6 +8,7 @@ from orchestrator.spec.fabric import Fabric
 from orchestrator.topology.model import Port
 
 _FACTS = ("scheduled to", "scheduled port", "scheduled serial", "unknown schedule column")
+_UPLINK_FACTS = ("scheduled from", "scheduled from port", *_FACTS[:3])
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,33 @@ class Wanted:
 
 Schedule = Mapping[Port, Wanted]
 """By `plug`."""
+
+
+@dataclass(frozen=True)
+class WantedUplink:
+    """An installer's row for a cable between two switches. It may have either end first."""
+
+    lower: str
+    lower_port: str
+    upper: str
+    upper_port: str | None = None
+    serial: str | None = None
+
+    def turned(self) -> "WantedUplink":
+        return WantedUplink(self.upper, self.upper_port or "", self.lower, self.lower_port, self.serial)
+
+    def facts(self) -> dict[str, str]:
+        return {name: value for name, value in zip(_UPLINK_FACTS, astuple(self), strict=True) if value}
+
+
+UplinkSchedule = tuple[WantedUplink, ...]
+
+
+def recalled_uplinks(facts: Facts) -> UplinkSchedule:
+    rows = ([own.get(name) for name in _UPLINK_FACTS] for own in facts.values())
+    return tuple(
+        WantedUplink(lower, port, upper, *rest) for lower, port, upper, *rest in rows if lower and port and upper
+    )
 
 
 def partner(fabric: Fabric, port: Port) -> Port:

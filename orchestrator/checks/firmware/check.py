@@ -148,7 +148,7 @@ class Firmware(Check):
             remedy = "Name one under `settings: {firmware: {matrix: ...}}`; `railcheck matrix RUN` drafts it."
             return [not_covered("matrix", "There is no approved matrix to compare versions with.", remedy)]
         if fabric.topology.spines and self._approved.asks(SWITCH_SOFTWARE):
-            return [untested("not seen", "The spines' software: no node is cabled to a spine.", _SWITCHES.name)]
+            return [untested("spine software", "The spines' software: no node is cabled to a spine.", _SWITCHES.name)]
         return []
 
     def estimate_s(self, fabric: Fabric) -> float:
@@ -176,7 +176,7 @@ class Firmware(Check):
         # A part that hides what its peers show could be the odd one out. Not every switch speaks LLDP, though.
         shown = (reading.item for reading in seen if reading.item.of != "switch")
         needed = {GPU_DRIVER, *shown, *filter(self._approved.asks, ITEMS)}
-        for item, problem in self._deviations(fabric, seen, [gap for gap in gaps if gap.item in needed]):
+        for item, problem in self.deviations(fabric, seen, [gap for gap in gaps if gap.item in needed]):
             for owner, parts in grouped((_owner(item, part), part) for part in problem.parts).items():
                 # A version is no reason not to measure the part.
                 results[owner].append(Result.of(item.label, problem.having(parts=tuple(parts), blocks=())))
@@ -191,7 +191,7 @@ class Firmware(Check):
             results[None].append(Result(metric="not seen", status="skipped", reason=why))
         return results
 
-    def _deviations(self, fabric: Fabric, seen: Sequence[Reading], gaps: Sequence[NotSeen]) -> Iterator[Deviation]:
+    def deviations(self, fabric: Fabric, seen: Sequence[Reading], gaps: Sequence[NotSeen]) -> Iterator[Deviation]:
         yield from unapproved(fabric, self._approved, seen)
         yield from not_seen(self._approved, gaps)
         left = [reading for reading in seen if not self._approved.asks(reading.item)]

@@ -14,7 +14,7 @@ from pydantic_core import InitErrorDetails
 
 from orchestrator.lists import grouped
 from orchestrator.record.run import Record
-from orchestrator.record.versions import ITEMS, Item, Reading, readings
+from orchestrator.record.versions import ITEMS, SWITCH_SOFTWARE, Item, Reading, readings
 from orchestrator.spec.document import Document, raise_problems
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.problems import BadValue, quoted
@@ -162,7 +162,7 @@ class Matrix(File):
     gpu_driver: Versions = Field((), description="As nvidia-smi prints it.")
     gpu_vbios: VersionsByKind = Field((), description="For all GPUs, or as a mapping by model.")
     nccl: Versions = Field((), description="The libnccl that nccl-tests loads.")
-    switch_software: Versions = Field((), description="The version in each leaf's LLDP system description.")
+    switch_software: Versions = Field((), description="As a leaf's LLDP, or a switch that is read, gives it.")
 
     def asks(self, item: Item) -> bool:
         return bool(getattr(self, item.key))
@@ -189,7 +189,8 @@ Entry = str | list[str] | dict[str, str | list[str]]
 def draft(record: Record, fabric: Fabric) -> tuple[str, list[str]]:
     """The file's text, and the keys that it leaves out because the run did not see them on every part."""
     seen = grouped((reading.item, reading) for reading in readings(record.facts))
-    entries = {item.key: _entry(own) for item, own in seen.items() if _everywhere(item, record, fabric)}
+    seen[SWITCH_SOFTWARE] += (Reading(SWITCH_SOFTWARE, s.name, s.version, None) for s in record.switches if s.version)
+    entries = {item.key: _entry(own) for item, own in seen.items() if own and _everywhere(item, record, fabric)}
     entries = {key: entry for key, entry in entries.items() if _readable(key, entry)}
     left_out = [item.key for item in ITEMS if item.key not in entries]
     origin = f"{'the SIMULATED ' if record.simulated else ''}run {record.run_id} of {record.fabric}"
@@ -200,6 +201,8 @@ def draft(record: Record, fabric: Fabric) -> tuple[str, list[str]]:
 
 
 def _everywhere(item: Item, record: Record, fabric: Fabric) -> bool:
+    if item is SWITCH_SOFTWARE and record.switches and all(switch.version for switch in record.switches):
+        return True
     nodes = len(fabric.nodes)
     expected = {"node": nodes, "gpu": nodes * fabric.gpus.count}.get(item.of, len(fabric.ports))
     return sum(item.fact in own for own in record.facts.values()) == expected

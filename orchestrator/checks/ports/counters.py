@@ -32,7 +32,7 @@ CLEAN = "Clean and reseat the cable at both ends. If errors go on, replace it."
 _ADVICE_COUNTS_ABOVE = 1e-7
 _BAD_SIGNAL = frozenset((15, 17, 42, 48, 49, 52, 70))
 # Provisional: about a twentieth of what RS(544,514) can repair.
-_RAW_WARNING = 1e-5
+RAW_BER_WARNING = 1e-5
 # What InfiniBand allows once errors have been repaired.
 _MOST_UNREPAIRED = 1e-12
 # NVIDIA's bring-up procedure judges a rate only after this long. Before, one burst outweighs it.
@@ -52,7 +52,7 @@ def _judge_plane(fabric: Fabric, port: Port, report: MlxlinkReport | Obstacle, m
         # A link that is down has none, and is a finding of its own.
         return ber_unread(BER, (Obstacle if report.state in ("Active", None) else NoSignal)(_not_given(port)), mode)
     unrepaired = report.unrepaired_ber
-    seen = f"raw BER {_rate(raw)}" + ("" if unrepaired is None else f", {_rate(unrepaired)} after repair")
+    seen = f"raw BER {rate_text(raw)}" + ("" if unrepaired is None else f", {rate_text(unrepaired)} after repair")
 
     def showing(status: Status, summary: str) -> Result:
         return Result.of(BER, fault(causes.DIRTY_OPTIC_BER, fabric.topology.cable(port), summary, _MEND, status))
@@ -63,9 +63,9 @@ def _judge_plane(fabric: Fabric, port: Port, report: MlxlinkReport | Obstacle, m
     damages = (unrepaired or 0) > _MOST_UNREPAIRED
     # On Ethernet, an older mlxlink does not say whether the link went down.
     if damages and (minutes := report.minutes_since_clear or 0) >= _SETTLED_MINUTES and report.link_downs == 0:
-        allowed = _rate(_MOST_UNREPAIRED)
+        allowed = rate_text(_MOST_UNREPAIRED)
         return showing("fail", f"{port} has had {seen}, over {minutes:.0f} min; the limit after repair is {allowed}.")
-    if raw > _RAW_WARNING or damages:
+    if raw > RAW_BER_WARNING or damages:
         return showing("warn", f"{port} has had {seen}, since its counters were last cleared.")
     return passed(BER, seen)
 
@@ -89,7 +89,7 @@ def _not_given(port: Port) -> Problem:
     return fault(causes.TOOL_FAILED, [port], summary, remedy, "error")
 
 
-def _rate(ber: float) -> str:
+def rate_text(ber: float) -> str:
     return f"{ber:.0e}".replace("e-0", "e-") if ber else "0"
 
 

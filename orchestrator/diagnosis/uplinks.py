@@ -1,0 +1,127 @@
+"""Which uplink is slow though nothing is wrong with its state, from what each carried in a few short loads.
+
+A flow with one queue pair keeps to one uplink at each end, so an uplink that has a flow carries all of that flow. Flows
+are hashed anew in each load. A sound uplink is therefore sometimes as busy as the fastest flow, and a slow one never.
+"""
+
+import itertools
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from orchestrator.diagnosis import schedule
+from orchestrator.diagnosis.rounds import Path
+from orchestrator.lists import grouped
+
+# Byte counters are exact, so this is only how much healthy flows differ.
+_LOW = 0.96
+# The least chance that a sound uplink is low in one load, and how unlikely it has to be that any was so every time.
+_LEAST_CHANCE, _NO_COINCIDENCE = 0.1, 1e-3
+_SPINE_WITNESSES = 3
+# How many times as many ECN marks for its bytes a bottleneck has as a cable that only feeds it.
+_MARKED = 4
+
+
+def one_flow_each(field: schedule.Field, rails_at_once: int, uplinks: Mapping[str, int], turn: int) -> list[Path]:
+    """A load across the spines with no more flows through a leaf than it has uplinks. Two would hide a slow one."""
+    fabric = field.fabric
+    rounds = schedule.full_load(replace(field, turn=field.turn + turn), rails_at_once)
+    paths = rounds[turn % len(rounds)] if rounds else []
+    first = turn % (len(paths) or 1)
+    chosen, flows = [], Counter[schedule.Way]()
+    for path in (*paths[first:], *paths[:first]):
+        if (ways := schedule.ways(fabric, path)) and all(flows[way] < uplinks.get(way[0].name, 0) for way in ways):
+            flows.update(ways)
+            chosen.append(path)
+    return chosen
+
+
+class Sample(NamedTuple):
+    """What one uplink carried in one direction, in a load in which it had a flow."""
+
+    cable: str
+    upwards: bool
+    share: float
+    """Of what the fastest flow of that load sent."""
+    marks_per_byte: float | None = None
+
+
+@dataclass(frozen=True)
+class Slow:
+    cables: tuple[str, ...]
+    """Several are in series on every path that was tried, or are a spine's."""
+    share: float
+    """The most that they carried."""
+    loads: int
+    spine: str | None = None
+    undecided: bool = False
+
+
+@dataclass
+class Trace:
+    ends: Mapping[str, tuple[str, str]]
+    """By cable, its lower and its upper switch."""
+    _samples: dict[str, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, samples: Collection[Sample]) -> None:
+        for sample in samples:
+            self._samples[sample.cable].append(sample)
+
+    def _low(self) -> dict[str, list[Sample]]:
+        """By cable, the samples of the directions in which it has always been low."""
+        by_way = grouped((sample[:2], sample) for own in self._samples.values() for sample in own)
+        low = (own for own in by_way.values() if all(sample.share < _LOW for sample in own))
+        return dict(grouped((sample.cable, sample) for sample in itertools.chain(*low)))
+
+    def settled(self, suspects: Collection[str]) -> bool:
+        """Whether more loads would add nothing. `suspects` are the cables that have to have been tried."""
+        low, slow = self._low(), self.slow()
+        blamed = {cable for each in slow for cable in each.cables} | self._whole_bundles(low)
+        if any(each.spine and not each.undecided for each in slow):
+            return True
+        return all(self._samples[cable] for cable in suspects) and low.keys() <= blamed
+
+    def _whole_bundles(self, low: Mapping[str, Sequence[Sample]]) -> set[str]:
+        """Where all of a leaf's uplinks are low, the nodes have said all that there is to say."""
+        by_leaf = grouped((lower, cable) for cable, (lower, _) in self.ends.items())
+        bundles = (own for own in by_leaf.values() if len(own) > 1)
+        return {cable for own in bundles if all(len(low.get(each, ())) > 1 for each in own) for cable in own}
+
+    def slow(self) -> list[Slow]:
+        low = self._low()
+        # Flows also collide, and are slow at their other end, so a sound cable is low in some share of the loads.
+        others = [each.share < _LOW for cable, own in self._samples.items() if cable not in low for each in own]
+        chance = max(_LEAST_CHANCE, (sum(others) + 1) / (len(others) + 2))
+        bundled = self._whole_bundles(low)
+        proven = {
+            cable: own
+            for cable, own in low.items()
+            if cable not in bundled and chance ** len(own) * 2 * len(self.ends) < _NO_COINCIDENCE
+        }
+        by_spine = grouped((self.ends[cable][1], cable) for cable in proven)
+        return [each for spine, own in by_spine.items() for each in self._under(spine, own, low)]
+
+    def _under(self, spine: str, proven: Sequence[str], low: Mapping[str, Sequence[Sample]]) -> list[Slow]:
+        def slow(*cables: str) -> Slow:
+            samples = [sample for cable in cables for sample in low[cable]]
+            return Slow(cables, max(sample.share for sample in samples), max(len(low[cable]) for cable in cables))
+
+        tried = [cable for cable, own in self._samples.items() if own and self.ends[cable][1] == spine]
+        under = grouped((self.ends[cable][0], cable) for cable in tried)
+        if len(tried) >= _SPINE_WITNESSES and low.keys() >= set(tried) and len(under) > 1:
+            return [replace(slow(*tried), spine=spine)] if len(proven) >= _SPINE_WITNESSES else []
+        suspects = [cable for cable in tried if cable in low]
+        if len(suspects) != 2 or any(len(under[self.ends[cable][0]]) > 1 for cable in suspects):
+            return list(map(slow, proven))
+        # Each is its leaf's only way to this spine, so every flow of one may have taken the other.
+        marks = {cable: max(sample.marks_per_byte or 0 for sample in low[cable]) for cable in suspects}
+        least, most = sorted(suspects, key=marks.__getitem__)
+        if marks[most] > _MARKED * marks[least]:
+            return [slow(most)] if most in proven else []
+        sound = [each.marks_per_byte or 0 for own in self._samples.values() for each in own if each.share >= _LOW]
+        in_spine = len(tried) == 2 and marks[least] > _MARKED * statistics.median(sound or [math.inf])
+        both = replace(slow(most, least), spine=spine if len(tried) == 2 else None, undecided=not in_spine)
+        return [both] if len(proven) == 2 else []
