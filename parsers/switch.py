@@ -45,6 +45,8 @@ class PortCounters:
     rx_pauses: int | None = None
     tx_pauses: int | None = None
     ecn_marks: int | None = None
+    saturated: frozenset[str] = frozenset()
+    """The counters that have stopped at their largest value, and so can show nothing new."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ PACKAGES = {
     "ethtool": "ethtool",
     "mlxlink": "mft or mstflint",
     "lldpctl": "lldpd",
-    "smpquery": "infiniband-diags",
+    **dict.fromkeys(("smpquery", "iblinkinfo", "ibqueryerrors", "sminfo"), "infiniband-diags"),
     "ping": "iputils-ping",
     "ibv_devinfo": "ibverbs-utils",
     "ib_write_bw": "perftest",

@@ -10,16 +10,12 @@ from orchestrator.probes.nodes import RunState, Session, cached
 from orchestrator.record import causes
 from orchestrator.topology.model import Port
 from orchestrator.transport.requests import Output, Resolve
-from parsers import infiniband, lldpctl
+from parsers import infiniband, lldpctl, subnet
 from parsers.text import NotThisTool
 
 _LLDPCTL = ("lldpctl", "-f", "keyvalue")
 _SOCKETS = ("/run/lldpd.socket", "/run/lldpd/lldpd.socket")
 _RUN_LLDPD = "Install and start lldpd on the nodes."
-# A managed switch describes itself as MF0;HOSTNAME:MODEL/U1.
-_MANAGED = re.compile(r"MF\d+;([^:]+):")
-# An unmanaged one gives its chip and maker, as do all the others of its kind.
-_UNMANAGED = re.compile(r"Mellanox Technologies$")
 _PORT_NAME = re.compile(
     r"(?:swp|port|[a-z]*eth[a-z]*|[a-z0-9]*gig?e?|[a-z]{2}-) ?[0-9]+(?:[/:.s][0-9]+)*", re.IGNORECASE
 )
@@ -141,9 +137,8 @@ async def _smp_neighbour(session: Session, port: Port) -> Neighbour | Unseen:
     if isinstance(info, Unseen):
         return info
     said = "" if isinstance(text, Unseen) else text.description or ""
-    name = managed[1] if (managed := _MANAGED.match(said)) else None if _UNMANAGED.search(said) else said or None
     adapter = None if info.node_type == "Switch" else info.port_guid
-    return Neighbour(info.guid or "", name, str(info.local_port), port_guid=adapter)
+    return Neighbour(info.guid or "", subnet.switch_name(said), str(info.local_port), port_guid=adapter)
 
 
 async def own_guid(session: Session, port: Port) -> str | None:
