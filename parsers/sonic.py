@@ -1,5 +1,6 @@
 """Community SONiC, through the `show` of sonic-utilities."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -98,23 +99,29 @@ def pauses(output: str) -> Facts:
     return Facts({name: {"rx_pauses": frames(row), "tx_pauses": frames(tx[name])} for name, row in q.named(rx, _PORT)})
 
 
-def _over_queues(output: str, field: str, counter: str) -> Facts:
-    """Beside a port's queues stands the time of the reading."""
+def octets(output: str) -> Facts:
+    """Two dumps of COUNTERS_DB: the ports' object ids, and the counters of each. No `show` has a port's bytes."""
+    names, end = json.JSONDecoder().raw_decode(output, output.index("{"))
+    objects = json.loads(output[end:])
     return Facts(
         {
-            name: {field: q.total(queue[counter] for queue in queues.values() if isinstance(queue, dict))}
-            for name, queues in q.named(q.document(output), _PORT)
+            name: {
+                f"{way}_bytes": q.count(objects[f"COUNTERS:{oid}"]["value"][f"SAI_PORT_STAT_IF_{counter}_OCTETS"])
+                for way, counter in (("rx", "IN"), ("tx", "OUT"))
+            }
+            for name, oid in q.named(names["COUNTERS_PORT_NAME_MAP"]["value"], _PORT)
         }
     )
 
 
-def sent_bytes(output: str) -> Facts:
-    """No `show` command has a port's bytes, but for those that its queues have sent."""
-    return _over_queues(output, "tx_bytes", "totalbytes")
-
-
 def ecn_marks(output: str) -> Facts:
-    return _over_queues(output, "ecn_marks", "ecnmarkedpacket")
+    """Beside a port's queues stands the time of the reading."""
+    return Facts(
+        {
+            name: {"ecn_marks": q.total(each["ecnmarkedpacket"] for each in queues.values() if isinstance(each, dict))}
+            for name, queues in q.named(q.document(output), _PORT)
+        }
+    )
 
 
 def roce(output: str) -> Facts:
@@ -144,9 +151,13 @@ def transceivers(output: str) -> Facts:
     return Facts(found)
 
 
+_DUMP = "sonic-db-dump -n COUNTERS_DB -k"
+# An id is the object's type, which is 1 for a port, and twelve more digits. Queues would be twenty times as many.
+_OCTETS = f"{_DUMP} 'COUNTERS_PORT_NAME_MAP' && {_DUMP} 'COUNTERS:oid:0x1{'?' * 12}'"
+
 QUERIES = (
     Query("show interfaces status", ports),
-    Query("show queue counters --json", sent_bytes, ("counters",), counts=True),
+    Query(_OCTETS, octets, ("counters",), counts=True),
     Query("show queue wredcounters --json", ecn_marks, ("ecn",), counts=True),
     Query("show interfaces transceiver eeprom --dom", transceivers, ("transceivers",)),
     Query("show interfaces counters", counters, ("counters",), counts=True),

@@ -16,7 +16,7 @@ from parsers.switch_queries import Facts, Query
 from parsers.text import NotThisTool
 
 SYSTEMS = {"cumulus": cumulus.QUERIES, "eos": eos.QUERIES, "sonic": sonic.QUERIES}
-DEADLINE_S = 60
+DEADLINE_S = 120
 _NOT_JUDGED: tuple[Topic, ...] = ("hostname", "model")
 
 

@@ -56,6 +56,7 @@ class RemoteGrep(Command):
 _READ_ONLY = re.compile(
     r"(nv )?show [a-z0-9 -]+( \| json| \| include [a-z^|.-]+)?"
     r"|vtysh -c 'show [a-z ]+'|ip -j -s -s link show|l1-show all -p|sonic-cfggen -d --var-json [A-Z_]+"
+    r"|(sonic-db-dump -n COUNTERS_DB -k '[\w:?]+'( && |$))+"
 )
 
 

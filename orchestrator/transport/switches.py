@@ -24,23 +24,34 @@ class Switches:
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(AT_ONCE))
 
     async def show(self, switch: str, requests: Sequence[Show]) -> list[Output]:
-        return await gather_or_cancel(self._show(switch, request) for request in requests)
+        spent_s = 0.0
+
+        async def in_turn(show: Show) -> Output:
+            """Once the batch has taken as long as one command may, the rest are not begun."""
+            nonlocal spent_s
+            async with self._turns[switch]:
+                if spent_s >= AT_ONCE * show.deadline_s:
+                    return Output(exit_status=None, ending="deadline")
+                output = await self._show(switch, show)
+                spent_s += output.duration_s
+                return output
+
+        return await gather_or_cancel(map(in_turn, requests))
 
     async def close(self) -> None:
         await self._connector.close()
 
     async def _show(self, switch: str, show: Show) -> Output:
-        async with self._turns[switch]:
-            output = await self._exec(switch, "sudo -n " * show.sudo + show.line, show.deadline_s)
-            if show.sudo and any(words in output.stderr for words in WANTS_PASSWORD):
-                with suppress(NoPassword):
-                    async with self._password.attempt() as password:
-                        output = await self._exec(switch, f"sudo -S -p '' {show.line}", show.deadline_s, password)
-                        if _refused(output):
-                            self._password.refused(switch)
-                        elif output.ending == "exited":
-                            self._password.accepted()
-            return replace(output, exit_status=None, ending="no-root") if show.sudo and _refused(output) else output
+        output = await self._exec(switch, "sudo -n " * show.sudo + show.line, show.deadline_s)
+        if show.sudo and any(words in output.stderr for words in WANTS_PASSWORD):
+            with suppress(NoPassword):
+                async with self._password.attempt() as password:
+                    output = await self._exec(switch, f"sudo -S -p '' {show.line}", show.deadline_s, password)
+                    if _refused(output):
+                        self._password.refused(switch)
+                    elif output.ending == "exited":
+                        self._password.accepted()
+        return replace(output, exit_status=None, ending="no-root") if show.sudo and _refused(output) else output
 
     async def _exec(self, switch: str, line: str, deadline_s: float, password: str = "") -> Output:
         """Reading twice does no harm, so a connection that was lost, as an idle one may be, gets one more try."""

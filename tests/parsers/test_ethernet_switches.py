@@ -91,7 +91,6 @@ READ = [
     ),
     ("sonic/counters-fec-stats.txt", sonic.bit_errors, {"Ethernet0": {"errors": {"FEC_UNCORR": 3}}}),
     ("sonic/pfc-counters.txt", sonic.pauses, {"Ethernet0": {"rx_pauses": 2628, "tx_pauses": 2708}}),
-    ("sonic/queue-counters.json", sonic.sent_bytes, {"Ethernet8": {"tx_bytes": 900}}),
     ("sonic/queue-wredcounters.json", sonic.ecn_marks, {"Ethernet8": {"ecn_marks": 1261}}),
     (
         "sonic/transceiver-dom-qsfp-dd.txt",
@@ -105,6 +104,7 @@ READ = [
     ),
 ]
 NOT_ASKED = {
+    "sonic/queue-counters.json": "queues are polled only every 10 s, and the ports' own bytes every second",
     "eos/counters-errors.json": "`show interfaces` has the same counters",
     "eos/counters-discards.json": "`show interfaces` has the same counters",
     "eos/show-interfaces-transceiver.json": "`dom thresholds` has the same figures, with their alarms",

@@ -1,6 +1,9 @@
 """SONiC. `show` is charged a second and a half to start, and more for each port's entries in its databases."""
 
-from collections.abc import Callable, Iterable, Sequence
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from itertools import starmap
 from typing import Any
 
@@ -15,10 +18,9 @@ def answer(view: View, line: str, root: bool) -> Output:
     def table(heading: str, row: Callable[[PortState], Iterable[object]]) -> str:
         return _tabulated(heading.split(","), [(name, *row(port)) for name, port in view.ports.items()])
 
-    def queues(counter: str, value: Callable[[PortState], int]) -> dict[str, Any]:
-        idle = {"ALL20": {counter: "N/A"}, "UC0": {counter: "0"}, "time": "2026-01-01T00:00:00"}
-        return {name: {**idle, "UC3": {counter: f"{value(port):,}"}} for name, port in view.ports.items()}
-
+    if keys := re.findall("sonic-db-dump -n COUNTERS_DB -k '(.+?)'", line):
+        dumps = (json.dumps({k: v for k, v in _counters_db(view) if fnmatchcase(k, pattern)}) for pattern in keys)
+        return printed("".join(dumps), 0.5 * len(keys), 0.005)
     priorities = ",".join(f"PFC{priority}" for priority in range(8))
     # What each prints, and the seconds that it takes for each port.
     answers: dict[str, Callable[[], tuple[object, float]]] = {
@@ -34,8 +36,7 @@ def answer(view: View, line: str, root: bool) -> Output:
             "\n\n".join(table(f"Port {way},{priorities}", _pauses) for way in ("Rx", "Tx")),
             0.01,
         ),
-        "show queue counters --json": lambda: (queues("totalbytes", lambda port: port.tx_bytes), 0.04),
-        "show queue wredcounters --json": lambda: (queues("ecnmarkedpacket", lambda port: port.ecn_marks), 0.04),
+        "show queue wredcounters --json": lambda: ({name: _queues(port) for name, port in view.ports.items()}, 0.04),
         "show interfaces transceiver eeprom --dom": lambda: ("\n".join(starmap(_eeprom, view.ports.items())), 0.02),
         "show lldp table": lambda: (_lldp(view), 0.01),
         "sonic-cfggen -d --var-json DEVICE_METADATA": lambda: ({"localhost": {"hostname": host_name(view.switch)}}, 0),
@@ -45,6 +46,19 @@ def answer(view: View, line: str, root: bool) -> Output:
         return vtysh(view, root) if line == VTYSH else not_modelled(line)
     said, per_port_s = answers[line]()
     return printed(said, _SHOW_S, per_port_s)
+
+
+def _counters_db(view: View) -> Iterator[tuple[str, object]]:
+    ids = {name: f"oid:0x1{port.number:012x}" for name, port in view.ports.items()}
+    yield "COUNTERS_PORT_NAME_MAP", {"type": "hash", "value": ids}
+    for name, port in view.ports.items():
+        octets = {"SAI_PORT_STAT_IF_IN_OCTETS": str(port.rx_bytes), "SAI_PORT_STAT_IF_OUT_OCTETS": str(port.tx_bytes)}
+        yield f"COUNTERS:{ids[name]}", {"type": "hash", "value": octets}
+
+
+def _queues(port: PortState) -> dict[str, Any]:
+    marks = {"ALL20": "N/A", "UC0": "0", "UC3": f"{port.ecn_marks:,}"}
+    return {queue: {"ecnmarkedpacket": count} for queue, count in marks.items()} | {"time": "2026-01-01T00:00:00"}
 
 
 def _qos_map(view: View) -> dict[str, str]:

@@ -61,6 +61,15 @@ async def test_each_line_reaches_the_switch_s_own_command_line_as_it_is(switch, 
 
 
 @synchronous
+async def test_a_switch_that_hangs_is_not_asked_everything_in_turn(switch, reach):
+    switch.add_user("admin", shell="/opt/Cli")
+    async with reach() as transport:
+        outputs = await transport.run("leaf0", [Show(("show clock",), 0.2)] * 30)
+    assert {output.ending for output in outputs} == {"deadline"}
+    assert 4 <= sum(output.duration_s > 0 for output in outputs) < 8
+
+
+@synchronous
 async def test_a_changed_host_key_is_refused(switch, reach):
     switch.add_user("admin", shell="/opt/Cli")
     switch.new_host_key()
