@@ -17,6 +17,11 @@ _CHANNEL = re.compile(r"(?:Channel|Ring|CollNet) \d.{1,100}? via (NET|COLLNET)(.
 _IB_DEVICE = re.compile(r"\[\d{1,3}\] ?([\w.+-]{1,200}+):(\d{1,3})")
 # The network, its device and any proxy rank, with no word for how GPU memory is reached.
 _STAGED = re.compile(r"/[^/]{1,100}/\d{1,4}(?:\(\d{1,9}\))?(?:/Shared)?")
+_CHOICE = re.compile(r"(?:\w{1,30}: )?([0-9]{1,20}) Bytes -> Algo (\w{1,30}) ")
+# Releases before 2.24 give only its number.
+_ALGORITHMS = dict(
+    zip("0123456", ("TREE", "RING", "COLLNET_DIRECT", "COLLNET_CHAIN", "NVLS", "NVLS_TREE", "PAT"), strict=True)
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,9 @@ class HostLog:
     nodes: int | None
     nccl_version: str | None
     warnings: tuple[str, ...]
+    algorithms: tuple[tuple[int, str], ...] = ()
+    """Each size in bytes, with what was chosen for it. Only rank 0 logs that, under the subsystem TUNING."""
+    multi_node_nvlink: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,7 @@ def _split_host(start: str, hosts: set[str]) -> tuple[str, str]:
 def _host(messages: list[Message]) -> HostLog:
     info = [message.text for message in messages if message.level == "INFO"]
     channels = [found for text in info if (found := _CHANNEL.match(text))]
+    choices = filter(None, (_CHOICE.match(text) for text in info if " Algo " in text))
     net = [found[2] for found in channels]
     gdrdma = sum("/GDRDMA" in route for route in net)
     chosen = [text.removeprefix("Using network ") for text in info if text.startswith("Using network ")]
@@ -119,4 +128,6 @@ def _host(messages: list[Message]) -> HostLog:
         nodes=first_int(rf" nNodes ({INTEGER}) ", info),
         nccl_version=nccl_version(info),
         warnings=tuple(dict.fromkeys(message.text for message in messages if message.level == "WARN")),
+        algorithms=tuple(dict.fromkeys((int(each[1]), _ALGORITHMS.get(each[2], each[2])) for each in choices)),
+        multi_node_nvlink=bool(first_int(rf" localRank {INTEGER} MNNVL ({INTEGER})", info)),
     )

@@ -80,3 +80,9 @@ steps:
   - {number: 28, layer: 8, title: Errors and flaps, check: counters, needs: [7]}
   - {number: 29, layer: 1, title: Clocks agree, check: clock, needs: [1]}
   - {number: 30, layer: 2, title: GPU diagnostic and stragglers, check: gpu-diag, needs: [10]}
+  - number: 31
+    layer: 4
+    title: NCCL as jobs run it
+    check: nccl
+    needs: [22]
+    with: {collectives: [all_reduce], scopes: [all], algorithm: auto}

@@ -23,6 +23,7 @@ from parsers.text import NotThisTool
 # case /etc/nccl.conf leaves out the one that shows the transport.
 _QUIET = {"NCCL_DEBUG": "WARN", "NCCL_DEBUG_FILE": "/dev/stderr"}
 _LOGGING = _QUIET | {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV"}
+_TUNING = _LOGGING | {"NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,TUNING"}
 _GID_INDEX, _MULTI_NODE_NVLINK = "NCCL_IB_GID_INDEX", "NCCL_MNNVL_ENABLE"
 # For a node whose ports lead to different peers, as NVIDIA's playbook for three Sparks sets them.
 _SUBNET_AWARE = {"NCCL_IB_SUBNET_AWARE_ROUTING": "1", "NCCL_IB_MERGE_NICS": "0", "NCCL_NET_PLUGIN": "none"}
@@ -63,6 +64,13 @@ class NcclLaunch:
     deadline_s: float
     logged: Collection[str]
     """The nodes that log how they connect. The others only warn."""
+    own_choice: bool = False
+    """NCCL picks the algorithm and the media, and the first node logs what it picked."""
+
+    def env(self, member: NcclMember) -> dict[str, str]:
+        if self.own_choice and member is self.members[0]:
+            return member.env | _TUNING
+        return member.env | (_LOGGING if member.node.name in self.logged else _QUIET)
 
 
 @dataclass(frozen=True)
@@ -113,13 +121,16 @@ async def _hostname(session: Session, node: str) -> str:
     return (await host.identity(session, node)).hostname
 
 
-async def member(session: Session, node: Node, over: Medium) -> NcclMember:
+async def member(session: Session, node: Node, over: Medium, *, own_choice: bool = False) -> NcclMember:
     fabric = session.fabric
     found, name = await gpus.idle(session, node.name), await _hostname(session, node.name)
     env = fabric.tools.env | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in found)}
     if over == "node":
         return NcclMember(node, name, found, env | fabric.nccl_env)
     env |= await _network_env(session, node) | fabric.nccl_env
+    if own_choice and over == "rails":
+        # In-network SHARP is off unless it is asked for. Where the fabric has none, NCCL carries on without.
+        return NcclMember(node, name, found, ({"NCCL_COLLNET_ENABLE": "1"} if fabric.infiniband else {}) | env)
     if fabric.gpus.nvlink_nodes > 1:
         # Given the choice NCCL takes NVLink, and the NICs go untested.
         env[_MULTI_NODE_NVLINK] = "1" if over == "nvlink" else "0"
@@ -191,7 +202,7 @@ async def _mpi_build(session: Session, node: str, tool: str) -> str:
 async def run(session: Session, launch: NcclLaunch) -> NcclRun:
     members, tool, options = launch.members, program(launch.collective), (*launch.options, "-g")
     if launch.over == "node":
-        node, env = members[0].node.name, members[0].env | _QUIET
+        node, env = members[0].node.name, launch.env(members[0])
         command = await mpi.alone(session, node, (tool, *options, str(len(members[0].gpus))), env, launch.deadline_s)
         return _read(launch, await session.ask(node, command, together=True), {})
     builds = await asyncio.gather(*(_mpi_build(session, m.node.name, tool) for m in members))
@@ -200,7 +211,7 @@ async def run(session: Session, launch: NcclLaunch) -> NcclRun:
             m.node.name,
             len(m.gpus),
             (build, *options, "1"),
-            m.env | (_LOGGING if m.node.name in launch.logged else _QUIET),
+            launch.env(m),
             _first_port_index(m.node),
         )
         for m, build in zip(members, builds, strict=True)
@@ -218,7 +229,9 @@ async def run(session: Session, launch: NcclLaunch) -> NcclRun:
         return done
     # An index can move, so it is only given to an NCCL that would take slot 0. Only a run shows NCCL's version.
     _REQUIRED.of(session.nodes).add(_GID_INDEX)
-    members = await asyncio.gather(*(member(session, m.node, launch.over) for m in members))
+    members = await asyncio.gather(
+        *(member(session, m.node, launch.over, own_choice=launch.own_choice) for m in members)
+    )
     return await run(session, replace(launch, members=members))
 
 

@@ -129,7 +129,9 @@ def figure(result: Result) -> str:
     others = "".join(
         f"; {c.against} {amount(c.expected, None)} ({result.value / c.expected - 1:+.1%})" for c in result.comparisons
     )
-    return f"{amount(result.value, result.unit)}{tries}{limit}{others}{'; waived' if result.waiver else ''}{carried}"
+    choice = f"; {result.reason}" if "algorithm" in result.parameters and not result.problem else ""
+    waived = "; waived" if result.waiver else ""
+    return f"{amount(result.value, result.unit)}{choice}{tries}{limit}{others}{waived}{carried}"
 
 
 def headline(step: StepRecord) -> str:

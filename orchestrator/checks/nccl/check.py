@@ -5,12 +5,13 @@ import functools
 from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Literal, get_args
 
 from pydantic import Field
 
 from orchestrator.checks.base import Benchmark, Context, Facts, NcclEnv, Observation, Requires, about, passed, tested
 from orchestrator.checks.gpus import gpu_readiness
+from orchestrator.checks.nccl import choice
 from orchestrator.checks.nccl import limits as nccl_limits
 from orchestrator.checks.nccl.limits import CHECK, NVLINK_METRICS, RING_METRIC, SMALLEST_JUDGED_MIB
 from orchestrator.checks.nccl.validity import valid_table, version_skew, with_data_direct
@@ -52,6 +53,7 @@ class Launcher:
     message_mib: int | None
     iterations: int
     timeout_s: int
+    own_choice: bool
     members: dict[str, NcclMember] = field(default_factory=dict)
     """By node, as it last ran over the rails."""
     versions: dict[str, str] = field(default_factory=dict)
@@ -69,10 +71,12 @@ class Launcher:
             return tested(context, collective, [job.group], test)
 
         figures = await asyncio.gather(*map(run, jobs))
-        return [
-            figure if job.retest and guessed(figure) else judge_job(job, figure)
-            for job, (figure,) in zip(jobs, figures, strict=True)
-        ]
+        return [self._judged(job, figure) for job, (figure,) in zip(jobs, figures, strict=True)]
+
+    def _judged(self, job: Job, figure: Result) -> Result:
+        if self.own_choice and job.over == "rails":
+            return choice.beside_the_ring(figure)
+        return figure if job.retest and guessed(figure) else judge_job(job, figure)
 
     async def unready(self, context: Context, alone: Job, metric: str) -> Result | None:
         """What would keep this one node out of a job."""
@@ -103,7 +107,8 @@ class Launcher:
         """The figure and its floor, not yet compared."""
         one_platform = len({node.platform for node in job.nodes}) == 1
         fabric = session.fabric.design_of(job.nodes[0].name) if one_platform else session.fabric
-        members = await asyncio.gather(*(nccl.member(session, node, job.over) for node in job.nodes))
+        free = self.own_choice and job.over == "rails"
+        members = await asyncio.gather(*(nccl.member(session, n, job.over, own_choice=free) for n in job.nodes))
         size = f"{self._size_mib(members)}M"
         sizes = ("-b", size if self.message_mib else "1M", "-e", size, "-f", "2")
         options = (*sizes, "-n", str(self.iterations), "-w", "5", "-c", "1")
@@ -112,13 +117,16 @@ class Launcher:
             by_rails = nccl_limits.of_rails(fabric, collective, len(members), fabric.gpus.count)
             crossing = nccl_limits.across_leaves(fabric, by_rails, collective, job.nodes, busy)
             ceiling = crossing if crossing.gbytes_s < ceiling.gbytes_s else ceiling
-        run = await nccl.run(session, nccl.NcclLaunch(members, job.over, collective, options, self.timeout_s, logged))
+        launch = nccl.NcclLaunch(members, job.over, collective, options, self.timeout_s, logged, self.own_choice)
+        run = await nccl.run(session, launch)
         self.versions |= run.versions
         if fabric.topology.meshed and len(members) > 2 and job.over == "rails":
             _routes_by_subnet(run, self.versions)
         table = valid_table(fabric, run, every_rail=bool(ceiling and ceiling.every_rail))
         if not job.timed:
             return [passed(collective, "right values over RDMA; speed is not judged while a rail or uplink is out")]
+        if free and job.retest:
+            return [passed(collective, "right values; speed is not judged, as a smaller group may choose otherwise")]
         least_mib = self.message_mib or SMALLEST_JUDGED_MIB
         if not (rows := nccl_limits.judged_rows(table.rows, least_mib)):
             raise run.unreadable(f"it ran no size of {least_mib} MiB or more")
@@ -129,7 +137,7 @@ class Launcher:
         sizes_bytes = [row.size_bytes for row in rows]
         limit = nccl_limits.limit(fabric, collective, ceiling, len(members), len(table.devices), sizes_bytes)
         limit = limits.waived(waived_share, limit)
-        if job.over == "rails" and limit and limit.miss(value):
+        if job.over == "rails" and not free and limit and limit.miss(value):
             with_data_direct(fabric, run, value)
         result = Result(
             metric=collective,
@@ -140,6 +148,7 @@ class Launcher:
             parameters={**shape, **({"over": "nvlink"} if job.over == "nvlink" else {})},
             curve=tuple((row.size_bytes, row.out_of_place.busbw_gbytes_s) for row in table.rows),
         )
+        result = choice.described(result, run, table.rows[-1].size_bytes) if self.own_choice else result
         return [limits.on_platforms(result, job.nodes)]
 
     def _size_mib(self, members: Sequence[NcclMember]) -> int:
@@ -186,6 +195,10 @@ class Nccl(Benchmark):
     Nodes that a bad port or switch keeps out run one collective on the rails that they have left. It has to meet all of
     the above but speed. In a ring or mesh the groups over the rails are each cable's two nodes, and then all the nodes,
     whose limit is `ring`.
+
+    With `algorithm: auto` NCCL picks its own algorithm and media, as in a job, and the result says which. Bus bandwidth
+    can then exceed line rate and hide a slow NIC, so it proves nothing of the rails. The values have to be right, and a
+    figure under the ring's floor warns.
     """
 
     name = CHECK
@@ -193,9 +206,14 @@ class Nccl(Benchmark):
     limit_shape = LimitShape("min", "GB/s", metrics=(*COLLECTIVES, *NVLINK_METRICS, RING_METRIC), scales=True)
     uses_rails = False
     uses_gpus = True
-    causes = (mesh.NO_ROUTE,)
+    causes = (mesh.NO_ROUTE, choice.SLOW_CHOICE)
 
-    collectives: tuple[Collective, ...] = Field(COLLECTIVES, min_length=1, description="Each is one launch a scope.")
+    collectives: tuple[Collective, ...] | None = Field(
+        None,
+        min_length=1,
+        description=f"Each is a launch a scope. Default: {', '.join(COLLECTIVES)}; on two towers, the first and last.",
+    )
+    algorithm: Literal["ring", "auto"] = Field("ring", description="Over the rails. `auto` leaves it to NCCL.")
     scopes: tuple[ScopeName, ...] = Field(
         get_args(ScopeName), min_length=1, description="Where a node has one GPU, `node` runs in pairs."
     )
@@ -210,6 +228,11 @@ class Nccl(Benchmark):
     timeout_s: int = Field(300, ge=5, le=7200, description="How long one launch may take.")
     peer_loss_percent: PeerLoss = PEER_LOSS_PERCENT
 
+    def _collectives(self, fabric: Fabric) -> tuple[Collective, ...]:
+        """Between two GPUs, all_gather and broadcast are parts of all_reduce, and sendrecv is alltoall's exchange."""
+        towers = (len(fabric.as_designed.nodes), fabric.gpus.count) == (2, 1)
+        return self.collectives or (("all_reduce", "alltoall") if towers else COLLECTIVES)
+
     def _scopes(self, fabric: Fabric) -> list[Scope]:
         if fabric.topology.meshed:
             return [*self._off_the_rails(fabric), *mesh.scopes(fabric, self.scopes)]
@@ -221,13 +244,15 @@ class Nccl(Benchmark):
         return [scope for scope in collectives.by_name(fabric, self.scopes) if scope[0].over != "rails"]
 
     def absent(self, fabric: Fabric) -> str | None:
+        if self.algorithm == "auto" and fabric.topology.meshed and len(fabric.nodes) > 2:
+            return "without a switch, only NCCL's ring can follow the cables"
         if (why := super().absent(fabric)) or self._scopes(fabric):
             return why
         alone = fabric.gpus.count == 1 and not collectives.networked(fabric)
         return "a single GPU has no peer" if alone else "the design has no group of the kind that this step runs"
 
     def requires(self, fabric: Fabric) -> Requires:
-        tools = ("nvidia-smi", *gpu_readiness.on_host(fabric, *map(nccl.program, self.collectives)))
+        tools = ("nvidia-smi", *gpu_readiness.on_host(fabric, *map(nccl.program, self._collectives(fabric))))
         media = {scope[0].over for scope in self._scopes(fabric)}
         launcher = (*mpi.tools(fabric), "ip") if media - {"node"} else ()
         return Requires(tools=(*tools, *launcher), locked_memory="rails" in media)
@@ -240,9 +265,11 @@ class Nccl(Benchmark):
         found = {
             name if scope is scopes[-1] else f"{name}, {scope[0].name}": self._planned(fabric, scope, scope[0], name)
             for scope in scopes
-            for name in self.collectives
+            for name in self._collectives(fabric)
             if mesh.can_run(fabric, scope[0], name)
         }
+        if self.algorithm == "auto" and scopes and scopes[-1][0].over == "rails":
+            found = {name: choice.floor(limit) for name, limit in found.items()}
         return limits.known(**found)
 
     def _planned(self, fabric: Fabric, scope: Scope, job: Job, collective: str) -> Limit | None:
@@ -260,7 +287,7 @@ class Nccl(Benchmark):
     def estimate_s(self, fabric: Fabric) -> float:
         scopes = self._scopes(fabric)
         pairs = 3 if scopes and self._lone_three(fabric, scopes[-1]) else 0
-        return _LAUNCH_S * (len(self.collectives) * len(scopes) + pairs)
+        return _LAUNCH_S * (len(self._collectives(fabric)) * len(scopes) + pairs)
 
     def hang_s(self, fabric: Fabric) -> float:
         return collectives.bisection_s(len(fabric.nodes), lambda _: self.timeout_s)
@@ -271,29 +298,32 @@ class Nccl(Benchmark):
         return wanted and not fabric.topology.meshed and [(len(j.nodes), j.over) for j in jobs] == [(3, "rails")]
 
     def procedure(self, context: Context) -> Procedure[None]:
-        fabric, jobs = context.fabric, Collectives(context, self.peer_loss_percent, self.collectives)
+        fabric, jobs = context.fabric, Collectives(context, self.peer_loss_percent, self._collectives(context.fabric))
         if not fabric.topology.meshed:
             last = yield from jobs.run(self._scopes(fabric))
             if self._lone_three(fabric, last) and jobs.left_out.keys().isdisjoint(last[0].names):
-                yield from mesh.in_pairs(context, last[0], self.collectives[0], self.peer_loss_percent)
+                yield from mesh.in_pairs(context, last[0], self._collectives(fabric)[0], self.peer_loss_percent)
             return
         yield from jobs.run(self._off_the_rails(fabric))
-        yield from mesh.run(context, self.peer_loss_percent, self.collectives, self.scopes, jobs.left_out)
+        yield from mesh.run(context, self.peer_loss_percent, self._collectives(fabric), self.scopes, jobs.left_out)
 
     async def restore(self, context: Context, jobs: Sequence[Job], metric: str) -> None:
         if context.fabric.slurm:  # Its ranks are under no watchdog.
             await asyncio.gather(*(mpi.stop_orphans(context.nodes.session(), job.names) for job in jobs))
 
     async def measure(self, context: Context, jobs: Sequence[Job], metric: str) -> Sequence[Observation]:
-        fresh = Launcher(self.max_mib, self.message_mib, self.iterations, self.timeout_s)
+        fresh = Launcher(self.max_mib, self.message_mib, self.iterations, self.timeout_s, self.algorithm == "auto")
         launcher = _LAUNCHERS.of(context.nodes).setdefault(context.step.number, fresh)
         if metric == READY:
+            first = self._collectives(context.fabric)[0]
             new = (job for job in jobs if job.name not in launcher.members)
-            unready = await asyncio.gather(*(launcher.unready(context, job, self.collectives[0]) for job in new))
+            unready = await asyncio.gather(*(launcher.unready(context, job, first) for job in new))
             return [result for result in unready if result]
         if metric == VERSION:
             skew = version_skew(launcher.versions)
             return [about(Group("versions", skew.parts), Result.of(VERSION, skew))] if skew else []
+        if metric == ENVIRONMENT and launcher.own_choice:  # It has proved nothing of the rails.
+            return []
         if metric == ENVIRONMENT:
             proved = {name: launcher.members[name] for job in jobs for name in job.names}
             return [

@@ -154,7 +154,12 @@ def valid_table(fabric: Fabric, run: nccl.NcclRun, *, every_rail: bool) -> nccl_
         raise run.unreadable("it does not show that the values were checked")
     if launch.over == "nvlink":
         _off_the_wire(run, table.rows[-1].size_bytes)
-    if launch.over == "rails":
+    if launch.over == "rails" and launch.own_choice:
+        # NCCL may leave any rail idle, or take NVLink in their place.
+        _over_rdma(run)
+        if fabric.gpus.nvlink_nodes == 1:
+            _on_the_wire(run, table.rows[-1].size_bytes, every_rail=False)
+    elif launch.over == "rails":
         # An InfiniBand port counts TCP over IPoIB as it does RDMA, so there only the log tells them apart.
         silent = [name for name in launch.logged if name not in run.said or not run.said[name].networks]
         if silent and fabric.infiniband:

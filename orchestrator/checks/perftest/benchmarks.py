@@ -59,6 +59,7 @@ def throttled(fabric: Fabric, results: Mapping[Path, Result]) -> Iterator[tuple[
 # What one run costs beyond its traffic: connecting, and on a GPU making a context and registering its memory.
 _SET_UP_S: dict[Memory, float] = {"host": 2, "gpu": 5}
 _SHORT_S = 2
+_SMALL_BYTES = 64
 PAIRS = (
     "`all` tests every pair of ports on a rail, in 2(N-1) rounds or more. `rotating` takes other partners in each run."
 )
@@ -262,12 +263,20 @@ class WriteLatency(Benchmark):
         )
 
     def estimate_s(self, fabric: Fabric) -> float:
-        return 2 * len(schedule.pairwise(schedule.Field.whole(fabric), self.pairs))
+        return 2 * len(self._rounds(schedule.Field.whole(fabric)))
+
+    def _rounds(self, field: schedule.Field) -> list[schedule.Paths]:
+        """One small write at a time loads nothing, so without switches too the rails run side by side."""
+        rounds = schedule.pairwise(field, self.pairs)
+        if self.size_bytes > _SMALL_BYTES or not field.fabric.topology.switchless:
+            return rounds
+        rails = schedule.by_rail(path for paths in rounds for path in paths)
+        return schedule.pack(field.fabric, rails, schedule.own_ports)
 
     def procedure(self, context: Context) -> Procedure[None]:
         field = schedule.field(context, "latency")
         yield from field.left_out
-        results = yield from PathRetests(context, crowding_expected=True).run(schedule.pairwise(field, self.pairs))
+        results = yield from PathRetests(context, crowding_expected=True).run(self._rounds(field))
         yield from results.values()
 
     async def measure(self, context: Context, paths: Sequence[Path], metric: str) -> list[Result]:

@@ -359,6 +359,9 @@ TUNED_RING_EFFICIENCY = 0.99
 EXCHANGE_EFFICIENCY = 0.94
 """Of all-to-all on more than two nodes that have several GPUs. Two fill their rails."""
 BETWEEN_RACKS_EFFICIENCY = 0.475
+NVLS_TREE_SHARE, NVLS_TREE_RACKS_SHARE = 0.977, 0.793
+"""Of an all-reduce inside one NVLink domain. Two H100 nodes give 470 of 481 GB/s (NVIDIA/nccl-tests issue 309), and two
+GB300 racks 738 of 930."""
 PEER_GBYTES_S = {1: 15.3, 2: 25.2, 4: 44.0}
 """What so many channels carry to one peer across the network. More fill any rail."""
 
@@ -392,6 +395,7 @@ class CollectiveRate:
     latency_us: float
     wire_share: float
     """The bytes that each node sends to the network for one byte of size."""
+    algorithm: str = "RING"
 
 
 def _node_gbytes_s(paths: Paths) -> float:
@@ -469,18 +473,26 @@ def collective_rate(program: str, members: list[RankGroup], paths: Paths) -> Col
     bus_gbytes_s, networked = _inside_gbytes_s(members), bool(paths.flows or paths.sockets)
     if math.isinf(bus_gbytes_s) and not networked:  # one GPU in each node, and NVLink between them
         bus_gbytes_s = min(cuda.copy_gbytes_s(m.host, m.first.gpu) for m in members)
+    # To NCCL an NVLink domain is one node. No simulated node has the plug-in for in-network SHARP.
+    domains = len(paths.flows or paths.sockets) if free_to_choose else len(members)
+    sharp = free_to_choose and first.env.get("NCCL_NVLS_ENABLE") != "0" and _over_nvlink(members[0]) and domains <= 2
+    inside = ranks // 2 if sharp and networked else ranks
+    algorithm = "NVLS" + "_TREE" * networked if sharp and inside > 4 else "RING"
     if _over_nvlink(members[0]):
-        sharp = free_to_choose and first.env.get("NCCL_NVLS_ENABLE") != "0"
-        bus_gbytes_s = _nvlink_gbytes_s(bus_gbytes_s, members[0], ranks, sharp=sharp)
+        bus_gbytes_s = _nvlink_gbytes_s(bus_gbytes_s, members[0], inside, sharp=sharp)
     else:
         bus_gbytes_s *= collective.efficiency
     bus_factor, wire_share = collective.bus_factor(ranks), 0.0
     if networked:
-        if local > 1 and _over_nvlink(members[0]):
+        if algorithm == "NVLS_TREE":
+            bus_gbytes_s *= NVLS_TREE_SHARE if len(members) == 2 else NVLS_TREE_RACKS_SHARE
+        elif local > 1 and _over_nvlink(members[0]) and domains == len(members):
             bus_gbytes_s *= local / (local - 1)  # in each node, one step of a ring takes the network instead
         wire_share, node_gbytes_s = bus_factor, _node_gbytes_s(paths)
-        if free_to_choose and len(members) == 2:
-            wire_share = 1  # a tree sends each node's sum across just once
+        if free_to_choose:
+            if domains == 2 and ranks > 2:  # a tree sends each node's sum across just once
+                wire_share, algorithm = 1, algorithm.replace("RING", "TREE")
+            wire_share /= len(members) // domains  # the rails of all its trays carry a domain's traffic
         elif program == "alltoall_perf":
             wire_share = local * (ranks - local) / ranks
             node_gbytes_s = min(node_gbytes_s, _exchange_gbytes_s(paths)) if paths.flows else node_gbytes_s
@@ -490,9 +502,8 @@ def collective_rate(program: str, members: list[RankGroup], paths: Paths) -> Col
         bus_gbytes_s = min(bus_gbytes_s, node_gbytes_s * bus_factor / wire_share)
     share = min(member.host.software.nccl_share for member in members)
     steps = 0 if networked or program == "sendrecv_perf" else ranks * bus_factor
-    return CollectiveRate(
-        bus_gbytes_s * share / bus_factor, 10 + 6 * math.log2(ranks) + steps * RING_STEP_US, wire_share
-    )
+    latency_us = 10 + 6 * math.log2(ranks) + steps * RING_STEP_US
+    return CollectiveRate(bus_gbytes_s * share / bus_factor, latency_us, wire_share, algorithm)
 
 
 GIB = 1 << 30
@@ -692,6 +703,9 @@ async def run(console: Process, starts: list[Start]) -> None:
             sender.counts["tx_bytes"] += round(all_bytes * speed.wire_share)
             receiver.counts["rx_bytes"] += round(all_bytes * speed.wire_share)
         await world.clock.sleep(ends_s - world.clock.now_s)
+    if program == "all_reduce_perf" and "TUNING" in ranks[0].env.get("NCCL_DEBUG_SUBSYS", ""):
+        for size in sweep.sizes_bytes:
+            ranks[0].info(f"AllReduce: {size} Bytes -> Algo {speed.algorithm} proto SIMPLE channel{{Lo..Hi}}={{0..15}}")
     rng = world.rng(f"{program} {members[0].host.name} {members[-1].host.name}")
     table, wrong = result_table(collective, sweep, ranks, speed, rng)
     console.say(*table, "#", f"# Collective test concluded: {program}", "")
