@@ -25,5 +25,5 @@ BGP = Query(
     sessions,
     ("bgp",),
     sudo=True,
-    means_none=("bgpd is not running", "BGP instance not found"),
+    means_none=("bgpd is not running", "failed to connect to any daemons"),
 )

@@ -81,6 +81,12 @@ def counters(output: str) -> Facts:
     )
 
 
+def flaps(output: str) -> Facts:
+    return Facts(
+        {name: {"link_changes": q.count(row["Flap Count"].replace("Never", "0"))} for name, row in _rows(output)}
+    )
+
+
 def bit_errors(output: str) -> Facts:
     """Older releases have the counts without the rates."""
     found = {}
@@ -163,6 +169,7 @@ QUERIES = (
     Query("show interfaces counters", counters, ("counters",), counts=True),
     Query("show interfaces counters fec-stats", bit_errors, ("ber",), counts=True),
     Query("show pfc counters", pauses, ("pauses",), counts=True),
+    Query("show interfaces flap", flaps, ("flaps",), counts=True),
     Query("show lldp table", neighbors, ("neighbors",)),
     Query("show interfaces fec status", fec, ("fec",)),
     Query("show version", version, ("version",)),

@@ -10,6 +10,7 @@ Topic = Literal[
     "model",
     "neighbors",
     "counters",
+    "flaps",
     "pauses",
     "ecn",
     "fec",

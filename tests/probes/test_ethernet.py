@@ -60,6 +60,7 @@ def test_a_healthy_switch_is_read_whole(tmp_path, system):
     assert 0 < up.raw_ber < 1e-6
     before = ask(rig, ethernet.counters)[up.name]
     assert (set(before.errors.values()), before.discards, before.rx_pauses, before.ecn_marks) == ({0}, 0, 0, 0)
+    assert before.link_changes == up.counters.link_changes > 0
     assert before.errors.keys() == up.counters.errors.keys()
     assert before.tx_bytes > up.counters.tx_bytes > 0
     assert before.rx_bytes > up.counters.rx_bytes > 0

@@ -38,6 +38,7 @@ def answer(view: View, line: str, root: bool) -> Output:
         ),
         "show queue wredcounters --json": lambda: ({name: _queues(port) for name, port in view.ports.items()}, 0.04),
         "show interfaces transceiver eeprom --dom": lambda: ("\n".join(starmap(_eeprom, view.ports.items())), 0.02),
+        "show interfaces flap": lambda: (table("Interface,Flap Count,Admin,Oper", _flaps), 0.005),
         "show lldp table": lambda: (_lldp(view), 0.01),
         "sonic-cfggen -d --var-json DEVICE_METADATA": lambda: ({"localhost": {"hostname": host_name(view.switch)}}, 0),
         "sonic-cfggen -d --var-json PORT_QOS_MAP": lambda: (dict.fromkeys(view.ports, _qos_map(view)), 0),
@@ -91,6 +92,10 @@ def _status(port: PortState) -> Iterable[object]:
 
 def _counters(port: PortState) -> Iterable[object]:
     return "U" if port.up else "D", f"{port.damaged_frames:,}", 0, 0, f"{port.discards:,}"
+
+
+def _flaps(port: PortState) -> Iterable[object]:
+    return 2 * port.link_downs + port.up or "Never", "Up", "Up" if port.up else "Down"
 
 
 def _fec_stats(port: PortState) -> Iterable[object]:
