@@ -3,7 +3,6 @@
 import pytest
 
 from orchestrator.checks.catalog import CATALOG, CHECKS
-from orchestrator.checks.nccl.check import COLLECTIVES
 from orchestrator.spec.load import load_fabric
 from tests.conftest import STATIONS, Rig
 
@@ -24,7 +23,6 @@ MEASURED = [
     (STATIONS, "nccl", "sendrecv", [98]),
     (STATIONS, "nccl", "alltoall", [80]),
 ]
-ALL_FIVE = f"settings: {{nccl: {{collectives: [{', '.join(COLLECTIVES)}]}}}}\n"
 REFERENCE = [
     ("write-bw", "bandwidth", 229),
     ("write-lat", "latency", 1.40),
@@ -38,8 +36,7 @@ REFERENCE = [
 
 @pytest.mark.parametrize(("inventory", "check", "metric", "figures"), MEASURED)
 def test_a_measured_figure_passes_and_half_the_speed_does_not(rig, inventory, check, metric, figures):
-    settings = {"collectives": COLLECTIVES} if check == "nccl" else {}
-    limit = CHECKS[check](**settings).limits(rig(inventory=inventory).fabric)[metric]
+    limit = CHECKS[check]().limits(rig(inventory=inventory).fabric)[metric]
     assert [figure for figure in figures if limit.miss(figure)] == []
     assert limit.miss(max(figures) * (2 if limit.max else 0.5))
 
@@ -47,7 +44,7 @@ def test_a_measured_figure_passes_and_half_the_speed_does_not(rig, inventory, ch
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
     """A run on two Stations, and every command in it with its output."""
-    rig, exchanges = Rig(tmp_path_factory.mktemp("healthy"), STATIONS + ALL_FIVE, ()), []
+    rig, exchanges = Rig(tmp_path_factory.mktemp("healthy"), STATIONS, ()), []
     honest = rig.transport.run
 
     async def overheard(node, requests, **options):

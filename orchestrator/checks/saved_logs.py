@@ -51,7 +51,7 @@ def judge(fabric: Fabric, text: str, log: object, collective: str | None) -> lis
 def judge_diagnosis(log: dcgm.DiagLog) -> list[Result]:
     """It needs no limits. GPUs go by DCGM's ids, and the log does not say which tests were asked for."""
     numbers = sorted({outcome.gpu for outcome in log.outcomes if outcome.gpu is not None})
-    subjects = {f"gpu{number}": number for number in numbers} or {"node": None}
+    subjects: dict[str, int | None] = {f"gpu{number}": number for number in numbers} or {"node": None}
     return [
         result.having(subject=name)
         for name, number in subjects.items()

@@ -66,7 +66,7 @@ def rewritten(fabric, edit, of="all_reduce_perf", on=None):
 
 
 def test_two_stations_pass_against_both_rails(rig):
-    fabric = rig(inventory=f"{STATIONS}settings: {{nccl: {{collectives: [{', '.join(COLLECTIVES)}]}}}}\n")
+    fabric = rig(inventory=STATIONS)
     record = fabric.run(EVERYTHING)
     assert record.verdict == "pass"
     assert {name: result.limit.reference for name, result in results(record).items()} == dict.fromkeys(COLLECTIVES, 100)
@@ -158,7 +158,7 @@ def test_version_skew_names_the_minority(rig, inventory, parts):
 
 def test_a_launch_that_gave_no_figure_is_not_tried_with_each_collective(rig):
     record = rig("version-skew@b", inventory=STATIONS).run(EVERYTHING)
-    assert [result.status for result in results(record).values()] == ["fail", "blocked"]
+    assert [result.status for result in results(record).values()] == ["fail", *["blocked"] * 4]
 
 
 def test_a_busy_node_is_left_out_and_the_others_are_tested(rig):

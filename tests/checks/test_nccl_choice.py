@@ -1,9 +1,10 @@
-"""NCCL left to choose its own algorithm, and the launches that two towers do without."""
+"""NCCL left to choose its own algorithm."""
 
 import pytest
 
 from orchestrator.checks.nccl.choice import in_words
 from parsers import nccl_debug
+from tests.rig import STATIONS
 from tests.test_machines import MACHINES, short_inventory
 
 AUTO = "check: nccl, with: {collectives: [all_reduce], scopes: [all], algorithm: auto, max_mib: 16384}"
@@ -70,13 +71,6 @@ def test_each_releases_line_gives_the_choice(line, words):
     assert in_words(algorithm, over_rails=True, over_nvlink=False) == f"NCCL chose {words}, over the rails"
 
 
-def test_two_towers_are_accepted_in_three_minutes(rig):
-    record = rig().run()
+def test_two_towers_that_ask_for_two_collectives_take_three_minutes(rig):
+    record = rig(inventory=f"{STATIONS}settings: {{nccl: {{collectives: [all_reduce, alltoall]}}}}\n").run()
     assert (record.verdict, record.duration_s <= 180) == ("pass", True)
-
-
-@pytest.mark.parametrize("loss", [3, 6, 13, 20, 50])
-def test_two_collectives_catch_on_two_towers_what_five_do(rig, loss):
-    five = ", with: {collectives: [all_reduce, all_gather, broadcast, sendrecv, alltoall]}"
-    few, every = (rig(f"nccl-slow@station-a={loss}%").run([f"check: nccl{more}"]) for more in ("", five))
-    assert (few.verdict, {f.cause for f in few.findings}) == (every.verdict, {f.cause for f in every.findings})

@@ -148,7 +148,7 @@ def test_configuration_changes_stand_beside_the_regression_on_the_same_node(rig)
 def test_acceptance_and_nightly_measure_the_same_things(rig):
     record = rig(seed=9).run("nightly", baseline=make_baseline([rig().run()]))
     assert summary(record) == ("pass", [])
-    assert (record.baseline.compared, record.baseline.uncompared) == (24, 0)
+    assert (record.baseline.compared, record.baseline.uncompared) == (27, 0)
 
 
 def test_gpus_that_left_the_inventory_are_missed_and_steps_left_out_are_not(rig):

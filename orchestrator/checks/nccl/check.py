@@ -208,11 +208,7 @@ class Nccl(Benchmark):
     uses_gpus = True
     causes = (mesh.NO_ROUTE, choice.SLOW_CHOICE)
 
-    collectives: tuple[Collective, ...] | None = Field(
-        None,
-        min_length=1,
-        description=f"Each is a launch a scope. Default: {', '.join(COLLECTIVES)}; on two towers, the first and last.",
-    )
+    collectives: tuple[Collective, ...] = Field(COLLECTIVES, min_length=1, description="Each is one launch a scope.")
     algorithm: Literal["ring", "auto"] = Field("ring", description="Over the rails. `auto` leaves it to NCCL.")
     scopes: tuple[ScopeName, ...] = Field(
         get_args(ScopeName), min_length=1, description="Where a node has one GPU, `node` runs in pairs."
@@ -227,11 +223,6 @@ class Nccl(Benchmark):
     iterations: int = Field(20, ge=1, le=1000, description="Timed iterations per size.")
     timeout_s: int = Field(300, ge=5, le=7200, description="How long one launch may take.")
     peer_loss_percent: PeerLoss = PEER_LOSS_PERCENT
-
-    def _collectives(self, fabric: Fabric) -> tuple[Collective, ...]:
-        """Between two GPUs, all_gather and broadcast are parts of all_reduce, and sendrecv is alltoall's exchange."""
-        towers = (len(fabric.as_designed.nodes), fabric.gpus.count) == (2, 1)
-        return self.collectives or (("all_reduce", "alltoall") if towers else COLLECTIVES)
 
     def _scopes(self, fabric: Fabric) -> list[Scope]:
         if fabric.topology.meshed:
@@ -252,7 +243,7 @@ class Nccl(Benchmark):
         return "a single GPU has no peer" if alone else "the design has no group of the kind that this step runs"
 
     def requires(self, fabric: Fabric) -> Requires:
-        tools = ("nvidia-smi", *gpu_readiness.on_host(fabric, *map(nccl.program, self._collectives(fabric))))
+        tools = ("nvidia-smi", *gpu_readiness.on_host(fabric, *map(nccl.program, self.collectives)))
         media = {scope[0].over for scope in self._scopes(fabric)}
         launcher = (*mpi.tools(fabric), "ip") if media - {"node"} else ()
         return Requires(tools=(*tools, *launcher), locked_memory="rails" in media)
@@ -265,7 +256,7 @@ class Nccl(Benchmark):
         found = {
             name if scope is scopes[-1] else f"{name}, {scope[0].name}": self._planned(fabric, scope, scope[0], name)
             for scope in scopes
-            for name in self._collectives(fabric)
+            for name in self.collectives
             if mesh.can_run(fabric, scope[0], name)
         }
         if self.algorithm == "auto" and scopes and scopes[-1][0].over == "rails":
@@ -287,7 +278,7 @@ class Nccl(Benchmark):
     def estimate_s(self, fabric: Fabric) -> float:
         scopes = self._scopes(fabric)
         pairs = 3 if scopes and self._lone_three(fabric, scopes[-1]) else 0
-        return _LAUNCH_S * (len(self._collectives(fabric)) * len(scopes) + pairs)
+        return _LAUNCH_S * (len(self.collectives) * len(scopes) + pairs)
 
     def hang_s(self, fabric: Fabric) -> float:
         return collectives.bisection_s(len(fabric.nodes), lambda _: self.timeout_s)
@@ -298,14 +289,14 @@ class Nccl(Benchmark):
         return wanted and not fabric.topology.meshed and [(len(j.nodes), j.over) for j in jobs] == [(3, "rails")]
 
     def procedure(self, context: Context) -> Procedure[None]:
-        fabric, jobs = context.fabric, Collectives(context, self.peer_loss_percent, self._collectives(context.fabric))
+        fabric, jobs = context.fabric, Collectives(context, self.peer_loss_percent, self.collectives)
         if not fabric.topology.meshed:
             last = yield from jobs.run(self._scopes(fabric))
             if self._lone_three(fabric, last) and jobs.left_out.keys().isdisjoint(last[0].names):
-                yield from mesh.in_pairs(context, last[0], self._collectives(fabric)[0], self.peer_loss_percent)
+                yield from mesh.in_pairs(context, last[0], self.collectives[0], self.peer_loss_percent)
             return
         yield from jobs.run(self._off_the_rails(fabric))
-        yield from mesh.run(context, self.peer_loss_percent, self._collectives(fabric), self.scopes, jobs.left_out)
+        yield from mesh.run(context, self.peer_loss_percent, self.collectives, self.scopes, jobs.left_out)
 
     async def restore(self, context: Context, jobs: Sequence[Job], metric: str) -> None:
         if context.fabric.slurm:  # Its ranks are under no watchdog.
@@ -315,9 +306,8 @@ class Nccl(Benchmark):
         fresh = Launcher(self.max_mib, self.message_mib, self.iterations, self.timeout_s, self.algorithm == "auto")
         launcher = _LAUNCHERS.of(context.nodes).setdefault(context.step.number, fresh)
         if metric == READY:
-            first = self._collectives(context.fabric)[0]
             new = (job for job in jobs if job.name not in launcher.members)
-            unready = await asyncio.gather(*(launcher.unready(context, job, first) for job in new))
+            unready = await asyncio.gather(*(launcher.unready(context, job, self.collectives[0]) for job in new))
             return [result for result in unready if result]
         if metric == VERSION:
             skew = version_skew(launcher.versions)
