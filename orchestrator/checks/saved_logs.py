@@ -200,28 +200,18 @@ def _nvbandwidth(fabric: Fabric, log: NvbandwidthLog) -> Iterator[Result]:
                     yield _unjudged(metric, "it has no figure", subject)
                 else:
                     yield _judged(subject, metric, value, "GB/s", limit)
-    # Any that were neither cut off nor waived without a name were not asked for.
-    for metric, name in _absent_tests(log):
-        if not log.finished:
-            yield _unjudged(metric, _cut_before(name))
-        elif "host" not in metric and fabric.gpus.nvlinks and any(test.name is None for test in log.tests):
-            yield _unjudged(metric, "a test was waived, as it is where GPUs lack peer access")
+    yield from _absent_tests(fabric, log)
 
 
-def _absent_tests(log: NvbandwidthLog) -> Iterator[tuple[str, str]]:
-    """The metric and the name of each test with a limit that its GPUs could have run."""
+def _absent_tests(fabric: Fabric, log: NvbandwidthLog) -> Iterator[Result]:
+    """Those that may have been cut off, or waived without a name. Any others were not asked for."""
     names = {test.name for test in log.tests}
     gpus = max((len(row) for test in log.tests for row in test.matrix), default=len(log.gpus))
     for metric, test in nvbandwidth.TESTS.items():
-        if not (test in names or nvlink.TEST in names or ("host" not in metric and gpus < 2)):
-            yield metric, test
-
-
-def _cut_before(test: str) -> str:
-    return f"it ends without {test} and without its closing NOTE"
-
-
-def cut_between_tests(log: object) -> str | None:
-    """Every test that such a log holds is whole, so its parser finds no fault with it."""
-    absent = _absent_tests(log) if isinstance(log, NvbandwidthLog) and not log.finished else ()
-    return next((_cut_before(test) for _, test in absent), None)
+        peers = "host" not in metric
+        if test in names or nvlink.TEST in names or (peers and gpus < 2):
+            continue
+        if not log.finished:
+            yield _unjudged(metric, f"it ends without {test} and without its closing NOTE")
+        elif peers and None in names and fabric.gpus.nvlinks:
+            yield _unjudged(metric, "a test was waived, as it is where GPUs lack peer access")

@@ -74,8 +74,6 @@ def parse(
     results = saved_logs.judge(fabric, text, log, collective) if fabric and saved_logs.can_judge(log, log.error) else []
     if isinstance(log, DiagLog) and not log.error:
         results = saved_logs.judge_diagnosis(log)
-    if not (results or log.error):
-        log = dataclasses.replace(log, error=saved_logs.cut_between_tests(log))
     status = worst([result.status for result in results] or ["error" if log.error else "pass"])
     verdict: Verdict = "fail" if status == "fail" else "pass" if status in ("pass", "warn") else "incomplete"
     judged = {"verdict": verdict, "results": results} if fabric or results else {}

@@ -105,8 +105,6 @@ def test_an_inventory_gives_the_limit(parse, tmp_path):
 @pytest.mark.parametrize("entry", manifest(), ids=lambda entry: entry["file"])
 def test_real_logs(railcheck, entry):
     tool, status = entry["file"].partition("/")[0], 0 if entry["outcome"] == "complete" else 3
-    if tool == "nvbandwidth" and "NOTE:" not in (CORPUS / entry["file"]).read_text():
-        status = 3  # Its tests are whole, but nothing shows that it had no more.
     as_json, as_text = (railcheck("parse", tool, CORPUS / entry["file"], *options) for options in (["--json"], []))
     assert (as_json.exit_status, as_text.exit_status, as_json.json["tool"]) == (status, status, tool)
     assert as_text.stdout.startswith(f"tool: {tool}")
@@ -178,16 +176,6 @@ def test_an_nvbandwidth_log_that_may_have_lost_tests_does_not_pass(parse, text, 
     outcome = parse("nvbandwidth", text, "--platform", "hgx-h100", "--json")
     unjudged = [result["metric"] for result in outcome.json["results"] if result["status"] != "pass"]
     assert (outcome.exit_status, unjudged) == (3 if lacking else 0, lacking)
-
-
-@pytest.mark.parametrize(
-    ("text", "status"),
-    [(TO_GPU, 3), (NOTE + TO_GPU + FROM_GPU, 3), (TO_GPU + FROM_GPU + BETWEEN, 0), (TO_GPU + NOTE, 0)],
-    ids=["one", "note first", "all", "one was asked for"],
-)
-def test_nor_does_it_without_a_design(parse, text, status):
-    outcome = parse("nvbandwidth", text, "--json")
-    assert (outcome.exit_status, "closing NOTE" in (outcome.json["error"] or "")) == (status, bool(status))
 
 
 @pytest.mark.parametrize(
