@@ -135,13 +135,22 @@ def ways(fabric: Fabric, path: Path) -> tuple[Way, ...]:
     return ((up, "up"), (down, "down")) if up and down and up is not down else ()
 
 
+def capacities(fabric: Fabric, path: Path) -> dict[Hashable, float]:
+    """What a path shares with others between its leaves, and the Gb/s that each such thing has to carry."""
+    if not (taken := ways(fabric, path)):
+        return {}
+    above = fabric.topology.bottlenecks(taken[0][0], taken[1][0])
+    return above | {way: accepted_gbps(fabric, way[0]) for way in taken}
+
+
 def pack(fabric: Fabric, together: Iterable[Sequence[Path]], claim: Claim, uplink_share: float = 1) -> list[Paths]:
     """Put each bundle in the first round where its claims are free and its leaves' uplinks have room."""
-    rounds: list[tuple[Paths, set[Hashable], Counter[Way]]] = []
+    rounds: list[tuple[Paths, set[Hashable], Counter[Hashable]]] = []
     for bundle in together:
         claims = {thing for path in bundle for thing in claim(path)}
-        flows = Counter(way for path in bundle for way in ways(fabric, path))
-        room = {way: uplink_share * accepted_gbps(fabric, way[0]) / fabric.port_gbps for way in flows}
+        shared = [capacities(fabric, path) for path in bundle]
+        flows = Counter(way for own in shared for way in own)
+        room = {way: uplink_share * gbps / fabric.port_gbps for own in shared for way, gbps in own.items()}
         for paths, claimed, used in rounds:
             if claims.isdisjoint(claimed) and all(not used[w] or used[w] + flows[w] <= room[w] for w in flows):
                 paths.extend(bundle)
@@ -169,11 +178,9 @@ def expected_gbps(fabric: Fabric, paths: Sequence[Path]) -> dict[Path, float]:
         }
         users = Counter(link for own in links.values() for link in own)
         return {path: fabric.port_gbps / max(users[link] for link in own) for path, own in links.items()}
-    taken = {path: ways(fabric, path) for path in paths}
-    parts = {
-        way: accepted_gbps(fabric, way[0]) / n for way, n in Counter(w for ws in taken.values() for w in ws).items()
-    }
-    return {path: min([fabric.port_gbps, *(parts[way] for way in ws)]) for path, ws in taken.items()}
+    taken = {path: capacities(fabric, path) for path in paths}
+    flows = Counter(way for own in taken.values() for way in own)
+    return {path: min([fabric.port_gbps, *(own[way] / flows[way] for way in own)]) for path, own in taken.items()}
 
 
 Pairs = Literal["rotating", "all"]

@@ -210,7 +210,9 @@ def crossing_gbps(switch: Switch) -> float:
 
 def hops(source: Switch | None, target: Switch | None) -> int:
     """How many switches a packet crosses."""
-    return 0 if source is None else 1 if source is target else 3
+    if source is None or target is None or source is target:
+        return int(source is not None)
+    return 3 if source.design.pod is target.design.pod else 5
 
 
 def largest_packet(source: Switch | None, target: Switch | None, pair: str) -> int:
