@@ -89,6 +89,14 @@ def init(
     selector: Annotated[str | None, Option(metavar="LABELS", help="The Kubernetes nodes, in place of HOST.")] = None,
     context: Annotated[str | None, Option(metavar="NAME", help="kubectl's context.")] = None,
     pod: Annotated[Path | None, Option(metavar="FILE", help="What is to differ in the pods.")] = None,
+    switch_os: Annotated[
+        Literal["cumulus", "eos", "sonic"] | None,
+        Option(help="Log in to the Ethernet switches, to draft their cables."),
+    ] = None,
+    switch_user: Annotated[str | None, Option(metavar="NAME", help="The user on the switches.")] = None,
+    ibnetdiscover: Annotated[
+        Path | None, Option(metavar="FILE", help="Draft from its saved output; no node is contacted.")
+    ] = None,
     force: Annotated[bool, Option("--force", help="Replace the inventory if it exists.")] = False,
     sim: Annotated[bool, Option("--sim", help="Look at simulated nodes; no node is contacted.")] = False,
     machine: o.Machine = None,
@@ -98,13 +106,20 @@ def init(
 ) -> int:
     """Look at the nodes, read-only, and write an inventory."""
     from orchestrator.cli import init
+    from orchestrator.launch.errors import Refusal
 
     request = Request(sim=sim, machine=machine, faults=fault or (), accept_new_host_keys=accept_new_host_keys)
     pods = {"namespace": namespace, "image": image, "selector": selector, "context": context}
     pods["pod"] = str(pod.absolute()) if pod else None
-    return init.init(
-        hosts or (), output, platform, init.ssh_of(ssh_config, ssh_transport), pods, force, request, as_json
-    )
+    ssh = init.ssh_of(ssh_config, ssh_transport)
+    login = init.switch_login_of(switch_os, switch_user, ssh)
+    if not ibnetdiscover:
+        return init.init(hosts or (), output, platform, ssh, login, pods, force, request, as_json)
+    if sim or machine or fault or login or any(pods.values()):
+        raise Refusal(
+            "bad-usage", "--ibnetdiscover contacts nothing, so --sim, --switch-os and pods do not go with it."
+        )
+    return init.init_from_dump(ibnetdiscover, hosts or (), output, platform, ssh, force, as_json)
 
 
 @app.command(epilog=_PASSWORDS)

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import interactive, output
+from orchestrator.engine import survey_wiring
 from orchestrator.engine.capture import anonymous_text, capture
-from orchestrator.engine.draft import SeenLinks, draft, trace
+from orchestrator.engine.draft import SeenLinks, draft, draft_of_dump, trace, with_rails
+from orchestrator.engine.draft_wiring import SeenWiring
 from orchestrator.engine.stalls import Stalls
 from orchestrator.engine.survey import SeenNode, find_rails, matching_platform, survey
 from orchestrator.launch import transports
@@ -19,20 +21,23 @@ from orchestrator.probes import host
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Nodes
 from orchestrator.sim.built import usual_machine
-from orchestrator.spec.fabric import Fabric, Ssh, SshLibrary
+from orchestrator.spec.fabric import Fabric, Ssh, SshLibrary, SwitchLogin, SwitchOs
 from orchestrator.spec.kubernetes import Kubernetes, check_namespace, check_selector
 from orchestrator.spec.load import bare_fabric, load_platform
-from orchestrator.spec.names import is_this_machine
-from orchestrator.spec.problems import BadValue, SpecError
+from orchestrator.spec.names import check_user, is_this_machine
+from orchestrator.spec.problems import BadValue, InputProblem, SpecError
 from orchestrator.spec.shipped import is_path, shipped
 from orchestrator.spec.slurm import THIS_MACHINE
 from orchestrator.store import files
 from orchestrator.topology.model import Node
 from orchestrator.views import ranges, terminal, words
 from orchestrator.views.documents import Captured, Drafted
+from parsers import subnet
+from parsers.text import NotThisTool
 
 _FALLBACK, _SIMULATED = "generic", "dgx-station-gb300"
 _PROBLEMS_SHOWN = 8
+_MOST_DUMP_CHARACTERS = 64 * 2**20
 
 
 def init(
@@ -40,6 +45,7 @@ def init(
     path: Path,
     platform_name: str | None,
     ssh: Ssh,
+    switch_login: SwitchLogin | None,
     pod_options: Mapping[str, str | None],
     force: bool,
     request: Request,
@@ -50,7 +56,7 @@ def init(
     output.require_new(path, force)
     transports.refuse_without_simulator(request)
     platform = load_platform(platform_name, CATALOG) if platform_name else None
-    access = {"ssh": named_ssh} if (named_ssh := ssh.model_dump(mode="json", exclude_defaults=True)) else {}
+    access = _access(ssh)
     if given := {key: value for key, value in pod_options.items() if value is not None}:
         access["kubernetes"] = given
         fabric = _in_pods(hosts, given, simulated=request.sim)
@@ -59,6 +65,7 @@ def init(
         fabric = named_hosts(hosts, ssh, simulated=request.sim)
     else:
         raise Refusal("bad-usage", "Name the nodes, like `railcheck init gpu[01-16]`.")
+    fabric = fabric.having(switch_login=switch_login)
     if request.sim:
         transport = transports.simulated_unconfigured(fabric, platform or load_platform(_SIMULATED, CATALOG), request)
     else:
@@ -67,21 +74,69 @@ def init(
             output.note(words.starting_pods(fabric.kubernetes))
     nodes = Nodes(fabric, Stalls(transport), keep=lambda _: None)
 
-    async def survey_once() -> tuple[list[SeenNode], Fabric, SeenLinks | None]:
+    async def survey_once() -> tuple[list[SeenNode], Fabric, SeenLinks | None, SeenWiring | None]:
         try:
             seen = await survey_all(nodes)
             known = platform or platform_of(seen)
-            return seen, known, await trace(nodes, known, seen)
+            links = await trace(nodes, known, seen)
+            railed = with_rails(known, seen).having(switch_login=switch_login)
+            return seen, known, links, None if links else await survey_wiring.look(nodes, railed)
         finally:
             await nodes.close()
 
-    seen, platform, links = interactive.run_interruptibly(survey_once(), virtual_time=request.sim)
-    named = str(Path(platform_name).absolute()) if platform_name and is_path(platform_name) else platform.platform
-    text = draft(seen, named, platform, access, links)
+    seen, platform, links, wiring = interactive.run_interruptibly(survey_once(), virtual_time=request.sim)
+    text = draft(seen, _named(platform_name, platform), platform, access, links, wiring)
+    how = ["--sim"] if request.sim else [] if fabric.kubernetes else ["--apply"]
+    return _write(path, text, platform, [*how, *(["--machine", request.machine] if request.machine else [])], as_json)
+
+
+def init_from_dump(
+    dump: Path, hosts: Sequence[str], path: Path, platform_name: str | None, ssh: Ssh, force: bool, as_json: bool
+) -> int:
+    output.require_writable(path)
+    output.require_new(path, force)
+    platform = load_platform(platform_name or _FALLBACK, CATALOG)
+    wanted = bare_fabric(hosts, ssh).nodes
+    try:
+        wiring = survey_wiring.from_dump(_sockets(dump), platform, wanted)
+    except BadValue as bad:
+        raise SpecError([InputProblem(str(dump), None, bad.cause, bad.remedy)]) from None
+    text = draft_of_dump(wiring, _named(platform_name, platform), platform, _access(ssh))
+    return _write(path, text, platform, [], as_json)
+
+
+def _sockets(dump: Path) -> Sequence[subnet.Socket]:
+    remedy = "Save all that `sudo ibnetdiscover` prints, as UTF-8"
+    try:
+        with dump.open(encoding="utf-8-sig", errors="replace") as stream:
+            text = stream.read(_MOST_DUMP_CHARACTERS + 1)
+    except OSError as error:
+        raise BadValue(f"cannot read the file: {error.strerror}", "Check the path") from None
+    if len(text) > _MOST_DUMP_CHARACTERS:
+        raise BadValue(
+            f"the file is larger than {_MOST_DUMP_CHARACTERS // 2**20} MiB", "Check that it is the right file"
+        )
+    try:
+        found = subnet.parse_links(text)
+    except NotThisTool as error:
+        raise BadValue(str(error), remedy) from None
+    if found.error:
+        raise BadValue(found.error, remedy)
+    return found.sockets
+
+
+def _access(ssh: Ssh) -> dict[str, dict[str, str]]:
+    return {"ssh": given} if (given := ssh.model_dump(mode="json", exclude_defaults=True)) else {}
+
+
+def _named(given: str | None, platform: Fabric) -> str:
+    return str(Path(given).absolute()) if given and is_path(given) else platform.platform
+
+
+def _write(path: Path, text: str, platform: Fabric, run_options: Sequence[str], as_json: bool) -> int:
     files.replace(path, text)
     chosen = "" if path == INVENTORY else f" -i {shlex.quote(str(path))}"
-    how = ["--sim"] if request.sim else [] if fabric.kubernetes else ["--apply"]
-    run = shlex.join(["railcheck", "run", *how, *(["--machine", request.machine] if request.machine else [])])
+    run = shlex.join(["railcheck", "run", *run_options])
     advice = f"Wrote {path}. Next: `railcheck plan{chosen}`, then `{run}{chosen}`."
     document = Drafted(path=path, platform=platform.platform, inventory=text, next=f"railcheck plan{chosen}")
     output.answer(document, map(terminal.text, [*text.splitlines(), "", advice]), as_json=as_json)
@@ -109,6 +164,15 @@ def ssh_of(config: Path | None, transport: SshLibrary) -> Ssh:
     if config and not config.is_file():
         raise Refusal("bad-usage", f"There is no ssh config at {config}.")
     return Ssh(config=config and config.absolute(), transport=transport)
+
+
+def switch_login_of(system: SwitchOs | None, user: str | None, ssh: Ssh) -> SwitchLogin | None:
+    if user and not system:
+        raise Refusal("bad-usage", "--switch-user needs --switch-os.")
+    try:
+        return system and SwitchLogin(os=system, ssh=ssh, user=user and check_user(user))
+    except BadValue as bad:
+        raise SpecError([bad.on_command_line()]) from None
 
 
 def named_hosts(hosts: Sequence[str], ssh: Ssh, *, simulated: bool = False) -> Fabric:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network
 from typing import Literal, TypeVar
 
+from orchestrator.engine.draft_wiring import SeenWiring, draft_wiring
 from orchestrator.engine.survey import Rails, SeenNode, SeenPort, find_rails
 from orchestrator.probes import ethtool, network, ping
 from orchestrator.probes.answers import Obstacle, attempt
@@ -17,6 +18,7 @@ from orchestrator.probes.nodes import Nodes
 from orchestrator.spec.fabric import Fabric, Infiniband
 from orchestrator.spec.links import MOST_CAGES, reached
 from orchestrator.spec.slurm import by_number, hostlist
+from orchestrator.spec.values import Device
 from orchestrator.topology.model import Node, Port
 from orchestrator.topology.parts import Part
 from orchestrator.topology.wiring import Cable
@@ -161,6 +163,8 @@ async def _by_serial(nodes: Nodes, cages: Cages) -> dict[Part, set[Part]]:
 Value = TypeVar("Value")
 
 _SHORTEST_RANGE, _DOUBTS_SHOWN = 4, 4
+Access = Mapping[str, Mapping[str, str]]
+"""The keys of `ssh` and of `kubernetes`."""
 
 
 def _scalar(text: str) -> str:
@@ -184,24 +188,94 @@ def _devices(rails: Rails) -> tuple[str, ...]:
     return tuple(port.device for rail in rails for port in rail)
 
 
+def _opening(platform_name: str, access: Access) -> Iterator[str]:
+    yield "# What `railcheck init` saw. Runs are judged against this file, so make it say what was intended."
+    yield f"platform: {_scalar(platform_name)}"
+    yield from (
+        f"{way}: {_mapping({key: _scalar(text) for key, text in keys.items()})}" for way, keys in access.items()
+    )
+
+
+def _usual(found: Sequence[Rails]) -> tuple[Rails, list[Rails]]:
+    """The commonest among the nodes that have the most ports, and all of those."""
+    most = max(len(_devices(rails)) for rails in found)
+    alike = [rails for rails in found if len(_devices(rails)) == most]
+    names = _commonest(map(_devices, alike))
+    return next(rails for rails in alike if _devices(rails) == names), alike
+
+
+def with_rails(platform: Fabric, seen: Sequence[SeenNode]) -> Fabric:
+    """The fabric as it will be drafted, but for its switches and subnets. Ports that were not told have no device."""
+    found = find_rails(platform, seen)[1]
+    usual, alike = _usual(found)
+    planes, count, nodes = len(usual[0]) if usual else 1, len(_devices(usual)), []
+    for each, rails, rack in zip(seen, found, _racks(seen, platform.gpus.nvlink_nodes), strict=True):
+        told = [port.found.device for rail in rails for port in rail]
+        ports = (
+            Port(node=each.node.name, rail=n // planes, plane=n % planes if planes > 1 else None, index=n).having(
+                **({"device": told[n].name, "number": told[n].number} if len(told) == count else {})
+            )
+            for n in range(count)
+        )
+        nodes.append(each.node.having(ports=tuple(ports), **rack))
+    ports_seen = [port for rails in alike for rail in rails for port in rail]
+    fastest = max((port.speed_gbps or 0 for port in ports_seen), default=0) * (1 if platform.halves else planes)
+    return platform.having(
+        nodes=tuple(nodes),
+        planes=planes,
+        subnets=(None,) * count,
+        speed_gbps=platform.speed_gbps if platform.rails or not fastest else fastest,
+        infiniband=next((port.infiniband for port in ports_seen if port.infiniband), None),
+    )
+
+
+def draft_of_dump(wiring: SeenWiring, platform_name: str, platform: Fabric, access: Access) -> str:
+    """For nodes that were not looked at, and are known only from their adapters."""
+    fabric = wiring.fabric
+    assert fabric.infiniband
+    lines = [*_opening(platform_name, access), "nodes:"]
+
+    def keys(node: Node) -> dict[str, str]:
+        devices = [Device(port.device, port.number) for port in node.ports if port.device]
+        return _login(node) | ({"devices": _one_or_list(devices)} if devices else {})
+
+    for entries, run in itertools.groupby(fabric.nodes, keys):
+        name = _scalar(hostlist(node.name for node in run))
+        lines.append(f"  - {_mapping({'name': name} | entries) if entries else name}")
+    lines += ["link_layer: infiniband", f"infiniband: {{width: {fabric.infiniband.width}}}"]
+    lines += [f"rails: {fabric.rails}", *["planes: 1"] * (platform.planes > 1), f"speed: {fabric.speed_gbps:g} Gb/s"]
+    if not platform.gpus.count:
+        lines.append("# The file says nothing of GPUs. Give the nodes' `platform`, or `gpus`.")
+    return "\n".join([*lines, *_switches(wiring)]) + "\n"
+
+
+def _switches(wiring: SeenWiring) -> Iterator[str]:
+    drafted, login = draft_wiring(wiring), wiring.fabric.switch_login
+    if drafted.irregular:
+        yield "# Check these against what was intended. A run accepts the cables as they are written here."
+        yield from (f"# - {json.dumps(said.rstrip('.'))[1:-1]}." for said in drafted.irregular)
+    keys = [f"os: {login.os}"] if login and not wiring.fabric.infiniband else []
+    keys += [f"ssh: {{user: {_scalar(login.user)}}}"] if keys and login and login.user else []
+    if keys or drafted.lines:
+        yield "switches:"
+        yield from (f"  {line}" for line in (*keys, *drafted.lines))
+
+
 def draft(
     seen: Sequence[SeenNode],
     platform_name: str,
     platform: Fabric,
-    access: Mapping[str, Mapping[str, str]],
+    access: Access,
     links: SeenLinks | None = None,
+    wiring: SeenWiring | None = None,
 ) -> str:
     """Every rail is listed, linked or not: leaving out one whose cable is loose would hide the fault."""
     design, found, doubts = find_rails(links.platform if links else platform, seen)
-    most = max(len(_devices(rails)) for rails in found)
-    alike = [rails for rails in found if len(_devices(rails)) == most]
-    names = _commonest(map(_devices, alike))
-    usual = next(rails for rails in alike if _devices(rails) == names)
+    usual, alike = _usual(found)
+    names = _devices(usual)
     networks = list(zip(*([port for rail in rails for port in rail] for rails in alike), strict=True))
     lines = [
-        "# What `railcheck init` saw. Runs are judged against this file, so make it say what was intended.",
-        f"platform: {_scalar(platform_name)}",
-        *(f"{way}: {_mapping({key: _scalar(text) for key, text in keys.items()})}" for way, keys in access.items()),
+        *_opening(platform_name, access),
         "nodes:",
         *_nodes(seen, found, names, _racks(seen, platform.gpus.nvlink_nodes)),
     ]
@@ -219,6 +293,10 @@ def draft(
         lines.append(f"# Not taken for rails: {', '.join(map(_scalar, others))}")
     if not platform.gpus.count:
         lines += _gpus(seen)
+    switches = list(_switches(wiring)) if wiring else []
+    if "switches:" not in switches and len(seen) == 2 and usual and _addressed(networks) and routed_subnets(networks):
+        switches.append("switches: {}")
+    lines += switches
     return "\n".join(lines) + "\n"
 
 
@@ -308,9 +386,7 @@ def _rails(
     subnets: list[IPv4Network] = []
     if with_subnets and _addressed(networks) and (routed := routed_subnets(networks)):
         kind, subnets = routed
-        yield f"routed: {kind}" + ("  # describe the leaves under `switches`" if kind == "leaf" else "")
-        if len(seen) == 2:
-            yield "switches: {}"
+        yield f"routed: {kind}" + ("  # `switches` has to describe the leaves" if kind == "leaf" else "")
     elif with_subnets and _addressed(networks):
         subnets = flat_subnets(networks, seen, platform, len(seen))
     yield "rails:"

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations, islice
 from math import ceil
 
@@ -47,22 +48,36 @@ def with_wiring(file: InventoryFile, design: Design, document: Document) -> Desi
             raise BadValue("`wiring` takes nodes that are listed", "List them under `nodes`")
         if any(node.leaf for node in file.nodes):
             raise BadValue("a node has a `leaf`, and `wiring` says where it is cabled", "Remove `leaf`")
-        patches = _patches(entry, design.fabric, document)
+        reader = _Reader(design.fabric)
+        for switch, key, items in ((name, *row) for name, rows in entry.wiring.items() for row in rows.items()):
+            with document.reporting(*_WHERE, switch, key):
+                reader.add(switch, key, items, document.line((*_WHERE, switch, key)))
         if document.intact(*_WHERE):
-            switching = _switching(patches, entry, design.fabric)
-            wired = design.having(switching=switching, nodes=_with_leaves(design.fabric.nodes, patches))
-            _check_joined(wired.fabric.topology)
-            return wired
+            return replace(design, fabric=wired(design.fabric, reader.patches, entry))
     return design
+
+
+def wired(fabric: Fabric, patches: Sequence[Patch], entry: SwitchesEntry) -> Fabric:
+    """Raises BadValue unless the cables join the nodes' rails, through leaves, spines and cores."""
+    cabled = {each.far for each in patches}
+    if loose := [part for part in cages(fabric) if part not in cabled]:
+        remedy = f"List every rail of every node, absent or not. Where only the leaf is known, its port is `{ANY_PORT}`"
+        raise BadValue(f"no switch has {some(loose)}", remedy)
+    fabric = fabric.having(switching=_switching(patches, entry, fabric), nodes=_with_leaves(fabric.nodes, patches))
+    _check_joined(fabric.topology)
+    return fabric
+
+
+def cages(fabric: Fabric) -> list[Part]:
+    return [wiring.cage_part(end) for node in fabric.nodes for end in wiring.cages(node, halves=fabric.halves)]
 
 
 class _Reader:
     """Takes the cables a line at a time, and remembers which sockets are in use."""
 
     def __init__(self, fabric: Fabric) -> None:
-        parts = (wiring.cage_part(end) for node in fabric.nodes for end in wiring.cages(node, halves=fabric.halves))
         self.patches: list[Patch] = []
-        self._cages = {part.lower(): part for part in parts}
+        self._cages = {part.lower(): part for part in cages(fabric)}
         self._nodes = {node.name.lower(): node.name for node in fabric.nodes}
         self._spellings: dict[str, str] = {}
         self._lines: dict[str, int | None] = {}
@@ -83,9 +98,6 @@ class _Reader:
                 self._lines[socket.lower()] = line
             self.patches.append(Patch(switch, port, far, far_port))
 
-    def loose(self) -> list[Part]:
-        return [part for key, part in self._cages.items() if key not in self._lines]
-
     def _switch(self, text: str) -> str:
         if check_name(text, "switch's name").lower() in self._nodes:
             raise BadValue(f"{text} is a node", f"List each cable under its switch, like 1-8: {_EXAMPLE}")
@@ -101,18 +113,6 @@ class _Reader:
         if port.lower().startswith("rail"):
             raise BadValue(f"unknown node {quoted(device)}", "Correct its name, or list it under `nodes`")
         return Part(self._switch(device)), _port(port) if colon else None
-
-
-def _patches(entry: SwitchesEntry, fabric: Fabric, document: Document) -> list[Patch]:
-    reader = _Reader(fabric)
-    for switch, rows in entry.wiring.items():
-        for key, items in rows.items():
-            with document.reporting(*_WHERE, switch, key):
-                reader.add(switch, key, items, document.line((*_WHERE, switch, key)))
-    if document.intact(*_WHERE) and (loose := reader.loose()):
-        remedy = f"List every rail of every node, absent or not. Where only the leaf is known, its port is `{ANY_PORT}`"
-        raise BadValue(f"no switch has {some(loose)}", remedy)
-    return reader.patches
 
 
 def _port(text: str) -> str:

@@ -1,14 +1,12 @@
-"""lldpctl and smpquery, which say what is at the far end of a cable."""
+"""lldpctl, which says what is at the far end of a cable."""
 
 from orchestrator.sim.network import Lldpd
 from orchestrator.sim.ports import RailPort
 from orchestrator.sim.process import SBIN, Process, installed
-from orchestrator.sim.switch_cli.view import announcement, chassis_id, host_name
-from orchestrator.sim.switches import Switch
+from orchestrator.sim.switch_cli.view import announcement
 
 _INTERVAL_S = 30
 _FIRST_VLAN = 100
-_DIRECTED = "DR path slid 65535; dlid 65535;"
 
 
 @installed("lldpctl", directory=SBIN, where=lambda fabric: not fabric.infiniband)
@@ -53,39 +51,3 @@ def _announcement(process: Process, port: RailPort) -> list[str]:
         f"port.descr={said.port_description}",
         *vlan,
     ]
-
-
-@installed("smpquery", directory=SBIN, where=lambda fabric: bool(fabric.infiniband))
-async def smpquery(process: Process, args: list[str]) -> None:
-    options, words = process.options(args, "C:P:D", status=2)
-    flags = dict(options)
-    if flags.keys() != {"-C", "-P", "-D"} or len(words) != 2 or words[0] not in ("nodeinfo", "nodedesc"):
-        process.not_modelled(args)
-    device, number, (query, route) = flags["-C"], flags["-P"], words
-    port = next((p for p in process.host.ports if (p.device, str(p.number)) == (device, number)), None)
-    if not (port and process.root):
-        process.warn(f"ibwarn: [{process.pid}] mad_rpc_open_port: can't open UMAD port ({device}:{number})")
-        process.fail(f"smpquery: iberror: failed: Failed to open '{device}' port '{number}'", status=255)
-    if route.count(",") > 1:
-        process.not_modelled(args)
-    end = port if route == "0" else (port.switch or port.far_end) if port.carrier and route == f"0,{number}" else None
-    if not isinstance(end, Switch | RailPort):
-        process.warn(f"ibwarn: [{process.pid}] mad_rpc: _do_madrpc failed; dport ({_DIRECTED} {route})")
-        process.fail(f"smpquery: iberror: failed: operation {query}: node info query failed", status=255)
-    if query == "nodedesc":
-        said = f"MF0;{host_name(end)}:MQM9700/U1" if isinstance(end, Switch) else f"{end.host.name} {end.device}"
-        process.say(f"Node Description:{said:.>32}")
-    else:
-        fields = _node_info(end, port.switch_port)
-        process.say(f"# Node info: {_DIRECTED} {route}", *(f"{f'{k}:':.<33}{v}" for k, v in fields.items()))
-
-
-def _node_info(end: Switch | RailPort, switch_port: int) -> dict[str, object]:
-    if isinstance(end, Switch):
-        kind, ports, arrival = "Switch", max(64, end.design.downlinks + end.design.uplinks), switch_port
-        guid = f"0x{chassis_id(end).hex()}0000"
-    else:
-        kind, ports, arrival = "Channel Adapter", len(end.host.rdma_ports(end.device)), end.number
-        guid = f"0x{end.guid.replace(':', '')}"
-    identity = dict.fromkeys(("SystemGuid", "Guid", "PortGuid"), guid)
-    return {"BaseVers": 1, "ClassVers": 1, "NodeType": kind, "NumPorts": ports, **identity, "LocalPort": arrival}

@@ -1,13 +1,12 @@
-"""iblinkinfo, ibqueryerrors and sminfo, which see a whole InfiniBand subnet from one port."""
+"""The programs of infiniband-diags, which see an InfiniBand subnet from one port."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
 
 from orchestrator.sim import switch_ports
-from orchestrator.sim.hosts import stable_uuid
-from orchestrator.sim.network import SwitchIdentity
 from orchestrator.sim.ports import RailPort
 from orchestrator.sim.process import SBIN, Process, installed
+from orchestrator.sim.switch_cli.view import chassis_id, host_name
 from orchestrator.sim.switch_ports import PortState
 from orchestrator.sim.switches import Switch
 from orchestrator.spec.fabric import Fabric
@@ -25,6 +24,7 @@ _SIGNALLING = {
 _FIRST_SWITCH_LID = 40_000
 _SWEEP_S_PER_SWITCH = 0.02
 _BYTES_PER_WORD, _BYTES_PER_PACKET = 4, 4096
+_DIRECTED = "DR path slid 65535; dlid 65535;"
 _AGGREGATION_NODE = "Mellanox Technologies Aggregation Node"
 
 Swept = dict[Switch, dict[int, PortState]]
@@ -37,13 +37,13 @@ def on_infiniband(fabric: Fabric) -> bool:
 def guid(end: Switch | RailPort) -> int:
     if isinstance(end, RailPort):
         return int(end.guid.replace(":", ""), 16)
-    return int(f"02{stable_uuid('switch', end.name).hex[:10]}0000", 16)
+    return int.from_bytes(chassis_id(end)) << 16
 
 
 def description(end: Switch | RailPort) -> str:
     if isinstance(end, RailPort):
         return f"{end.host.name} {end.device}"
-    return f"MF0;{end.state(SwitchIdentity).name or end.name}:MQM9700/U1"
+    return f"MF0;{host_name(end)}:MQM9700/U1"
 
 
 def port_count(swept: dict[int, PortState]) -> int:
@@ -52,11 +52,11 @@ def port_count(swept: dict[int, PortState]) -> int:
 
 
 def _open(
-    process: Process, args: list[str], short: str = "", long: Sequence[str] = ()
-) -> tuple[RailPort, dict[str, str]]:
+    process: Process, args: list[str], short: str = "", long: Sequence[str] = (), arguments: int = 0
+) -> tuple[RailPort, dict[str, str], list[str]]:
     options, words = process.options(args, f"C:P:{short}", long, status=2)
     flags = dict(options)
-    if words or not flags.keys() >= {"-C", "-P"}:
+    if len(words) != arguments or not flags.keys() >= {"-C", "-P"}:
         process.not_modelled(args)
     device, number = flags.pop("-C"), flags.pop("-P")
     port = next((p for p in process.host.ports if (p.device, str(p.number)) == (device, number)), None)
@@ -65,7 +65,32 @@ def _open(
         if process.program == "iblinkinfo":
             process.fail(f"Failed to open {device} port {number}")
         process.fail(f"{process.program}: iberror: failed: Failed to open '{device}' port '{number}'", status=255)
-    return port, flags
+    return port, flags, words
+
+
+@installed("smpquery", directory=SBIN, where=on_infiniband)
+async def smpquery(process: Process, args: list[str]) -> None:
+    port, flags, (query, route) = _open(process, args, "D", arguments=2)
+    if flags.keys() != {"-D"} or query not in ("nodeinfo", "nodedesc") or route.count(",") > 1:
+        process.not_modelled(args)
+    far = (port.switch or port.far_end) if port.carrier and route == f"0,{port.number}" else None
+    if not isinstance(end := port if route == "0" else far, Switch | RailPort):
+        process.warn(f"ibwarn: [{process.pid}] mad_rpc: _do_madrpc failed; dport ({_DIRECTED} {route})")
+        process.fail(f"smpquery: iberror: failed: operation {query}: node info query failed", status=255)
+    if query == "nodedesc":
+        process.say(f"Node Description:{description(end):.>32}")
+    else:
+        fields = _node_info(end, port.switch_port)
+        process.say(f"# Node info: {_DIRECTED} {route}", *(f"{f'{k}:':.<33}{v}" for k, v in fields.items()))
+
+
+def _node_info(end: Switch | RailPort, switch_port: int) -> dict[str, object]:
+    if isinstance(end, Switch):
+        kind, ports, arrival = "Switch", max(64, end.design.downlinks + end.design.uplinks), switch_port
+    else:
+        kind, ports, arrival = "Channel Adapter", len(end.host.rdma_ports(end.device)), end.number
+    identity = dict.fromkeys(("SystemGuid", "Guid", "PortGuid"), f"0x{guid(end):016x}")
+    return {"BaseVers": 1, "ClassVers": 1, "NodeType": kind, "NumPorts": ports, **identity, "LocalPort": arrival}
 
 
 async def _sweep(process: Process, port: RailPort) -> Swept:
@@ -97,7 +122,7 @@ def _link(*, up: bool, width: int = 4, gbps: float = 400, active: bool = True) -
 
 @installed("iblinkinfo", directory=SBIN, where=on_infiniband)
 async def iblinkinfo(process: Process, args: list[str]) -> None:
-    port, flags = _open(process, args, "l")
+    port, flags, _ = _open(process, args, "l")
     if flags.keys() != {"-l"}:
         process.not_modelled(args)
     swept = await _sweep(process, port)
@@ -124,7 +149,7 @@ async def iblinkinfo(process: Process, args: list[str]) -> None:
         yield from (_row(inner, _link(up=True), sharp), _row(sharp, _link(up=True), inner))
 
     own, link = end(port, port.number), _link(up=port.carrier, width=port.width, gbps=port.speed_gbps)
-    if port.far_end and port.carrier:
+    if isinstance(port.far_end, RailPort) and port.carrier:
         other = end(port.far_end, port.far_end.number)
         process.say(_row(own, link, other), _row(other, link, own))
     elif not swept:
@@ -134,7 +159,7 @@ async def iblinkinfo(process: Process, args: list[str]) -> None:
 
 @installed("sminfo", directory=SBIN, where=on_infiniband)
 async def sminfo(process: Process, args: list[str]) -> None:
-    port, _ = _open(process, args)
+    port, *_ = _open(process, args)
     if not port.active:
         process.warn(f"ibwarn: [{process.pid}] mad_rpc: _do_madrpc failed; dport (DR path slid 0; dlid 0; 0)")
         process.fail("sminfo: iberror: failed: query", status=255)
@@ -170,7 +195,7 @@ def _errors(state: PortState) -> dict[str, int]:
 
 @installed("ibqueryerrors", directory=SBIN, where=on_infiniband)
 async def ibqueryerrors(process: Process, args: list[str]) -> None:
-    port, flags = _open(process, args, "D:", ("switch", "skip-sl", "threshold-file=", "counters"))
+    port, flags, _ = _open(process, args, "D:", ("switch", "skip-sl", "threshold-file=", "counters"))
     if not flags.keys() >= {"--switch", "--skip-sl"} or flags.get("--threshold-file") != "/dev/null":
         process.not_modelled(args)
     swept = await _sweep(process, port)
