@@ -622,6 +622,16 @@ def result_table(
     return lines, failures
 
 
+def _log_choice(rank: Rank, size: int, speed: CollectiveRate) -> None:
+    """As src/enqueue.cc words it in each release."""
+    if rank.version >= 22400:
+        rank.info(f"AllReduce: {size} Bytes -> Algo {speed.algorithm} proto SIMPLE channel{{Lo..Hi}}={{0..15}}")
+    elif rank.version >= 22100:
+        number = {"TREE": 0, "RING": 1, "NVLS": 4, "NVLS_TREE": 5}[speed.algorithm]
+        time_us = size / speed.algbw_gbytes_s / 1e3
+        rank.info(f"{'AllReduce: ' * (rank.version >= 22300)}{size} Bytes -> Algo {number} proto 2 time {time_us:f}")
+
+
 LAUNCH_S = 30.0
 CONTEXT_BYTES = 600 << 20
 """GPU memory that CUDA and NCCL take before any buffer."""
@@ -705,7 +715,7 @@ async def run(console: Process, starts: list[Start]) -> None:
         await world.clock.sleep(ends_s - world.clock.now_s)
     if program == "all_reduce_perf" and "TUNING" in ranks[0].env.get("NCCL_DEBUG_SUBSYS", ""):
         for size in sweep.sizes_bytes:
-            ranks[0].info(f"AllReduce: {size} Bytes -> Algo {speed.algorithm} proto SIMPLE channel{{Lo..Hi}}={{0..15}}")
+            _log_choice(ranks[0], size, speed)
     rng = world.rng(f"{program} {members[0].host.name} {members[-1].host.name}")
     table, wrong = result_table(collective, sweep, ranks, speed, rng)
     console.say(*table, "#", f"# Collective test concluded: {program}", "")
