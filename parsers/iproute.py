@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, Literal, TypeVar
 
 from parsers.text import NotThisTool
@@ -24,6 +25,10 @@ class IpAddress:
     scope: str
     tentative: bool
     dynamic: bool
+    temporary: bool = False
+    """A privacy address, which the kernel replaces every so often."""
+    duplicate: bool = False
+    """Another host answered for it, so it stays tentative."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,13 @@ class IpInterface:
     master: str | None
     parent: str | None
     addresses: tuple[IpAddress, ...]
+    kind: str | None = None
+    """Such as vlan, vrf or bridge. Only `ip -d` gives this and what follows."""
+    vlan: int | None = None
+    vrf: str | None = None
+    """The one that it is in. A VRF's own device is in itself."""
+    table: int | None = None
+    """Of a VRF's own device."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,7 @@ class TableRoute:
     """Who made it. `boot` is what a plain `ip route add` gives."""
     unsaid: tuple[str, ...]
     """The keys that `words` leave out, such as `nexthops` or `encap`."""
+    gateway: IPv4Address | IPv6Address | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,7 @@ class IpNeighbour:
 
 
 def parse_addresses(text: str) -> tuple[IpInterface, ...]:
-    """Read `ip -j addr show`."""
+    """Read `ip -j addr show`, with or without -d."""
     return _entries(text, "ip -j addr show", _interface)
 
 
@@ -99,6 +112,9 @@ def _optional(entry: Entry, key: str) -> str | None:
 def _interface(entry: Entry) -> IpInterface:
     flags = _typed(entry["flags"], list)
     addresses = [info for info in entry.get("addr_info", []) if _typed(info, dict).get("family") in _FAMILIES]
+    link = _typed(entry.get("linkinfo", {}), dict)
+    kind = _optional(link, "info_kind")
+    master = _optional(entry, "master") if link.get("info_slave_kind") == "vrf" else None
     return IpInterface(
         name=_typed(entry["ifname"], str),
         mac=_optional(entry, "address"),
@@ -108,6 +124,10 @@ def _interface(entry: Entry) -> IpInterface:
         master=_optional(entry, "master"),
         parent=_optional(entry, "link"),
         addresses=tuple(_address(info) for info in addresses),
+        kind=kind,
+        vlan=_typed(link["info_data"]["id"], int) if kind == "vlan" else None,
+        vrf=entry["ifname"] if kind == "vrf" else master,
+        table=_typed(link["info_data"]["table"], int) if kind == "vrf" else None,
     )
 
 
@@ -118,6 +138,8 @@ def _address(info: Entry) -> IpAddress:
         scope=_typed(info["scope"], str),
         tentative=bool(info.get("tentative")),
         dynamic=bool(info.get("dynamic")),
+        temporary=bool(info.get("temporary")),
+        duplicate=bool(info.get("dadfailed")),
     )
 
 
@@ -128,7 +150,8 @@ def _table_route(entry: Entry) -> TableRoute:
     words += [word for name in ("mtu", "advmss") if name in metrics for word in (name, metrics.pop(name))]
     words += ["onlink"] if "onlink" in entry.get("flags", ()) else []
     unsaid = sorted((entry.keys() - _WORDS.keys() - _READ_ELSEWHERE) | metrics.keys())
-    return TableRoute(tuple(map(str, words)), str(entry.get("protocol", "boot")), tuple(unsaid))
+    gateway = ip_address(entry["gateway"]) if "gateway" in entry else None
+    return TableRoute(tuple(map(str, words)), str(entry.get("protocol", "boot")), tuple(unsaid), gateway)
 
 
 def _neighbour(entry: Entry) -> IpNeighbour:

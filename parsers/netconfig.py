@@ -19,23 +19,28 @@ class Definition:
     """The patterns for each property. Without a match, the id is the interface's name."""
     addresses: tuple[str, ...]
     mtu: int | None
+    section: str = "ethernets"
 
 
 def parse_netplan(text: str) -> list[Definition]:
-    """Read a whole file, or only its `ethernets`."""
+    """Read a whole file, or only its `ethernets`, `vlans` and `vrfs`."""
     try:
         document = yaml.load(text, yaml.BaseLoader) or {}
-        wired = (document.get("network") or document).get("ethernets", {})
-        return [_definition(name, keys or {}) for name, keys in wired.items()]
+        network = document.get("network") or document
+        return [
+            _definition(section, name, keys or {})
+            for section in ("ethernets", "vlans", "vrfs")
+            for name, keys in network.get(section, {}).items()
+        ]
     except (yaml.YAMLError, AttributeError, TypeError, ValueError, RecursionError) as error:
         raise NotThisTool("netplan") from error
 
 
-def _definition(name: str, keys: Mapping[str, Any]) -> Definition:
+def _definition(section: str, name: str, keys: Mapping[str, Any]) -> Definition:
     match = {key: _texts(value) for key, value in keys["match"].items()} if "match" in keys else None
     # An address that has options is a mapping with one key.
     addresses = tuple(address for entry in keys.get("addresses", ()) for address in _texts(entry))
-    return Definition(name, keys, match, addresses, int(keys["mtu"]) if "mtu" in keys else None)
+    return Definition(name, keys, match, addresses, int(keys["mtu"]) if "mtu" in keys else None, section)
 
 
 def _texts(value: Any) -> tuple[str, ...]:

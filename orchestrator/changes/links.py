@@ -19,18 +19,24 @@ _FORWARD_S = 45
 _NOTICE_S = 2
 _DUPLICATE_DETECTION_S = 3
 _PEERS_TRIED = 3
-_RETRAINING = ("pfc", "pause")
+# The kernel switches an interface off and on as it joins or leaves a VRF.
+_RETRAINING = ("pfc", "pause", "vrf")
 _BOUNCING = ("state", *_RETRAINING)
-_OF_THE_INTERFACE = ("managed", "state", "mtu", "address")
+_OF_THE_INTERFACE = ("managed", "state", "mtu", "address", "vlan", "vrf")
 
 Before = Mapping[Port, IpInterface]
 _FORWARDING_BY_S = RunState(dict[str, float])
 
 
+async def _uppermost(session: Session, port: Port) -> IpInterface:
+    """A VLAN has the state of its link as well as the address."""
+    return await network.find_rail_interface(session, port) or await network.interface(session, port)
+
+
 async def snapshot(nodes: Nodes, ports: Sequence[Port]) -> Before:
     """These ports ahead of any change. One that cannot be read will not be waited for."""
     session = nodes.session()
-    entries = await asyncio.gather(*(attempt(network.interface(session, port)) for port in ports))
+    entries = await asyncio.gather(*(attempt(_uppermost(session, port)) for port in ports))
     return {port: entry for port, entry in zip(ports, entries, strict=True) if isinstance(entry, IpInterface)}
 
 
@@ -66,12 +72,13 @@ async def _put_back(session: Session, port: Port, before: IpInterface) -> None:
 
     That leaves the port as it was, so there is nothing to journal. A routed port's gateway is not known.
     """
-    now, address = await network.interface(session, port), network.held_address(session, port, before)
+    now, address = await _uppermost(session, port), network.held_address(session, port, before)
     lost: dict[Setting, str] = {"mtu": str(before.mtu)} if now.mtu != before.mtu else {}
     if address and not (network.held_address(session, port, now) or session.fabric.routed):
         lost["address"] = str(address)
     for setting, value in lost.items():
-        change = Change(port=port, netdev=now.name, setting=setting, before=None, after=value, summary="")
+        netdev, upper = (now.parent, now.name) if now.vlan and now.parent else (now.name, None)
+        change = Change(port=port, netdev=netdev, upper=upper, setting=setting, before=None, after=value, summary="")
         await write(session, change, value)
 
 
@@ -89,7 +96,7 @@ async def _await_link(session: Session, port: Port, before: Before, settings: se
             return False
         await asyncio.sleep(1)
     for _ in range(_DUPLICATE_DETECTION_S):
-        if any(address.tentative for address in network.link_locals(await network.interface(session, port))):
+        if network.detecting_duplicates(await _uppermost(session, port)):
             await asyncio.sleep(1)
         else:
             break
@@ -125,7 +132,7 @@ async def _await_traffic(session: Session, port: Port, usable: Before, settings:
         return bool(network.held_address(session, end, usable[end])) and "address" not in settings.get(end, ())
 
     while clock() < deadline_s:
-        entries = await asyncio.gather(*(network.interface(session, end) for end in ends))
+        entries = await asyncio.gather(*(_uppermost(session, end) for end in ends))
         held = {
             end: network.held_address(session, end, entry)
             for end, entry in zip(ends, entries, strict=True)

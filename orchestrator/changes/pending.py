@@ -1,26 +1,35 @@
 """What would have to change on a port for it to match the design. Working that out alters nothing."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from ipaddress import IPv6Address
+from typing import cast
 
 from orchestrator.changes import netplan
 from orchestrator.probes import ethtool, network, qos, rdma
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import RunState, Session, cached
+from orchestrator.record import causes
+from orchestrator.record.results import fault
 from orchestrator.record.run import Change, Setting
 from orchestrator.spec.fabric import Fabric
+from orchestrator.topology.ip import Address, Subnet, with_prefix
 from orchestrator.topology.model import Port
+from parsers.iproute import IpInterface
 
 NOT_PERSISTED = RunState(dict[str, netplan.Declined])
 """By port, why --persist writes nothing for it."""
+# Far from the numbers that people and routing daemons choose.
+_FIRST_TABLE = 479100
+_LONGEST_NAME = 15
 
 
-def assign(subnet: IPv4Network, held: Sequence[IPv4Address | None]) -> list[IPv4Address]:
+def assign(subnet: Subnet, held: Sequence[Address | None]) -> list[Address]:
     """An address for each node: the one it holds, else the nth for the nth node, else the next free one."""
     taken = {address for address in held if address}
     chosen = list(held)
-    hosts = list(zip(range(2 * len(held)), subnet.hosts(), strict=False))
+    hosts = list(enumerate(itertools.islice(cast(Iterable[Address], subnet.hosts()), 2 * len(held))))
     for index, nth in hosts[: len(held)]:
         if chosen[index] is None and nth not in taken:
             chosen[index] = nth
@@ -34,14 +43,14 @@ def assign(subnet: IPv4Network, held: Sequence[IPv4Address | None]) -> list[IPv4
 
 
 @cached
-async def planned_addresses(session: Session, subnet: IPv4Network) -> Mapping[Port, IPv4Address]:
+async def planned_addresses(session: Session, subnet: Subnet) -> Mapping[Port, Address]:
     """The address of every port in a subnet. It is settled once, before anything is changed."""
     fabric = session.fabric
     ports, tested = fabric.as_designed.topology.ports_in(subnet), set(fabric.ports)
     looker = session.nodes.session()
 
-    async def held_by(port: Port) -> IPv4Address | None:
-        entry = await attempt(network.interface(looker, port)) if port in tested else None
+    async def held_by(port: Port) -> Address | None:
+        entry = await attempt(network.rail_interface(looker, port)) if port in tested else None
         address = None if entry is None or isinstance(entry, Obstacle) else network.held_address(looker, port, entry)
         return address.ip if address else None
 
@@ -53,7 +62,7 @@ async def planned_addresses(session: Session, subnet: IPv4Network) -> Mapping[Po
     )
     for node, entries in zip(others, lists, strict=True):
         if not isinstance(entries, Obstacle):
-            theirs = (own.ip for entry in entries.values() for own in network.ipv4(entry) if own.ip in subnet)
+            theirs = (own.ip for entry in entries.values() for own in network.cidrs(entry) if own.ip in subnet)
             for place, address in zip((n for n, port in enumerate(ports) if port.node == node), theirs, strict=False):
                 held[place] = address
     return dict(zip(ports, assign(subnet, held), strict=True))
@@ -68,6 +77,7 @@ async def _change(
     summary: str,
     *,
     routes: bool = False,
+    upper: str | None = None,
 ) -> list[Change]:
     """The one change that is needed, or none. `routes` is for one that gives the node a route to the rail's subnet."""
     if before == after:
@@ -78,20 +88,19 @@ async def _change(
         refused = f"{carrier} carries this SSH login"
     elif routes and await network.diverts_ssh(session, port.node, subnet):
         refused = f"the rail's subnet, {subnet}, overlaps the network of this SSH login"
-    return [
-        Change(port=port, netdev=netdev, setting=setting, before=before, after=after, summary=summary, refused=refused)
-    ]
+    change = Change(port=port, netdev=netdev, setting=setting, before=before, after=after, summary=summary)
+    return [change.having(upper=None if upper == netdev else upper, refused=refused)]
 
 
 async def login_at_risk(session: Session, port: Port, netdev: str, setting: Setting) -> str | None:
-    """The interface of an SSH login that changing this setting would disturb. PFC takes the whole cable down."""
+    """The interface of an SSH login that changing this setting would disturb. PFC or a VRF takes the cable down."""
     if netdev in await network.carrying_ssh(session, port.node):
         return netdev
 
     async def carries(end: Port) -> bool:
         return await rdma.netdev(session, end) in await network.carrying_ssh(session, end.node)
 
-    for end in session.fabric.topology.cable(port) if setting in ("pause", "pfc") else ():
+    for end in session.fabric.topology.cable(port) if setting in ("pause", "pfc", "vrf") else ():
         if await attempt(carries(end)) is True:
             return f"{end}, on the same cable,"
     return None
@@ -106,7 +115,11 @@ def describe_link(fabric: Fabric) -> str:
 async def link(session: Session, port: Port) -> list[Change]:
     entry = await network.interface(session, port)
     manager = await network.manager_state(session, port.node, entry.name)
-    addressed = bool(network.held_address(session, port, entry))
+    holder = await network.find_rail_interface(session, port) if session.fabric.vlan(port) else entry
+    addressed = bool(holder and network.held_address(session, port, holder))
+    # The profile of a VLAN goes with its parent.
+    if holder and holder is not entry and await network.manager_state(session, port.node, holder.name) == "connected":
+        manager = "connected"
     # A connected port has a working profile, whose addresses would go with it, or NetworkManager only watches it.
     # A routed port is left to it in any case, since railcheck could not give it an address instead.
     settled = manager.startswith("connected") or session.fabric.routed
@@ -129,31 +142,83 @@ async def link_local(session: Session, port: Port) -> list[Change]:
     return await _change(session, port, "address", None, f"{address}/64", f"add {address}/64 to {entry.name}")
 
 
+async def _mtu(session: Session, port: Port, entry: IpInterface, *, at_least: bool = False) -> list[Change]:
+    fabric = session.fabric
+    mtu = entry.mtu if network.mtu_suits(fabric, entry.mtu) or (at_least and entry.mtu > fabric.mtu) else fabric.mtu
+    summary = f"set the MTU of {entry.name} to {mtu}"
+    return await _change(session, port, "mtu", str(entry.mtu), str(mtu), summary, upper=entry.name)
+
+
+async def _vlan(session: Session, port: Port, parent: IpInterface) -> tuple[IpInterface, list[Change]]:
+    """The interface that a port which lacks its VLAN would get."""
+    vlan, taken = session.fabric.vlan(port), await network.interfaces(session, port.node)
+    name = f"{parent.name}.{vlan}"
+    name = name if len(name) <= _LONGEST_NAME and name not in taken else f"{port.rail_name}.v{vlan}"
+    entry = IpInterface(name, parent.mac, session.fabric.mtu, True, parent.carrier, None, parent.name, (), "vlan", vlan)
+    summary = f"create {name}, for VLAN {vlan} on {parent.name}"
+    return entry, await _change(session, port, "vlan", None, str(vlan), summary, upper=name)
+
+
+async def vrf_table(session: Session, port: Port) -> int:
+    """The one that the port's VRF has, or would be given. Ports that share a VRF arrive at the same."""
+    fabric, found = session.fabric, await network.interfaces(session, port.node)
+    tables = {name: entry.table for name, entry in found.items() if entry.table}
+    first = _FIRST_TABLE + fabric.vrfs.index(fabric.vrf(port))
+    free = (table for table in itertools.count(first, len(fabric.vrfs)) if table not in tables.values())
+    return tables.get(str(fabric.vrf(port))) or next(free)
+
+
+async def _vrf(session: Session, port: Port, entry: IpInterface, vrf: str) -> list[Change]:
+    device, table = (await network.interfaces(session, port.node)).get(vrf), str(await vrf_table(session, port))
+    if device and device.kind != "vrf":
+        summary, remedy = f"{port.node} has an interface {vrf} that is no VRF.", "Give the rail another `vrf`."
+        raise Obstacle(fault(causes.WRONG_VRF, (port.name,), summary, remedy))
+    create = f"create the VRF {vrf}, with table {table}"
+    join = f"put {entry.name} in the VRF {vrf}" + " (this takes the link down until it has retrained)" * (
+        not entry.vlan
+    )
+    return [
+        *await _change(session, port, "vrf-table", table if device else None, table, create, upper=vrf),
+        *await _change(session, port, "vrf", entry.vrf, vrf, join, upper=entry.name),
+    ]
+
+
 async def addressing(session: Session, port: Port, *, persist: bool) -> list[Change]:
-    fabric, subnet = session.fabric, session.fabric.topology.subnet(port)
-    entry = await network.interface(session, port)
-    mtu = entry.mtu if network.mtu_suits(fabric, entry.mtu) else fabric.mtu
-    changes = await _change(session, port, "mtu", str(entry.mtu), str(mtu), f"set the MTU of {entry.name} to {mtu}")
+    fabric, subnet, vrf = session.fabric, session.fabric.topology.subnet(port), session.fabric.vrf(port)
+    parent = await network.interface(session, port)
+    entry = await network.find_rail_interface(session, port) if fabric.vlan(port) else parent
+    held = network.held_address(session, port, entry) if entry else None
+    if not (held and entry and entry.master == vrf) and (problem := await network.misplaced(session, port)):
+        raise Obstacle(problem)
+    # A VLAN's MTU cannot be above its parent's, which may serve other VLANs too.
+    changes = await _mtu(session, port, parent, at_least=entry is not parent)
+    if entry and entry is not parent:
+        changes += await _mtu(session, port, entry)
+        state, summary = "up" if entry.up or not parent.up else "down", f"bring {entry.name} up"
+        changes += await _change(session, port, "state", state, "up", summary, routes=bool(held), upper=entry.name)
     if fabric.routed:
         # Only the switches' configuration says which subnet and gateway are this port's.
         return changes
-    if held := network.held_address(session, port, entry):
-        address = str(held)
-    else:
-        # A subnet that would divert the login is refused below, as that.
-        if (problem := await network.subnet_conflict(session, port)) and not await network.diverts_ssh(
-            session, port.node, subnet
-        ):
-            raise Obstacle(problem)
-        address = str(IPv4Interface(((await planned_addresses(session, subnet))[port], subnet.prefixlen)))
-        changes += await _change(session, port, "address", None, address, f"add {address} to {entry.name}", routes=True)
+    # A subnet that would divert the login is refused below, as that.
+    problem = None if held else await network.subnet_conflict(session, port)
+    if problem and not await network.diverts_ssh(session, port.node, subnet):
+        raise Obstacle(problem)
+    if not entry:
+        entry, creation = await _vlan(session, port, parent)
+        changes += creation
+    if vrf:
+        changes += await _vrf(session, port, entry, vrf)
+    address = str(held or with_prefix((await planned_addresses(session, subnet))[port], subnet.prefixlen))
+    if not held:
+        summary = f"add {address} to {entry.name}"
+        changes += await _change(session, port, "address", None, address, summary, routes=True, upper=entry.name)
     if persist:
-        before = await netplan.read(session, port.node, entry.name)
-        after = await netplan.wanted(session, port, entry, address, before)
+        before, table = await netplan.read(session, port.node, parent.name), vrf and await vrf_table(session, port)
+        after = await netplan.wanted(session, port, netplan.Setup(parent, entry, address, table or None), before)
         if isinstance(after, netplan.Declined):
             NOT_PERSISTED.of(session.nodes)[port.name] = after
         elif after:
-            summary = f"write {netplan.path(entry.name)}"
+            summary = f"write {netplan.path(parent.name)}"
             changes += await _change(session, port, "netplan", before, after, summary, routes=True)
     return changes
 

@@ -10,6 +10,7 @@ from orchestrator.record import causes
 from orchestrator.record.results import Problem, fault
 from orchestrator.record.run import Change
 from orchestrator.transport.requests import Write
+from parsers.iproute import IpInterface
 
 _READ_BACK_RETRIES = 4
 
@@ -24,13 +25,12 @@ async def current(session: Session, change: Change) -> str | None:
     match change.setting:
         case "managed":
             return "no" if await network.manager_state(session, port.node, change.netdev) == "unmanaged" else "yes"
-        case "state":
-            return "up" if (await network.interface(session, port)).up else "down"
-        case "mtu":
-            return str((await network.interface(session, port)).mtu)
-        case "address":
-            held = (await network.interface(session, port)).addresses
-            return change.after if any(address.cidr == change.after for address in held) else None
+        case "state" | "mtu" | "address" | "vlan" | "vrf" | "vrf-table":
+            if change.upper:
+                entry = (await network.detailed_interfaces(session, port.node)).get(change.upper)
+            else:
+                entry = await network.interface(session, port)
+            return _of_interface(change, entry) if entry else None
         case "netplan":
             return await netplan.read(session, port.node, change.netdev)
         case "dscp":
@@ -42,6 +42,19 @@ async def current(session: Session, change: Change) -> str | None:
             return await ethtool.pause(session, port)
         case "trust" | "pfc" | "tos":
             return await qos.read(session, port, change.setting)
+
+
+def _of_interface(change: Change, entry: IpInterface) -> str | None:
+    held = any(address.cidr == change.after for address in entry.addresses)
+    value = {
+        "state": "up" if entry.up else "down",
+        "mtu": entry.mtu,
+        "address": change.after if held else None,
+        "vlan": entry.vlan if entry.parent == change.netdev else None,
+        "vrf": entry.master,
+        "vrf-table": entry.table,
+    }[change.setting]
+    return None if value is None else str(value)
 
 
 async def write(session: Session, change: Change, value: str | None) -> None:
@@ -71,12 +84,8 @@ async def _send(session: Session, change: Change, value: str | None) -> Answer:
             return await session.ask(node, Write(netplan.path(netdev), value))
         case "netplan":
             argv = ("rm", "-f", "--", netplan.path(netdev))
-        case "state":
-            argv = ("ip", "link", "set", "dev", netdev, str(value))
-        case "mtu":
-            argv = ("ip", "link", "set", "dev", netdev, "mtu", str(value))
-        case "address":
-            argv = ("ip", "addr", "add" if value else "del", str(change.after), "dev", netdev)
+        case "state" | "mtu" | "address" | "vlan" | "vrf" | "vrf-table":
+            argv = ("ip", *_ip_arguments(change, value, session.fabric.mtu))
         case "trust":
             argv = ("mlnx_qos", "-i", netdev, "--trust", str(value))
         case "dscp":
@@ -89,6 +98,25 @@ async def _send(session: Session, change: Change, value: str | None) -> Answer:
         case "tos":
             argv = (*qos.tos_command(change.port), "-t", str(value))
     return await session.run(node, *argv, sudo=True)
+
+
+def _ip_arguments(change: Change, value: str | None, mtu: int) -> tuple[str, ...]:
+    name = change.upper or change.netdev
+    match change.setting, value:
+        case "address", _:
+            return "addr", "add" if value else "del", str(change.after), "dev", name
+        case "vlan" | "vrf-table", None:
+            return "link", "del", "dev", name
+        case "vlan", str(vlan):
+            return "link", "add", "link", change.netdev, "name", name, "mtu", str(mtu), "up", "type", "vlan", "id", vlan
+        case "vrf-table", str(table):
+            return "link", "add", "name", name, "up", "type", "vrf", "table", table
+        case "vrf", _:
+            return "link", "set", "dev", name, *(("master", value) if value else ("nomaster",))
+        case "mtu", _:
+            return "link", "set", "dev", name, "mtu", str(value)
+        case _:
+            return "link", "set", "dev", name, str(value)
 
 
 def _failed(change: Change, why: str) -> Problem:

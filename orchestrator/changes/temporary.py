@@ -89,6 +89,8 @@ class PortSetup:
 
     port: Port
     netdev: str
+    holder: str
+    """Of all that follows: `netdev`, or its VLAN, which goes off and on with it."""
     addresses: tuple[str, ...]
     static_ipv6: tuple[str, ...]
     routes: tuple[tuple[str, TableRoute], ...]
@@ -111,14 +113,14 @@ class PortSetup:
 
 
 async def read_setup(session: Session, port: Port) -> PortSetup:
-    netdev = await rdma.netdev(session, port)
+    parent, netdev = await rdma.netdev(session, port), await network.rail_netdev(session, port)
 
     async def routes(family: str) -> list[tuple[str, TableRoute]]:
         answer = await session.run(port.node, "ip", "-j", family, "route", "show", "table", "all", "dev", netdev)
         return [(family, route) for route in answer.parsed(parse_table) if route.protocol != "kernel"]
 
     entry, ipv4, ipv6, no_link_local, static = await asyncio.gather(
-        network.interface(session, port),
+        network.rail_interface(session, port),
         routes("-4"),
         routes("-6"),
         network.makes_no_link_local(session, port.node, netdev),
@@ -128,7 +130,8 @@ async def read_setup(session: Session, port: Port) -> PortSetup:
     # An IPv6 address that was leased or made up may come back as another.
     kept = [a for a in entry.addresses if a.family == 4 or (not a.dynamic and (a.scope != "link" or no_link_local))]
     static_ipv6 = tuple(address.cidr for address in kept if address.family == 6)
-    return PortSetup(port, netdev, tuple(address.cidr for address in kept), static_ipv6, (*ipv4, *ipv6), neighbours)
+    addresses = tuple(address.cidr for address in kept)
+    return PortSetup(port, parent, netdev, addresses, static_ipv6, (*ipv4, *ipv6), neighbours)
 
 
 async def refuse_login_port(session: Session, port: Port) -> None:
@@ -144,8 +147,13 @@ async def refuse_login_port(session: Session, port: Port) -> None:
 async def restorable(session: Session, port: Port) -> PortSetup:
     """The port's setup, provided that switching it off would lose nothing for good."""
     setup, everything = await asyncio.gather(read_setup(session, port), network.interfaces(session, port.node))
-    master = everything[setup.netdev].master
-    others = [name for name, entry in everything.items() if entry.parent == setup.netdev or name == master]
+    # A port stays in its VRF while it is off.
+    master = None if everything[setup.netdev].vrf else everything[setup.netdev].master
+    others = [
+        name for name, entry in everything.items() if entry.parent in (setup.netdev, setup.holder) or name == master
+    ]
+    # Only one interface's settings are put back.
+    others = [name for name in others if name != setup.holder or network.cidrs(everything[setup.netdev])]
     odd = [route for _, route in setup.routes if route.protocol in _BY_HAND and route.unsaid]
     if others or odd:
         why = f"{others[0]} depends on it" if others else f"its route {odd[0].words[0]} has `{odd[0].unsaid[0]}`"
@@ -157,16 +165,16 @@ async def restorable(session: Session, port: Port) -> PortSetup:
 
 
 def port_down_command(session: Session, setup: PortSetup, longest_s: float) -> Command:
-    ip, device = session.program("ip"), ("dev", setup.netdev)
+    ip, device, link = session.program("ip"), ("dev", setup.holder), ("link", "set", "dev", setup.netdev)
     # A gateway has to be reachable before a route can name it.
     routes = sorted((each for each in setup.routes if each[1].protocol in _BY_HAND), key=lambda e: "via" in e[1].words)
     undo = [
-        (ip, "link", "set", *device, "up"),
+        (ip, *link, "up"),
         *((ip, "-6", "addr", "replace", address, *device) for address in setup.static_ipv6),
         *((ip, family, "route", "replace", *route.words, *device) for family, route in routes),
         *((ip, "neigh", "replace", to, "lladdr", mac, *device, "nud", "permanent") for to, mac in setup.neighbours),
     ]
-    return self_undoing((ip, "link", "set", *device, "down"), undo, longest_s, sudo=True)
+    return self_undoing((ip, *link, "down"), undo, longest_s, sudo=True)
 
 
 def _refusal(cause: Cause, port: Port, summary: str, remedy: str) -> Obstacle:

@@ -170,6 +170,8 @@ _DEEDS: dict[Setting, str] = {
     "managed": "take the ports from NetworkManager",
     "state": "bring them up",
     "mtu": "set the MTU",
+    "vlan": "create VLANs",
+    "vrf": "put them in VRFs",
     "address": "add addresses",
     "trust": "set priority trust",
     "pfc": "set PFC",

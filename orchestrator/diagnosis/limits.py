@@ -11,6 +11,7 @@ from orchestrator.lists import grouped
 from orchestrator.record import causes
 from orchestrator.record.results import Limit, Problem, Result, Suspect, amount, fault
 from orchestrator.spec.fabric import Fabric, Quantity, Scale
+from orchestrator.topology import ip
 from orchestrator.topology.model import Node, Port
 from orchestrator.topology.parts import Part
 
@@ -51,9 +52,19 @@ def borrowed(limit: Limit | None, key: str) -> Limit | None:
     return limit and limit.having(healthy=None, key=key)
 
 
+_LARGEST_PAYLOAD_BYTES, _ROCE_OVERHEAD_BYTES, _VLAN_TAG_BYTES = 4096, 82, 4
+
+
 def of_line_rate(fabric: Fabric, check: str, metric: str) -> Limit | None:
     """The design's speed is the reference. A link that trained low would pass against its own."""
-    return derive(fabric, check, metric, fabric.speed_gbps, amount(fabric.speed_gbps, "Gb/s"))
+    limit = derive(fabric, check, metric, fabric.speed_gbps, amount(fabric.speed_gbps, "Gb/s"))
+    written = fabric.limit(check, metric)
+    if fabric.infiniband or not (written and written.min and written.min.unit == "%"):
+        return limit
+    # A share of line rate is written for untagged IPv4.
+    more_bytes = ip.HEADER_BYTES[fabric.ip_version] - ip.HEADER_BYTES[4] + _VLAN_TAG_BYTES * bool(fabric.vlans)
+    frame_bytes = min(_LARGEST_PAYLOAD_BYTES, 1 << fabric.mtu.bit_length() - 1) + _ROCE_OVERHEAD_BYTES
+    return part_of(limit, frame_bytes / (frame_bytes + more_bytes), f"less {more_bytes} more bytes of header a packet")
 
 
 def part_of(limit: Limit | None, share: float, why: str) -> Limit | None:

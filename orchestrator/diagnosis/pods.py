@@ -13,6 +13,8 @@ _OF_ITS_NETWORK = (
     causes.ADDRESS_MISSING,
     causes.ROUTE_MISSING,
     causes.WRONG_ROUTE,
+    causes.WRONG_VRF,
+    causes.WRONG_VLAN,
     causes.SAME_SUBNET_ARP_FLUX,
     causes.MTU_HOST_MISMATCH,
     causes.MTU_1500_EVERYWHERE,

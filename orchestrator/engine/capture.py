@@ -214,7 +214,7 @@ def _device(
         linked=most(port.gbps for port in caged or ports) or not (up or own.infiniband),
         up=up,
         configured=not on_rail or own.infiniband or bool(state and state.subnet),
-        mtu=interface.mtu if interface and on_rail and state and state.subnet else None,
+        mtu=state.holder.mtu if on_rail and state and state.holder and state.subnet else None,
     )
 
 

@@ -11,7 +11,7 @@ from orchestrator.checks.nodes import idle
 from orchestrator.engine.stalls import Stalls
 from orchestrator.engine.step import StepLog
 from orchestrator.lists import grouped
-from orchestrator.probes import host
+from orchestrator.probes import host, network
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record import causes
@@ -103,6 +103,8 @@ class _Since:
     restarted: set[Port]
     """The ports whose node has restarted, and to which no file of this run's has given their settings back."""
     busy: Mapping[str, Problem]
+    joined: set[tuple[str, str]]
+    """The interfaces that the run itself put in a VRF, each with its node."""
 
 
 async def revert(run: Run, transport: Transport) -> list[Undoing]:
@@ -134,7 +136,7 @@ def _target(fabric: Fabric, change: Change) -> object:
     """The one thing that a change sets. Runs may call a node and its rails by different names."""
     node = fabric.node(change.port.node)
     entry = str(change.after).partition(",")[0] if change.setting in ("address", "dscp") else None
-    return node.host.lower(), node.ssh_port, change.netdev, change.setting, entry
+    return node.host.lower(), node.ssh_port, change.upper or change.netdev, change.setting, entry
 
 
 def _later_changes(run: Run) -> dict[object, tuple[str, Change]]:
@@ -159,6 +161,7 @@ async def _look_back(run: Run, nodes: Nodes, by_port: Mapping[Port, Sequence[Cha
         later,
         {port for port, own in by_port.items() if port.node in restarted and all(c.setting != "netplan" for c in own)},
         {name: use for name, use in zip(boots, uses, strict=True) if isinstance(use, Problem)},
+        {(port.node, c.upper or c.netdev) for port, own in by_port.items() for c in own if c.setting == "vrf"},
     )
 
 
@@ -200,9 +203,22 @@ async def _why_gone(session: Session, change: Change, since: _Since) -> str | No
     return "The node has restarted, and set it so itself." if change.port in since.restarted else None
 
 
+async def _other_user(session: Session, change: Change, since: _Since) -> str | None:
+    """What would go with a VLAN or VRF that is deleted. The run's own addresses have gone by then."""
+    node, name = change.port.node, str(change.upper)
+    found = await network.interfaces(session, node)
+    members = [each.name for each in found.values() if name in (each.master, each.parent)]
+    addresses = (
+        [a.cidr for a in found[name].addresses if a.scope == "global" and not a.dynamic] if name in found else []
+    )
+    return next((each for each in (*members, *addresses) if (node, each) not in since.joined), None)
+
+
 async def _harm(session: Session, change: Change, since: _Since) -> str | None:
     if carrier := await pending.login_at_risk(session, change.port, change.netdev, change.setting):
         return f"{carrier} now carries this SSH login."
+    if change.setting in ("vlan", "vrf-table") and (user := await _other_user(session, change, since)):
+        return f"{change.upper} now has {user}, which this run did not give it."
     # Bringing up a port that a drill left down can only help a job.
     users = (since.busy.get(end.node) for end in session.fabric.topology.cable(change.port) if change.before != "up")
     return next((user.summary for user in users if user), None)

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Network
+from ipaddress import ip_network
 from typing import Literal, TypeVar
 
 from orchestrator.engine.draft_wiring import SeenWiring, draft_wiring
@@ -19,6 +19,7 @@ from orchestrator.spec.fabric import Fabric, Infiniband
 from orchestrator.spec.links import MOST_CAGES, reached
 from orchestrator.spec.slurm import by_number, hostlist
 from orchestrator.spec.values import Device
+from orchestrator.topology import ip
 from orchestrator.topology.model import Node, Port
 from orchestrator.topology.parts import Part
 from orchestrator.topology.wiring import Cable
@@ -26,48 +27,56 @@ from orchestrator.topology.wiring import Cable
 Networks = Sequence[Sequence[SeenPort]]
 """For each network, the nodes' ports on it."""
 
-_PRIVATE = tuple(map(IPv4Network, ("192.168.0.0/16", "172.16.0.0/12", "10.0.0.0/8", "198.18.0.0/15")))
+_PRIVATE = tuple(map(ip_network, ("192.168.0.0/16", "172.16.0.0/12", "10.0.0.0/8", "198.18.0.0/15", "fd02::/48")))
 # Lower subnets are so often a site's own that one may be routed to without any node being on it.
 _FIRST_SPARE = 100
-_LINK_PREFIX = 30
+_LINK_BITS = 2
 
 
-def routed_subnets(networks: Networks) -> tuple[Literal["leaf", "link"], list[IPv4Network]] | None:
+def _family(networks: Networks) -> int:
+    """That of most ports. Where they have both, IPv4."""
+    versions = Counter(port.subnet.version for network in networks for port in network if port.subnet)
+    return 6 if versions[6] > versions[4] else 4
+
+
+def _held(ports: Sequence[SeenPort], version: int) -> Counter[ip.Subnet]:
+    own = (next((subnet for _, subnet in port.held if subnet.version == version), None) for port in ports)
+    return Counter(filter(None, own))
+
+
+def routed_subnets(networks: Networks) -> tuple[Literal["leaf", "link"], list[ip.Subnet]] | None:
     """What has a subnet of its own, and the block that holds each network's. One stray address is not a routed rail."""
-    held = [Counter(port.subnet for port in network if port.subnet) for network in networks]
+    version = _family(networks)
+    held = [_held(network, version) for network in networks]
     if not all(len(subnets) > 1 for subnets in held):
         return None
-    blocks = [_covering(list(subnets)) for subnets in held]
+    blocks = [ip.covering(list(subnets)) for subnets in held]
     if any(one.overlaps(other) for one, other in itertools.combinations(blocks, 2)):
         return None
-    if all(subnet.prefixlen >= _LINK_PREFIX for subnets in held for subnet in subnets):
+    # An IPv6 link is often given a whole /64.
+    alone = version == 6 and all(max(subnets.values()) == 1 for subnets in held)
+    if alone or all(ip.host_bits(subnet) <= _LINK_BITS for subnets in held for subnet in subnets):
         return "link", blocks
     return ("leaf", blocks) if all(sorted(subnets.values())[-2] > 1 for subnets in held) else None
 
 
-def _covering(subnets: Sequence[IPv4Network]) -> IPv4Network:
-    block = subnets[0]
-    while not all(subnet.subnet_of(block) for subnet in subnets):
-        block = block.supernet()
-    return block
-
-
-def flat_subnets(networks: Networks, seen: Sequence[SeenNode], platform: Fabric, hosts: int) -> list[IPv4Network]:
+def flat_subnets(networks: Networks, seen: Sequence[SeenNode], platform: Fabric, hosts: int) -> list[ip.Subnet]:
     """One for each set of ports, with room for so many hosts."""
     used = {network for node in seen for network in node.networks}
-    chosen: list[IPv4Network] = []
+    chosen: list[ip.Subnet] = []
+    version = _family(networks)
     for ports in networks:
-        counted = Counter(port.subnet for port in ports if port.subnet and port.subnet.num_addresses >= hosts + 2)
-        held = (subnet for subnet, _ in counted.most_common())
-        free = (subnet for subnet in _spare(platform, hosts) if not any(map(subnet.overlaps, used)))
+        held = (subnet for subnet, _ in _held(ports, version).most_common() if subnet.num_addresses >= hosts + 2)
+        free = (subnet for subnet in _spare(platform, hosts, version) if not any(map(subnet.overlaps, used)))
         chosen.append(next(subnet for subnet in itertools.chain(held, free) if not any(map(subnet.overlaps, chosen))))
     return chosen
 
 
-def _spare(platform: Fabric, nodes: int) -> Iterator[IPv4Network]:
-    prefix = min(24, 32 - (nodes + 1).bit_length())
-    yield from (subnet for subnet in platform.subnets if subnet and subnet.num_addresses >= nodes + 2)
-    for block in _PRIVATE:
+def _spare(platform: Fabric, nodes: int, version: int) -> Iterator[ip.Subnet]:
+    usual = (subnet for subnet in platform.subnets if subnet and subnet.version == version)
+    yield from (subnet for subnet in usual if subnet.num_addresses >= nodes + 2)
+    for block in (block for block in _PRIVATE if block.version == version):
+        prefix = min(ip.LINK_PREFIX[version], block.max_prefixlen - (nodes + 1).bit_length())
         yield from itertools.islice(block.subnets(new_prefix=prefix), _FIRST_SPARE, None)
 
 
@@ -383,7 +392,7 @@ def _rails(
     planes = len(usual[0])
     if planes != platform.planes:
         yield f"planes: {planes}"
-    subnets: list[IPv4Network] = []
+    subnets: list[ip.Subnet] = []
     if with_subnets and _addressed(networks) and (routed := routed_subnets(networks)):
         kind, subnets = routed
         yield f"routed: {kind}" + ("  # `switches` has to describe the leaves" if kind == "leaf" else "")
@@ -395,10 +404,20 @@ def _rails(
         entries = {"device": _one_or_list([port.device for port in rail])}
         if subnets:
             entries["subnet"] = _one_or_list(subnets[own])
+        for key in ("vlan", "vrf") if subnets or not with_subnets else ():
+            values = [_usual_of(key, network) for network in networks[own]]
+            if all(values):
+                entries[key] = _one_or_list(values if len(set(values)) > 1 else values[:1])
         if label := dict(enumerate(platform.cages)).get(rail[0].found.position[0]):
             entries["label"] = _scalar(label)
         linked = any(port.speed_gbps for network in networks[own] for port in network)
         yield f"  - {_mapping(entries)}{'' if linked else '  # no link now; delete it if it is not to be cabled'}"
+
+
+def _usual_of(key: str, ports: Sequence[SeenPort]) -> object:
+    """The VLAN or VRF of most of the ports that have been set up."""
+    known = [port for port in ports if port.subnet] or ports
+    return _commonest(getattr(port.holder, key, None) for port in known)
 
 
 def _links(links: SeenLinks, seen: Sequence[SeenNode]) -> Iterator[str]:

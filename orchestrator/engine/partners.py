@@ -106,7 +106,7 @@ async def _ready(session: Session, node: Node) -> bool:
         if link.judge_speed(fabric, state, None).status != "pass":
             return False
     for port in node.ports if fabric.addressed else ():
-        entry = await network.interface(session, port)
+        entry = await network.rail_interface(session, port)
         if not (network.held_address(session, port, entry) and network.mtu_suits(fabric, entry.mtu)):
             return False
     return not await idle.in_use(session, node)

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Network
 
 from orchestrator.engine.rails import Card, Untold, cards_of, choose, most, never_rails, rail_ports_by_node
 from orchestrator.lists import grouped
@@ -16,6 +15,7 @@ from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record import causes
 from orchestrator.spec.fabric import Fabric, Infiniband
 from orchestrator.spec.values import Device
+from orchestrator.topology.ip import Subnet
 from orchestrator.topology.model import Node, Port
 from parsers.iproute import IpInterface
 
@@ -29,6 +29,7 @@ class SeenPort:
     """None on Ethernet."""
     interface: IpInterface | None = None
     carries_login: bool = False
+    vlans: tuple[IpInterface, ...] = ()
 
     @property
     def device(self) -> str:
@@ -36,9 +37,19 @@ class SeenPort:
         return str(self.found.device)
 
     @property
-    def subnet(self) -> IPv4Network | None:
-        held = network.ipv4(self.interface) if self.interface else []
-        return next((address.network for address in held if not address.is_link_local), None)
+    def held(self) -> list[tuple[IpInterface, Subnet]]:
+        """Each subnet that it or a VLAN on it has an address in, with that interface."""
+        stack = (self.interface, *self.vlans) if self.interface else ()
+        return [(entry, own.network) for entry in stack for own in network.cidrs(entry) if not own.is_link_local]
+
+    @property
+    def holder(self) -> IpInterface | None:
+        """The interface with its address, or else its own."""
+        return next((entry for entry, _ in self.held), self.interface)
+
+    @property
+    def subnet(self) -> Subnet | None:
+        return next((subnet for _, subnet in self.held), None)
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,7 @@ class SeenNode:
     """By name, as nvidia-smi lists them."""
     unlisted_gpus: int = 0
     """How many more are on the PCI bus."""
-    networks: tuple[IPv4Network, ...] = ()
+    networks: tuple[Subnet, ...] = ()
     nvlink_cluster: str | None = None
     """The UUID of the NVLink domain that its GPUs have joined. Their clique is left for a run to judge."""
 
@@ -100,7 +111,7 @@ def _infiniband(port: Port, found: RdmaPort, pkeys: Mapping[str, str]) -> Infini
 async def _node(session: Session, listed: _Listed) -> SeenNode:
     node = listed.node
     interfaces, seen, found, on_pci = await asyncio.gather(
-        network.interfaces(session, node.name),
+        network.detailed_interfaces(session, node.name),
         asyncio.gather(*(_port(session, port, listed) for port in node.ports)),
         attempt(gpus.listed(session, node.name)),
         pci.gpu_count(session, node.name),
@@ -116,20 +127,23 @@ async def _node(session: Session, listed: _Listed) -> SeenNode:
         {port.found.device: port for port in seen},
         names,
         max(0, on_pci - names.total()),
-        tuple(address.network for entry in interfaces.values() for address in network.ipv4(entry)),
+        tuple(address.network for entry in interfaces.values() for address in network.cidrs(entry)),
         next((uuid for gpu in cards if (uuid := gpu.fabric.cluster_uuid) and uuid.strip("0-")), None),
     )
 
 
 async def _port(session: Session, port: Port, listed: _Listed) -> SeenPort:
     found = listed.ports[port]
-    entries, in_use = await asyncio.gather(
-        network.rail_interfaces(session, port.node), network.carrying_ssh(session, port.node)
+    names, entries, in_use = await asyncio.gather(
+        rdma.netdevs(session, port.node),
+        network.detailed_interfaces(session, port.node),
+        network.carrying_ssh(session, port.node),
     )
-    entry, speed_gbps = entries.get(port), found.gbps
+    entry, speed_gbps = entries.get(names.get(port, "")), found.gbps
+    vlans = tuple(network.vlans_on(entry.name, entries)) if entry else ()
     if speed_gbps and found.physical and not found.infiniband:
         speed_gbps = await ethtool.planes_gbps(session, port) or speed_gbps
-    return SeenPort(found, speed_gbps, listed.infiniband.get(port), entry, bool(entry and entry.name in in_use))
+    return SeenPort(found, speed_gbps, listed.infiniband.get(port), entry, bool(entry and entry.name in in_use), vlans)
 
 
 Rails = tuple[tuple[SeenPort, ...], ...]

@@ -10,10 +10,9 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from ipaddress import IPv4Address, IPv4Network
 from itertools import accumulate, takewhile
 
-from orchestrator.probes import host, image, network, rdma, slurm
+from orchestrator.probes import host, image, network, slurm
 from orchestrator.probes.answers import Answer, Obstacle, attempt, tool_missing
 from orchestrator.probes.nodes import Session, cached
 from orchestrator.probes.prefix import wrapped
@@ -22,6 +21,7 @@ from orchestrator.record.results import fault
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.secrets import holds_mark
 from orchestrator.spec.slurm import Slurm, hostlist
+from orchestrator.topology.ip import Address
 from orchestrator.transport.base import cancel_and_wait
 from orchestrator.transport.requests import DEFAULT_DEADLINE_S, Command
 
@@ -92,22 +92,22 @@ class Quoted:
 
 
 def _tcp_on_rails(fabric: Fabric) -> bool:
-    """Rails may carry no IP, and in a ring or mesh no subnet reaches every node."""
-    return fabric.addressed and not fabric.topology.meshed
+    """In a ring or mesh no subnet reaches every node."""
+    return fabric.tcp_on_rails and not fabric.topology.meshed
 
 
 async def interface(session: Session, node: str, index: int) -> str:
     """The interface for a job's TCP: that port's, or else the management network's."""
     if _tcp_on_rails(session.fabric):
-        return await rdma.netdev(session, session.fabric.node(node).ports[index])
+        return await network.rail_netdev(session, session.fabric.node(node).ports[index])
     own, found = await asyncio.gather(network.management_address(session, node), network.interfaces(session, node))
-    holders = (name for name, entry in found.items() if any(held.ip == own for held in network.ipv4(entry)))
+    holders = (name for name, entry in found.items() if any(held.ip == own for held in network.cidrs(entry)))
     if not (name := next(holders, None)):
         raise host.unreadable(node, f"The interface of {own}")
     return name
 
 
-async def address(session: Session, node: str, index: int) -> IPv4Address:
+async def address(session: Session, node: str, index: int) -> Address:
     """The node's address on that interface."""
     if _tcp_on_rails(session.fabric):
         return await network.address(session, session.fabric.node(node).ports[index])
@@ -140,7 +140,7 @@ _FIRST_BOX = re.compile(r"^-{60,}\n(.{1,400}?)(?:\n\n|\n-{60})", re.MULTILINE | 
 WITHOUT_SITE_SETTINGS = ("env", "-u", "OMPI_MCA_btl_tcp_if_exclude", "OMPI_MCA_mca_base_param_files=none")
 
 
-def library_settings(network: IPv4Network | str) -> dict[str, str]:
+def library_settings(network: str) -> dict[str, str]:
     """MPI only introduces the ranks to each other. Left to choose, it picks docker0 and hangs."""
     return {"pml": "ob1", "btl": "tcp,self", "btl_tcp_if_include": str(network), "coll": "^hcoll,ucc"}
 
@@ -151,7 +151,7 @@ class OpenMpi:
     series: tuple[int, int]
     """Major and minor version. Daemons of different series do not understand each other."""
 
-    def options(self, agent: str, subnet: IPv4Network | str, *, as_root: bool) -> list[str]:
+    def options(self, agent: str, subnet: str, *, as_root: bool) -> list[str]:
         """`agent` takes the place of ssh. `subnet` may also be interface names, with commas between."""
         # From version 5 on, PRRTE starts the daemons, and has its own flag and names.
         flag, shell = ("--mca", "plm_rsh") if self.series[0] < 5 else ("--prtemca", "plm_ssh")

@@ -15,6 +15,7 @@ from orchestrator.record import causes
 from orchestrator.record.results import fault
 from orchestrator.record.run import fit_for_a_job
 from orchestrator.spec.fabric import Infiniband, Medium
+from orchestrator.topology import ip
 from orchestrator.topology.model import Node, Port
 from parsers import nccl_debug, nccl_tests
 from parsers.text import NotThisTool
@@ -149,14 +150,23 @@ async def _network_env(session: Session, node: Node) -> dict[str, str]:
     if node.ports:
         # A leading = makes a list exact: without it, mlx5_1 also selects mlx5_10.
         env["NCCL_IB_HCA"] = "=" + ",".join(f"{port.device}:{port.number}" for port in node.ports)
+    if fabric.service_level:
+        env["NCCL_IB_SL"] = str(fabric.service_level)
     if fabric.infiniband:
         if fabric.infiniband.pkey != Infiniband().pkey:
             env["NCCL_IB_PKEY"] = await _one_index(session, node)
         return env
+    subnets = [subnet for own in fabric.cables or (fabric,) for subnet in own.subnets if subnet]
     if fabric.topology.meshed and len({port.rail for port in node.ports}) > 1:
-        # NCCL compares addresses by one prefix length, whatever the interfaces' own.
-        prefix = max(subnet.prefixlen for link in fabric.topology.links for subnet in link.subnets if subnet)
-        env |= _SUBNET_AWARE | {"NCCL_IB_SUBNET_PREFIX_LEN": str(prefix)}
+        env |= _SUBNET_AWARE
+        if fabric.ip_version == 4:
+            # NCCL compares addresses by one prefix length, whatever the interfaces' own. For IPv6 that is always 64.
+            env["NCCL_IB_SUBNET_PREFIX_LEN"] = str(max(subnet.prefixlen for subnet in subnets))
+    if fabric.ip_version == 6:
+        env["NCCL_IB_ADDR_FAMILY"] = "AF_INET6"
+    if fabric.ip_version == 6 or fabric.vlans:
+        # It takes a port's first GID of the family, which may be another VLAN's, or from a router's advertisement.
+        env["NCCL_IB_ADDR_RANGE"] = str(ip.covering(subnets))
     if fabric.roce.tos is not None:
         env["NCCL_IB_TC"] = str(fabric.roce.tos)
     if _GID_INDEX in _REQUIRED.of(session.nodes):

@@ -11,7 +11,7 @@ from parsers.netconfig import Definition as Definition
 # `netplan get` validates and merges every file, and unlike `netplan generate` it writes nothing. Passwords stay on the
 # node: `netplan get ethernets` would print those of 802.1X, and it fails where there is no file.
 _SCRIPT = """all=$("$1" get) || exit; printf '%s\\n' "$all" | awk '
-/^  [^ ]/ {wired = $1 == "ethernets:"; secret = 0}
+/^  [^ ]/ {wired = $1 == "ethernets:" || $1 == "vlans:" || $1 == "vrfs:"; secret = 0}
 /^    [^ ]/ {secret = 0}
 /^      [^ -]/ {secret = $1 == "auth:" || $1 == "networkmanager:"}
 wired && !secret' && echo '# end'"""

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from ipaddress import IPv4Address
 from typing import TypeVar
 
 from orchestrator.probes import counters, endpoints, host, image, network, pci
 from orchestrator.probes.answers import Answer, Obstacle, attempt
 from orchestrator.probes.nodes import Nodes, Servers, Session, cached
 from orchestrator.probes.prefix import wrapped
+from orchestrator.topology.ip import Address
 from orchestrator.topology.model import Port
 from orchestrator.transport.requests import Command, Server
 from parsers import perftest
@@ -78,9 +78,7 @@ class PerftestOptions:
     """Given ports of one node, how to put each one's buffer on a GPU, by port index. None for host memory."""
 
 
-@lru_cache(maxsize=65536)
-def _dotted(address: int) -> str:
-    return str(IPv4Address(address))
+_spelt = lru_cache(maxsize=65536)(str)
 
 
 class PerftestNode:
@@ -93,8 +91,9 @@ class PerftestNode:
         self.obstacles: dict[Port, Obstacle] = {}
         self.argv: dict[int, Words] = {}
         """By port index, like all that follows."""
-        self.address: dict[int, str] = {}
-        """Where a server on the port is reached over TCP."""
+        self.address: dict[int, Address] = {}
+        self.management: Address | None = None
+        """Where its servers are reached over TCP, unless that is at their ports' addresses."""
         self.container: image.Container | None = None
         self._test = test
         self._taken: set[int] = set()
@@ -114,6 +113,8 @@ class PerftestNode:
             buffers = await self._test.gpu_options(self.session, self.usable) if self._test.gpu_options else {}
             self.container = await container(self.session, self.node, self._test.tool, bool(buffers))
             cpus, bound = await pci.local_cpus(self.session, self.node), await self._bound(bool(buffers))
+            if not self.session.fabric.tcp_on_rails:
+                self.management = await network.management_address(self.session, self.node)
             requests = endpoints.prefetch_requests(self.session, self.node, ports := self.usable)
             async with self.session.prefetch(self.node, [*requests, host.SOCKETS] if self.receives else requests):
                 found = await endpoints.of_node(self.session, self.node, ports)
@@ -124,10 +125,11 @@ class PerftestNode:
             return
         test, fabric = self._test, self.session.fabric
         tclass = () if fabric.infiniband or fabric.roce.tos is None else (f"--tclass={fabric.roce.tos}",)
+        level = (f"--sl={fabric.service_level}",) if fabric.service_level else ()
         own = fabric.node(self.node).ports
         program = self.container.programs[test.tool] if self.container else self.session.program(test.tool)
         for index, end in self._drop_failed(found).items():
-            port, self.address[index] = own[index], _dotted(int(end.address))
+            port, self.address[index] = own[index], end.address
             # The login or the container may select a Station's display card, which hides the other GPU from CUDA.
             gpu = buffers.get(index)
             pinned = ("taskset", "-c", near) if (near := cpus.get(index)) else ()
@@ -136,7 +138,7 @@ class PerftestNode:
                 *(program, "-d", port.device, "-i", str(port.number)),
                 *(() if end.gid_index is None else ("-x", str(end.gid_index))),
                 *(() if end.pkey_index is None else (f"--pkey_index={end.pkey_index}",)),
-                *("-F", "-u", _QP_TIMEOUT, *tclass),
+                *("-F", "-u", _QP_TIMEOUT, *tclass, *level),
                 *((f"{_BIND}={end.address}",) if bound else ()),
                 *test.options,
                 *(gpu.options if gpu else ()),
@@ -165,7 +167,7 @@ class PerftestNode:
         if ports := self.usable:
             try:
                 first = await counters.traffic_request(session, node, ports)
-                async with session.prefetch(node, [first, network.LISTING] if addresses else [first]):
+                async with session.prefetch(node, [first, network.listing(session.fabric)] if addresses else [first]):
                     found = await attempt(counters.traffic(session, node, ports))
                     if addresses:
                         self._drop_failed(await network.addresses(session, node, ports))
@@ -188,7 +190,7 @@ class PerftestNode:
     async def _bound(self, on_gpu: bool) -> bool:
         """On a shared subnet routing goes by source address, and a connection without one would take the first rail."""
         fabric = self.session.fabric
-        shared = fabric.shared_subnet and fabric.addressed
+        shared = fabric.shared_subnet and fabric.tcp_on_rails
         return shared and _BIND in await flags(self.session, self.node, self._test.tool, on_gpu)
 
 
@@ -227,8 +229,12 @@ class PerftestRun:
         return self.lost or self.sender.obstacles.get(self.source) or self.receiver.obstacles.get(self.target)
 
     @property
-    def target_address(self) -> str:
+    def target_address(self) -> Address:
         return self.receiver.address[self.target.index]
+
+    @property
+    def server_address(self) -> Address:
+        return self.receiver.management or self.target_address
 
     def session(self) -> Session:
         """One that cites all that was seen of this path."""
@@ -269,7 +275,9 @@ async def run_round(nodes: Nodes, test: PerftestOptions, paths: Sequence[tuple[P
 
 
 def _command(each: PerftestRun, end: PerftestNode, port: Port, *target: str, extra_s: float = 0) -> Command:
-    argv = (*end.argv[port.index], "-p", str(each.tcp_port), *target)
+    # This is the family of the TCP connection alone. That of RDMA follows from the GID.
+    family = ("--ipv6-addr",) if each.server_address.version == 6 else ()
+    argv = (*end.argv[port.index], *family, "-p", str(each.tcp_port), *target)
     command = Command(argv, each.test.seconds + _SET_UP_S + extra_s, end.session.fabric.tools.env)
     return end.container.running(command) if end.container else command
 
@@ -300,7 +308,7 @@ async def _run_clients(sending: dict[PerftestNode, list[PerftestRun]], test: Per
 
 
 async def _clients(end: PerftestNode, group: Sequence[PerftestRun]) -> None:
-    commands = [_command(each, end, each.source, each.target_address) for each in group]
+    commands = [_command(each, end, each.source, _spelt(each.server_address)) for each in group]
     answers = await attempt(end.session.nodes.run(end.node, commands, together=True))
     for place, each in enumerate(group):
         if isinstance(answers, Obstacle):

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from ipaddress import IPv4Address
+from ipaddress import IPv6Address
 
 from orchestrator.probes import host
 from orchestrator.probes.answers import Obstacle
@@ -13,6 +13,7 @@ from orchestrator.probes.nodes import RunState, Session, cached
 from orchestrator.record import causes
 from orchestrator.record.results import Problem, fault
 from orchestrator.spec.fabric import Fabric
+from orchestrator.topology.ip import Address
 from orchestrator.topology.model import Port
 from orchestrator.transport.requests import Read
 from parsers import infiniband, procfs
@@ -177,9 +178,31 @@ def _gid_files(slots: tuple[tuple[str, int, int | str], ...]) -> Read:
     return Read(tuple(f"{DEVICES}/{name}/ports/{n}/{table}/{slot}" for name, n, slot in slots for table in _GID_TABLES))
 
 
-async def gid_indexes(session: Session, node: str, addresses: Mapping[Port, IPv4Address]) -> dict[Port, int]:
-    """Where the RoCE v2 GID of each address is now, if it has one. A flap moves it, so it is read every time."""
-    names, last, left, indexes = await netdevs(session, node), _last_slots(session, node), addresses, {}
+def _gid(address: Address) -> str:
+    return (_IPV4_MAPPED + address.packed)[-16:].hex(":", 2)
+
+
+async def gid_address(session: Session, port: Port, slot: int) -> Address | None:
+    """The address whose RoCE v2 GID is in this slot."""
+    paths = _gid_files(((port.device, port.number, slot),)).patterns
+    found = await host.read_whole(session, port.node, *paths)
+    if found.get(paths[1]) != "RoCE v2":
+        return None
+    try:
+        gid = IPv6Address(found.get(paths[0], ""))
+    except ValueError:
+        raise host.unreadable(port.node, paths[0]) from None
+    return gid.ipv4_mapped or gid
+
+
+async def gid_indexes(
+    session: Session, node: str, addresses: Mapping[Port, Address], names: Mapping[Port, str]
+) -> dict[Port, int]:
+    """Where the RoCE v2 GID of each address is now, if it has one. A flap moves it, so it is read every time.
+
+    `names` are the interfaces that hold the addresses. A VLAN's GIDs are in its parent's table, and name the VLAN.
+    """
+    last, left, indexes = _last_slots(session, node), addresses, {}
     # Tables have up to 1,024 slots. The one wanted is nearly always where it last was, or else among the first ten.
     for slots in ("", "?", "*"):
         if not left:
@@ -190,7 +213,7 @@ async def gid_indexes(session: Session, node: str, addresses: Mapping[Port, IPv4
         for port, address in left.items():
             base = port_dir(port)
             listed = _slots_listed(base, found) if slots else (last.get(port.index, _USUAL_GID),)
-            gid = ((_IPV4_MAPPED + address.packed).hex(":", 2), "RoCE v2", names.get(port))
+            gid = (_gid(address), "RoCE v2", names.get(port))
             for slot in listed:
                 if gid == tuple([found.get(f"{base}/{table}/{slot}") for table in _GID_TABLES]):
                     indexes[port] = last[port.index] = slot
@@ -205,7 +228,7 @@ def _slots_listed(base: str, found: Iterable[str]) -> list[int]:
     return [int(slot) for path in found if (slot := path.removeprefix(f"{base}/gids/")).isdecimal()]
 
 
-def gid_lacking(port: Port, address: IPv4Address) -> Problem:
+def gid_lacking(port: Port, address: Address) -> Problem:
     summary = f"{port} has the address {address} but no RoCE v2 GID for it."
     remedy = (
         "Check that its interface is up, and that RoCE is on: `devlink dev param show` should list enable_roce as true."

@@ -12,7 +12,9 @@ from orchestrator.record.switches import SeenCable, SeenSwitch
 from orchestrator.spec.fabric import Declinable, Waiver
 from orchestrator.topology.model import Port
 
-Setting = Literal["managed", "state", "mtu", "address", "trust", "dscp", "pause", "pfc", "tos", "netplan"]
+Setting = Literal[
+    "managed", "state", "mtu", "vlan", "vrf-table", "vrf", "address", "trust", "dscp", "pause", "pfc", "tos", "netplan"
+]
 
 
 class Change(Frozen):
@@ -20,10 +22,12 @@ class Change(Frozen):
 
     port: Port
     netdev: str
+    upper: str | None = None
+    """The VLAN or VRF above `netdev`, where the change is to that."""
     setting: Setting
     before: str | None
     after: str | None
-    """None stands for an address or a file that is absent."""
+    """None stands for something absent, such as an address or a file."""
     summary: str
     refused: str | None = None
     """Why `--apply` will not make this change."""

@@ -7,13 +7,13 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from ipaddress import IPv4Address, IPv4Interface
 
 from orchestrator.sim import pci
 from orchestrator.sim.ports import Interface, RailPort
 from orchestrator.sim.state import Stateful
 from orchestrator.spec.machine import Gpu as GpuCard
 from orchestrator.spec.machine import Machine
+from orchestrator.topology.ip import Address, Cidr, host_bits
 
 
 @dataclass
@@ -86,8 +86,10 @@ class Host(Stateful):
     """RDMA ports that are on no rail."""
     gpus: list[SimGpu] = field(default_factory=list)
     """In CUDA's order."""
-    routes: list[tuple[IPv4Interface, Interface]] = field(default_factory=list)
+    routes: list[tuple[Cidr, Interface]] = field(default_factory=list)
     """Connected routes. Of two for one subnet, the first wins."""
+    vrfs: dict[str, int] = field(default_factory=dict)
+    """Each one's table."""
     rails_kept_apart: bool = False
     """ARP answers only on the port that holds the address, and routing goes by source address."""
     reachable: bool = True
@@ -130,7 +132,11 @@ class Host(Stateful):
         """Those that a verbs program can open."""
         return {number: port for number, port in self.rdma_devices.get(device, {}).items() if port.verbs}
 
-    def holder(self, address: IPv4Address) -> Interface | None:
+    def addressable(self, name: str) -> Interface | None:
+        """The interface whose addresses are on the device of this name."""
+        return next((each for each in self.interfaces.values() if each.ip_name == name), None)
+
+    def holder(self, address: Address) -> Interface | None:
         return self.table.holders.get(int(address))
 
     @property
@@ -143,7 +149,10 @@ class Host(Stateful):
 class RouteTable:
     """A host's connected routes as numbers, which are many times quicker to search than `ipaddress` objects."""
 
-    def __init__(self, routes: list[tuple[IPv4Interface, Interface]]) -> None:
+    def __init__(self, routes: list[tuple[Cidr, Interface]]) -> None:
         self.routes = routes
         self.holders = {int(own): interface for own, interface in reversed(routes)}
-        self.subnets = [(int(own.netmask), int(own.network.network_address), own.ip, via) for own, via in routes]
+        # A negative mask keeps every higher bit, so that no IPv6 address matches an IPv4 route.
+        self.subnets = [
+            (-1 << host_bits(own.network), int(own.network.network_address), own.ip, via) for own, via in routes
+        ]

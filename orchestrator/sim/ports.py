@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address
+from functools import cached_property
+from ipaddress import IPv6Address
 from typing import TYPE_CHECKING
 
 from orchestrator.sim import pci
 from orchestrator.sim.state import Stateful
 from orchestrator.sim.switches import Switch
 from orchestrator.spec.machine import Socket
+from orchestrator.topology.ip import Address, Cidr, Subnet
 from orchestrator.topology.model import Port
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 GID_SLOTS = 16
-FIRST_IPV4_GID = 2
+FIRST_GID = 2
 _EMPTY = dict.fromkeys(map(str, range(GID_SLOTS)), bytes(16).hex(":", 2))
 
 
@@ -29,10 +30,11 @@ _EMPTY = dict.fromkeys(map(str, range(GID_SLOTS)), bytes(16).hex(":", 2))
 class Gid:
     value: IPv6Address
     version: int
+    netdev: str = ""
 
     @cached_property
-    def ipv4(self) -> IPv4Address | None:
-        return self.value.ipv4_mapped
+    def address(self) -> Address:
+        return self.value.ipv4_mapped or self.value
 
     @cached_property
     def decimal(self) -> str:
@@ -52,18 +54,19 @@ class GidSlots(dict[int, Gid]):
         """An empty slot's cannot be read."""
         return {str(slot): "RoCE v2" if gid.version == 2 else "IB/RoCE v1" for slot, gid in self.items()}
 
+    @cached_property
+    def netdevs_shown(self) -> Mapping[str, str]:
+        return {str(slot): gid.netdev for slot, gid in self.items() if gid.netdev}
 
-@lru_cache(maxsize=256)
-def gid_slot_texts(slots: tuple[int, ...], text: str) -> Mapping[str, str]:
-    return dict.fromkeys(map(str, slots), text)
 
-
-def roce_gids(link_local: str, first_slot: int, addresses: Iterable[IPv4Address]) -> GidSlots:
-    """Each address takes two slots, RoCE v1 and then v2."""
-    values = {0: IPv6Address(link_local)}
-    for slot, address in zip(range(first_slot, GID_SLOTS, 2), addresses, strict=False):
-        values[slot] = IPv6Address(0xFFFF << 32 | int(address))
-    return GidSlots({slot + version - 1: Gid(value, version) for slot, value in values.items() for version in (1, 2)})
+def roce_gids(port: RailPort, addresses: Sequence[Cidr]) -> GidSlots:
+    """Each address takes two slots, RoCE v1 and then v2. A VLAN's are in its parent's table, its link-local one too."""
+    link_local = IPv6Address(port.link_local)
+    values = [link_local] * bool(port.vlan)
+    values += [IPv6Address(0xFFFF << 32 | int(own) if own.version == 4 else int(own)) for own in addresses]
+    slots = zip(range(port.first_gid, GID_SLOTS, 2), values, strict=False)
+    filled = [(0, link_local, port.name), *((slot, value, port.ip_name) for slot, value in slots)]
+    return GidSlots({n + version - 1: Gid(value, version, name) for n, value, name in filled for version in (1, 2)})
 
 
 ROCE_HEADERS_BYTES = 44
@@ -81,10 +84,26 @@ class Segment:
     switched: bool
     members: dict[Host | Interface, Interface] = field(default_factory=dict)
     """By host. The second end of a cable that is looped back to its node is by itself."""
-    gateway: IPv4Address | None = None
+    gateway: Address | None = None
     """The leaf's own address, where it routes."""
-    subnet: IPv4Network | None = None
+    subnet: Subnet | None = None
     """What the other leaves route to this segment."""
+    vlan: int | None = None
+    """The tag that a switch takes its frames with. A cable carries any."""
+
+
+@dataclass
+class Vlan:
+    """An interface above a port. The model has one at most, and all of the port's addresses and routes are its."""
+
+    name: str
+    id: int
+    mtu: int
+    admin_up: bool = True
+
+
+def vlan_name(parent: str, vlan: int) -> str:
+    return f"{parent}.{vlan}"[-15:]
 
 
 @dataclass(eq=False, repr=False)
@@ -99,9 +118,17 @@ class Interface(Stateful):
     speed_gbps: float = 10
     retrain_s: float = 3.0
     """How long its link takes to come up. A cable takes as long as its slower end."""
-    addresses: list[IPv4Interface] = field(default_factory=list)
-    gateways: dict[IPv4Network, IPv4Address] = field(default_factory=dict)
+    addresses: list[Cidr] = field(default_factory=list)
+    gateways: dict[Subnet, Address] = field(default_factory=dict)
     """Its static routes."""
+    tentative: dict[Cidr, bool] = field(default_factory=dict)
+    """The IPv6 addresses that it cannot use, each with whether another host has answered for it."""
+    advertised: dict[Cidr, bool] = field(default_factory=dict)
+    """Those that it made from a router's advertisement, each with whether it is temporary."""
+    ipv6_disabled: bool = False
+    vlan: Vlan | None = None
+    vrf: str | None = None
+    """Of the VLAN, if there is one."""
     link_local_ready: bool = True
     """Duplicate address detection has finished."""
     neighbours: dict[Interface, None] = field(default_factory=dict)
@@ -147,8 +174,36 @@ class Interface(Stateful):
         """It can carry IP."""
         return self.carrier
 
-    def holds(self, address: IPv4Address) -> bool:
+    def holds(self, address: Address) -> bool:
         return int(address) in map(int, self.addresses)
+
+    @property
+    def configured(self) -> list[Cidr]:
+        return [own for own in self.addresses if own not in self.advertised] if self.advertised else self.addresses
+
+    def answers_for(self, address: Address) -> bool:
+        return self.holds(address) and not any(own.ip == address for own in self.tentative)
+
+    @property
+    def ip_name(self) -> str:
+        """Of the interface that has the addresses."""
+        return (self.vlan or self).name
+
+    @property
+    def ip_mtu(self) -> int:
+        return min(self.mtu, (self.vlan or self).mtu)
+
+    @property
+    def ip_up(self) -> bool:
+        return self.admin_up and (self.vlan or self).admin_up
+
+    @property
+    def vlan_index(self) -> int:
+        return 1000 + self.index
+
+    @property
+    def tag(self) -> int | None:
+        return self.vlan.id if self.vlan else None
 
 
 @dataclass
@@ -210,8 +265,10 @@ class RailPort(Interface):
     marginal: bool = False
     """Its signal is bad, but FEC still repairs everything."""
     send_share: float = 1.0
-    first_ipv4_gid: int = FIRST_IPV4_GID
+    first_gid: int = FIRST_GID
     gids_drift: bool = False
+    gids_lost: bool = False
+    """The kernel failed to add those of its addresses."""
     open_contexts: int = 0
     hidden_from_nccl: bool = False
     linked_since_s: float = 0.0
@@ -287,6 +344,11 @@ class RailPort(Interface):
         # The kernel leaves room for the largest RoCE headers, not just those of IPv4.
         return RDMA_MTUS[max(bisect_right(RDMA_MTUS, self.mtu - 96) - 1, 0)]
 
+    @property
+    def more_header_bytes(self) -> int:
+        """In each RoCE packet, beyond untagged IPv4."""
+        return 20 * any(own.version == 6 for own in self.configured[:1]) + 4 * bool(self.vlan)
+
     @cached_property
     def guid(self) -> str:
         digits = self.mac.replace(":", "")
@@ -294,12 +356,12 @@ class RailPort(Interface):
 
     @property
     def gids(self) -> GidSlots:
-        made_of = [self.infiniband, self.first_ipv4_gid, *self.addresses]
+        made_of: list[object] = [self.infiniband, self.first_gid, self.gids_lost, self.ip_name, *self.addresses]
         if self._gids is None or self._gids[0] != made_of:
             if not self.has_gids:
                 self._gids = made_of, GidSlots()
             elif self.infiniband:
                 self._gids = made_of, GidSlots({0: Gid(IPv6Address(f"fe80::{self.guid}"), 1)})
             else:
-                self._gids = made_of, roce_gids(self.link_local, self.first_ipv4_gid, self.addresses)
+                self._gids = made_of, roce_gids(self, () if self.gids_lost else self.addresses)
         return self._gids[1]

@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.sim import counters, pci, versions
 from orchestrator.sim.files import Entry, FileSnapshot, FileTree, Private, Symlink
 from orchestrator.sim.hosts import Host, stable_uuid
-from orchestrator.sim.ports import FULL_MEMBER, Interface, RailPort, gid_slot_texts
+from orchestrator.sim.ports import FULL_MEMBER, Interface, RailPort
 from orchestrator.sim.world import World
 
 IDLE_GPU_GTS = 2.5
@@ -95,6 +95,8 @@ def _add_devices(world: World, host: Host, directory: Callable[[str], dict[str, 
         directory("/sys/class/infiniband")[name] = Symlink(f"{home}/infiniband/{name}")
         if first.verbs:
             directory(f"/sys/class/infiniband_verbs/uverbs{index}")["ibdev"] = name
+    for port in (port for port in host.ports if port.vlan):
+        directory("/sys/class/net")[port.ip_name] = {"ifindex": port.vlan_index}
     for interface in host.interfaces.values():
         home = homes.get(interface, _VIRTUAL)
         directory(f"{home}/net")[interface.name] = partial(_netdev, world, interface, home)
@@ -181,7 +183,7 @@ def _rdma_port(world: World, port: RailPort) -> Entry:
         "sm_lid": lambda: "0x1" if port.infiniband and port.active else "0x0",
         "pkeys": partial(_pkeys, port),
         "gids": lambda: port.gids.values_shown,
-        "gid_attrs": {"types": lambda: port.gids.types_shown, "ndevs": partial(_gid_interfaces, port)},
+        "gid_attrs": {"types": lambda: port.gids.types_shown, "ndevs": lambda: port.gids.netdevs_shown},
         "counters": partial(counters.port_counters, world, port),
         "hw_counters": partial(counters.queue_counters, port),
     }
@@ -197,15 +199,19 @@ def _pkeys(port: RailPort) -> Entry:
     return (_NO_PKEYS if port.infiniband else {}) | {str(n): f"0x{key:04x}" for n, key in enumerate(port.pkeys)}
 
 
-def _gid_interfaces(port: RailPort) -> Entry:
-    return gid_slot_texts(() if port.infiniband else tuple(port.gids), port.name)
-
-
 def _proc(world: World, host: Host) -> dict[str, Entry]:
     def arp_settings() -> Entry:
         ignore, announce = (1, 2) if host.rails_kept_apart else (0, 0)
         settings = {"arp_ignore": ignore, "arp_announce": announce, "arp_filter": 0, "rp_filter": 2}
-        return dict.fromkeys(("all", "default", "lo", *host.interfaces), settings)
+        return dict.fromkeys(
+            ("all", "default", "lo", *host.interfaces, *(each.ip_name for each in host.ports)), settings
+        )
+
+    def ipv6_settings() -> Entry:
+        off = {name: each.ipv6_disabled for each in host.interfaces.values() for name in (each.name, each.ip_name)}
+        return {
+            name: {"disable_ipv6": int(value), "addr_gen_mode": 0} for name, value in (off | {"default": 0}).items()
+        }
 
     def uptime() -> Entry:
         seconds = counters.UPTIME_S + world.clock.now_s
@@ -231,7 +237,7 @@ def _proc(world: World, host: Host) -> dict[str, Entry]:
                 "osrelease": host.state(versions.HostVersions).kernel,
                 "random": {"boot_id": str(stable_uuid(host.name, "boot"))},
             },
-            "net": {"ipv4": {"conf": arp_settings}},
+            "net": {"ipv4": {"conf": arp_settings}, "ipv6": {"conf": ipv6_settings}},
         },
     }
 

@@ -105,10 +105,11 @@ class RdmaFlow(SharedLoad):
     tos: int = 0
     demand_gbps: float = float("inf")
     queue_pairs: int = 1
+    service_level: int = 0
 
     def __post_init__(self) -> None:
         out, into = self.source.port, self.sink.port
-        overhead_bytes = INFINIBAND_OVERHEAD_BYTES if out.infiniband else WIRE_OVERHEAD_BYTES
+        overhead_bytes = INFINIBAND_OVERHEAD_BYTES if out.infiniband else WIRE_OVERHEAD_BYTES + out.more_header_bytes
         self._payload_share = self.packet_bytes / (self.packet_bytes + overhead_bytes)
         self.ceilings_gbps = self.source.ceilings_gbps("tx", self._payload_share)
         self.ceilings_gbps |= self.sink.ceilings_gbps("rx", self._payload_share)
@@ -149,8 +150,10 @@ class RdmaFlow(SharedLoad):
         packets = round(payload_bytes / self.packet_bytes)
         wire_bytes = packets * (self.packet_bytes + COUNTED_OVERHEAD_BYTES)
         for port, direction in ((self.source.port, "tx"), (self.sink.port, "rx")):
-            counts = port.counts
-            for packets_name, bytes_name in _counter_names(direction, self.tos >> 5 if port.trust == "dscp" else 0):
+            counts, tagged = port.counts, self.service_level & 7 if port.vlan else 0
+            for packets_name, bytes_name in _counter_names(
+                direction, self.tos >> 5 if port.trust == "dscp" else tagged
+            ):
                 counts[packets_name] += packets
                 counts[bytes_name] += wire_bytes
         for cable, way in self._hops:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from ipaddress import ip_address, ip_interface, ip_network
 
 from orchestrator.lists import grouped
 from orchestrator.sim.built import Built
@@ -13,23 +13,23 @@ from orchestrator.sim.clock import ModelClock
 from orchestrator.sim.hosts import Host, InstalledSoftware, SimGpu, stable_uuid
 from orchestrator.sim.network import Network
 from orchestrator.sim.pci import PciTree
-from orchestrator.sim.ports import DEFAULT_PKEY, FULL_MEMBER, Interface, RailPort, Segment, Transceiver
+from orchestrator.sim.ports import DEFAULT_PKEY, FULL_MEMBER, Interface, RailPort, Segment, Transceiver, Vlan, vlan_name
 from orchestrator.sim.state import Stateful
 from orchestrator.sim.switches import SwitchRoce, wire
 from orchestrator.sim.traffic import Traffic
 from orchestrator.sim.versions import GpuVersions, HostVersions
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.machine import Machine, Nic, RdmaDevice, Socket
+from orchestrator.topology.ip import LINK_PREFIX, Address, Cidr, Subnet, with_prefix
 from orchestrator.topology.model import Node, Port
 
-_LINK_PREFIX = 31
-_USUAL_PREFIX = 24
+_FIRST_TABLE = 1000
 
 
 @dataclass(frozen=True)
 class Lease:
-    address: IPv4Interface
-    gateway: IPv4Address | None = None
+    address: Cidr
+    gateway: Address | None = None
 
 
 def leases(fabric: Fabric) -> dict[Port, Lease]:
@@ -42,24 +42,32 @@ def leases(fabric: Fabric) -> dict[Port, Lease]:
         if fabric.routed == "leaf":
             found |= _by_leaf(fabric, subnet, ports)
         elif fabric.routed == "link":
-            found |= {port: Lease(own := _nth(subnet, 2 * n, _LINK_PREFIX), own.ip + 1) for n, port in enumerate(ports)}
+            found |= _by_link(subnet, ports)
         else:
             found |= {port: Lease(_nth(subnet, n, subnet.prefixlen)) for n, port in enumerate(ports, 1)}
     return found
 
 
-def _nth(subnet: IPv4Network, offset: int, prefix: int) -> IPv4Interface:
-    return IPv4Interface((int(subnet.network_address) + offset, prefix))
+def _nth(subnet: Subnet, offset: int, prefix: int) -> Cidr:
+    return with_prefix(subnet.network_address + offset, prefix)
 
 
-def _by_leaf(fabric: Fabric, subnet: IPv4Network, ports: list[Port]) -> dict[Port, Lease]:
+def _by_link(subnet: Subnet, ports: list[Port]) -> dict[Port, Lease]:
+    """A subnet of two for each, or a /64 where there is room."""
+    roomy = subnet.version == 6 and subnet.prefixlen + (len(ports) - 1).bit_length() <= LINK_PREFIX[6]
+    bits = LINK_PREFIX[6] if roomy else 1
+    own = (_nth(subnet, (n << bits) + roomy, subnet.max_prefixlen - bits) for n in range(len(ports)))
+    return {port: Lease(address, address.ip + 1) for port, address in zip(ports, own, strict=True)}
+
+
+def _by_leaf(fabric: Fabric, subnet: Subnet, ports: list[Port]) -> dict[Port, Lease]:
     """Each leaf has an equal block, and keeps its last address for itself."""
     places = [(port.index, fabric.topology.leaf(port)) for port in ports]
     sizes = Counter(places)
     blocks = {place: n for n, place in enumerate(sizes)}
-    roomy = min(_USUAL_PREFIX, 32 - (max(sizes.values()) + 2).bit_length())
+    roomy = min(LINK_PREFIX[subnet.version], subnet.max_prefixlen - (max(sizes.values()) + 2).bit_length())
     prefix = max(subnet.prefixlen + (len(blocks) - 1).bit_length(), roomy)
-    size, taken, found = 2 ** (32 - prefix), Counter[object](), {}
+    size, taken, found = 2 ** (subnet.max_prefixlen - prefix), Counter[object](), {}
     for port, place in zip(ports, places, strict=True):
         taken[place] += 1
         start = blocks[place] * size
@@ -67,18 +75,18 @@ def _by_leaf(fabric: Fabric, subnet: IPv4Network, ports: list[Port]) -> dict[Por
     return found
 
 
-MANAGEMENT = IPv4Network("198.18.0.0/16")
+MANAGEMENT = ip_network("198.18.0.0/16")
 """Reserved for benchmarking, so no real inventory uses it for a rail. Its first address is the control host."""
-DOCKER = IPv4Interface("172.17.0.1/16")
+DOCKER = ip_interface("172.17.0.1/16")
 _NO_DEVICE = RdmaDevice(name="none", use="rail", gbps=1, linked=False)
 _NO_CARD = Socket(Nic(devices=(_NO_DEVICE,)), _NO_DEVICE, 1)
 """Where a cable ends that the machine has no port for."""
 
 
 @lru_cache(maxsize=65536)
-def _address(text: str) -> IPv4Address | None:
+def _address(text: str) -> Address | None:
     try:
-        return IPv4Address(text)
+        return ip_address(text)
     except ValueError:
         return None
 
@@ -94,7 +102,7 @@ class World(Stateful):
         self._seed, self._noise = seed, noise
         self._draws: Counter[str] = Counter()
         self._management = Segment(switched=True)
-        self._segments: dict[tuple[Port, IPv4Address | None], Segment] = {}
+        self._segments: dict[tuple[Port, Address | None], Segment] = {}
         self._leases = leases(fabric)
         self.nvlink_domains = {node.name: each for each in fabric.topology.nvlink_domains for node in each.nodes}
         self._numbers = {node.name: number for number, node in enumerate(fabric.nodes)}
@@ -113,7 +121,7 @@ class World(Stateful):
     def jitter(self, rng: random.Random) -> float:
         return max(0.01, rng.gauss(1.0, self._noise))
 
-    def resolve(self, name: str) -> IPv4Address | None:
+    def resolve(self, name: str) -> Address | None:
         if name in self._names:
             return MANAGEMENT[self._names[name].index + 2]
         return _address(name)
@@ -123,7 +131,7 @@ class World(Stateful):
         host = _unpack(machine, node, index, programs)
         host.rails_kept_apart = fabric.shared_subnet
         uplink = Interface(host, "eno1", 2, self._management, managed=True)
-        self._plug_in(uplink, IPv4Interface((MANAGEMENT[index + 2], MANAGEMENT.prefixlen)))
+        self._plug_in(uplink, with_prefix(MANAGEMENT[index + 2], MANAGEMENT.prefixlen))
 
         cabled = fabric.cabled(node)
         for design, socket in zip(node.ports, cabled, strict=True):
@@ -183,6 +191,11 @@ class World(Stateful):
             port.mtu = device.mtu or fabric.mtu
             port.trust, port.tos = fabric.roce.trust or "pcp", fabric.roce.tos or 0
             port.pfc = frozenset(fabric.roce.pfc or ())
+            if vlan := fabric.vlan(design):
+                port.vlan = Vlan(vlan_name(port.name, vlan), vlan, port.mtu)
+            if vrf := fabric.vrf(design):
+                port.vrf = vrf
+                host.vrfs.setdefault(vrf, _FIRST_TABLE + design.index)
             self._plug_in(port, lease.address)
             if lease.gateway and lease.address.network != fabric.topology.subnet(design):
                 port.gateways[fabric.topology.subnet(design)] = lease.gateway
@@ -194,10 +207,12 @@ class World(Stateful):
         key = topology.network(design)[0], gateway
         if key not in self._segments:
             routed = lease.address.network if lease and gateway else None
-            self._segments[key] = Segment(not topology.link(design).between_nodes, gateway=gateway, subnet=routed)
+            self._segments[key] = Segment(
+                not topology.link(design).between_nodes, gateway=gateway, subnet=routed, vlan=self.fabric.vlan(design)
+            )
         return self._segments[key]
 
-    def _plug_in(self, interface: Interface, address: IPv4Interface) -> None:
+    def _plug_in(self, interface: Interface, address: Cidr) -> None:
         interface.host.interfaces[interface.name] = interface.segment.members[interface.host] = interface
         self.network.add_address(interface, address)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from ipaddress import IPv4Network
 from itertools import combinations, islice
+from typing import TypeVar
 
 from orchestrator.frozen import updated
 from orchestrator.spec.document import Document, Where
@@ -15,8 +15,12 @@ from orchestrator.spec.schema import DesignFile, RailEntry
 from orchestrator.spec.secrets import Hider
 from orchestrator.spec.steps import overlay_settings
 from orchestrator.spec.values import Device
+from orchestrator.topology import ip
 
 Rails = tuple[RailEntry, ...]
+T = TypeVar("T")
+_IPV6_LEAST_MTU = 1280
+ONE_FAMILY = "Give them all IPv4 or all IPv6: NCCL takes one family for a node's rails"
 
 
 def label_of(device: Device, rails: Rails) -> str | None:
@@ -41,22 +45,33 @@ def with_devices(rails: Rails, devices: Sequence[Device], planes: int) -> Rails:
     )
 
 
-def divide(subnet: IPv4Network, parts: int) -> tuple[IPv4Network, ...]:
-    """Equal pieces from its start; none if it is too small for that."""
-    bits = (parts - 1).bit_length()
-    return tuple(islice(subnet.subnets(bits), parts)) if subnet.prefixlen + bits <= 32 else ()
+def divide(subnet: ip.Subnet, parts: int, links: int = 0) -> tuple[ip.Subnet, ...]:
+    """Equal pieces from its start; none if it is too small for that.
+
+    A piece of IPv6 that is for so many `links` is no larger than a /64 for each.
+    """
+    prefix = subnet.prefixlen + (parts - 1).bit_length()
+    if links and subnet.version == 6:
+        prefix = max(prefix, ip.LINK_PREFIX[6] - (links - 1).bit_length())
+    return tuple(islice(subnet.subnets(new_prefix=prefix), parts)) if prefix <= subnet.max_prefixlen else ()
 
 
-def plane_subnets(rail: RailEntry, fabric: Fabric) -> tuple[IPv4Network, ...]:
+def plane_subnets(rail: RailEntry, fabric: Fabric) -> tuple[ip.Subnet, ...]:
     """One for each plane; none if what is written does not give that."""
     if len(rail.subnet) == 1:
-        return rail.subnet * fabric.planes if fabric.shared_subnet else divide(rail.subnet[0], fabric.planes)
+        whole = fabric.shared_subnet or fabric.planes == 1
+        return rail.subnet * fabric.planes if whole else divide(rail.subnet[0], fabric.planes, int(not fabric.routed))
     return rail.subnet if len(rail.subnet) == fabric.planes else ()
 
 
-def port_subnets(rails: Rails, fabric: Fabric) -> tuple[IPv4Network | None, ...]:
+def port_subnets(rails: Rails, fabric: Fabric) -> tuple[ip.Subnet | None, ...]:
     unplanned = (None,) * fabric.planes
     return tuple(subnet for rail in rails for subnet in plane_subnets(rail, fabric) or unplanned)
+
+
+def _by_port(written: Sequence[tuple[T, ...]], planes: int) -> tuple[T | None, ...]:
+    """From each rail's one value, or its one for each plane."""
+    return tuple(own[n % len(own)] if own else None for own in written for n in range(planes)) if any(written) else ()
 
 
 ETHERNET_MTU = 9000
@@ -129,7 +144,12 @@ def overlay(below: Design, file: DesignFile, document: Document, catalog: Catalo
     _check_link_layer(design, file, document)
     if file.halves and fabric.planes == 1 and design.intact("planes"):
         document.report(("halves",), "a port is to have halves, and it is not split", "Add `planes: 2`")
-    return design.having(subnets=port_subnets(design.rails, fabric), halves=fabric.halves and fabric.planes > 1)
+    return design.having(
+        subnets=port_subnets(rails, fabric),
+        vrfs=_by_port([rail.vrf for rail in rails], fabric.planes),
+        vlans=_by_port([rail.vlan for rail in rails], fabric.planes),
+        halves=fabric.halves and fabric.planes > 1,
+    )
 
 
 def _check_image(design: Design, document: Document) -> None:
@@ -164,7 +184,7 @@ def _on_link_layer(below: Design, file: DesignFile) -> Design:
     infiniband = file.link_layer == "infiniband"
     if file.link_layer is None or infiniband == bool(below.fabric.infiniband):
         return below
-    rails = tuple(rail.model_copy(update={"subnet": ()}) for rail in below.rails)
+    rails = tuple(rail.model_copy(update={"subnet": (), "vrf": (), "vlan": ()}) for rail in below.rails)
     return replace(below, rails=rails).having(
         infiniband=Infiniband() if infiniband else None, mtu=IPOIB_MTU if infiniband else ETHERNET_MTU, routed=None
     )
@@ -186,16 +206,17 @@ def _rails(below: Design, file: DesignFile, document: Document) -> Rails:
         inherited = with_devices(inherited, devices, file.planes)
     listed = "rails" in file.model_fields_set or not document.intact("rails")
     if file.subnet and (count := len(file.rails if listed else inherited)):
-        inherited = _sharing_out(file, inherited, count, document)
+        given = below.fabric.having(**{key: getattr(file, key) for key in file.model_fields_set & _COPIED})
+        inherited = _sharing_out(file, inherited, count, 0 if given.routed else given.planes, document)
     if not listed:
         return inherited
     return tuple(overlay_rail(inherited, index, entry, document) for index, entry in enumerate(file.rails))
 
 
-def _sharing_out(file: DesignFile, rails: Rails, count: int, document: Document) -> Rails:
+def _sharing_out(file: DesignFile, rails: Rails, count: int, links: int, document: Document) -> Rails:
     """So many rails, each with its piece of the file's one subnet."""
     assert file.subnet
-    pieces = (file.subnet,) * count if file.shared_subnet else divide(file.subnet, count)
+    pieces = (file.subnet,) * count if file.shared_subnet else divide(file.subnet, count, links)
     with document.reporting("subnet"):
         if not pieces:
             raise BadValue(f"the subnet {file.subnet} cannot be divided among {count} rails", "Give a larger one")
@@ -217,6 +238,11 @@ def check_rails(design: Design, document: Document) -> None:
         own = rail.subnet[: design.fabric.planes]
         subnets += [(index, _name(index, plane, len(own)), subnet) for plane, subnet in enumerate(own)]
     for (_, other, earlier), (index, name, subnet) in combinations(subnets, 2):
+        if subnet.version != earlier.version:
+            document.report(
+                ("rails", index, "subnet"), f"{name} is IPv{subnet.version}, and {other} is not", ONE_FAMILY
+            )
+            break
         if not subnet.overlaps(earlier):
             continue
         cause = f"{name}'s subnet {subnet} overlaps {other}'s {earlier}"
@@ -259,6 +285,8 @@ def check_complete(design: Design, document: Document) -> None:
         document.report(("rails",), "the rails have no speed", "Add their line rate, like `speed: 400 Gb/s`")
     if design.intact("gpus"):
         _check_nvlink(fabric.gpus, document)
+    if all(map(design.intact, ("planes", "link_layer", "subnet", "rails"))):
+        _check_interfaces(design, document)
     if fabric.cables or not all(map(design.intact, ("planes", "link_layer", "subnet"))):
         return
     if fabric.infiniband and not any(rail.subnet for rail in design.rails):
@@ -271,6 +299,28 @@ def check_complete(design: Design, document: Document) -> None:
     # The pieces of one block are alike, so one message does for them.
     for index in (n for n in sound if n not in from_block[1:]):
         _check_room(index, design, document, in_block=index in from_block)
+
+
+def _check_interfaces(design: Design, document: Document) -> None:
+    fabric = design.fabric
+    if fabric.ip_version == 6 and fabric.mtu < _IPV6_LEAST_MTU:
+        document.report(("mtu",), f"IPv6 does not run at MTU {fabric.mtu}", f"Give at least {_IPV6_LEAST_MTU}")
+    for index, rail in enumerate(design.rails):
+        for key, own in (("vrf", rail.vrf), ("vlan", rail.vlan)):
+            if len(own) not in (0, 1, fabric.planes):
+                cause = f"rail{index} lists {len(own)} under `{key}`, and the number of planes is {fabric.planes}"
+                document.report(("rails", index, key), cause, "Give one for each plane, or one for all")
+        if rail.vlan and fabric.infiniband:
+            remedy = "Remove it, and give the partition as `pkey` under `infiniband`"
+            document.report(("rails", index, "vlan"), "InfiniBand has no VLANs", remedy)
+        if rail.vrf and fabric.infiniband and not fabric.addressed:
+            document.report(("rails", index, "vrf"), f"rail{index} has a VRF and no subnet", "Add one, or remove `vrf`")
+    for cable in fabric.cables:
+        one, other = (end.number or 0 for end in cable.ends)
+        if design.rails[one].vlan != design.rails[other].vlan:
+            cause = f"rail{one} and rail{other} differ in `vlan`, and {' is cabled to '.join(cable.ends)}"
+            document.report(("rails", max(one, other)), cause, "Give both ends of a cable the same")
+            break
 
 
 def _check_nvlink(gpus: Gpus, document: Document) -> None:
@@ -324,20 +374,20 @@ def _check_room(index: int, design: Design, document: Document, *, in_block: boo
         document.report(_place(index, document), cause, f"Give it a /{prefix} or larger under `rails`")
 
 
-def _lack(subnet: IPv4Network, sharing: int, fabric: Fabric) -> tuple[str, int] | None:
+def _lack(subnet: ip.Subnet, sharing: int, fabric: Fabric) -> tuple[str, int] | None:
     """Why the ports do not fit a subnet that so many of each node's share, and the longest prefix that they do fit."""
     nodes = len(fabric.nodes)
-    ports, has = nodes * sharing, subnet.num_addresses
+    ports, has, width = nodes * sharing, subnet.num_addresses, subnet.max_prefixlen
     if fabric.routed == "link":
-        cause, needed = f"{ports} links need a /31 each", 2 * ports
+        cause, needed = f"{ports} links need a /{width - 1} each", 2 * ports
     elif fabric.routed == "leaf":
         each = min(fabric.switching.nodes_per_leaf, nodes) if fabric.switching else nodes
         # Besides its nodes, a leaf's subnet holds the network, the gateway and broadcast.
         bits, leaves = (each + 2).bit_length(), len(fabric.topology.leaf_groups) * sharing
-        cause, needed = f"{leaves} leaves need a /{32 - bits} each", leaves << bits
+        cause, needed = f"{leaves} leaves need a /{width - bits} each", leaves << bits
     else:
-        # A /31 or /32 sets no address aside for the network and for broadcast.
-        has -= 2 if subnet.prefixlen < 31 else 0
+        # A subnet of one or two sets no address aside for the network and for broadcast.
+        has -= 2 if has > 2 else 0
         cause = f"{ports} ports need an address, and it has {has}"
-        return (cause, 32 - (ports + 1).bit_length()) if ports > has else None
-    return (cause, 32 - (needed - 1).bit_length()) if needed > has else None
+        return (cause, width - (ports + 1).bit_length()) if ports > has else None
+    return (cause, width - (needed - 1).bit_length()) if needed > has else None

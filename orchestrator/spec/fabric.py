@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from datetime import date
 from functools import cached_property
-from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +14,7 @@ from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.secrets import Secret
 from orchestrator.spec.slurm import Slurm
 from orchestrator.topology import wiring
+from orchestrator.topology.ip import Subnet
 from orchestrator.topology.model import Node, Port, Topology
 from orchestrator.topology.wiring import Cable, Switching
 
@@ -99,6 +99,7 @@ class Infiniband(Frozen):
     pkey: int = 0x7FFF
     """The partition, without its membership bit."""
     rdma_mtu: int = 4096
+    service_level: int = 0
 
 
 GpuDirect = Literal["data-direct", "dmabuf", "peermem"]
@@ -259,8 +260,11 @@ class Fabric(Frozen):
     """The nodes that `--nodes` names, if any. The other `nodes` are then only their partners."""
     platforms: dict[str, NodePlatform] = {}
     """Those that nodes have of their own, by name."""
-    subnets: tuple[IPv4Network | None, ...] = ()
+    subnets: tuple[Subnet | None, ...] = ()
     """One for each port of a node. None on InfiniBand without IPoIB. Where routed, it holds all the small ones."""
+    vrfs: tuple[str | None, ...] = ()
+    vlans: tuple[int | None, ...] = ()
+    """Like `subnets`, or empty where no port has one."""
     routed: Literal["leaf", "link"] | None = None
     """What has a subnet of its own, where the rails are routed."""
     infiniband: Infiniband | None = None
@@ -390,6 +394,32 @@ class Fabric(Frozen):
     def addressed(self) -> bool:
         """Whether the rails carry IP. Either every port has a subnet, or none has."""
         return any(self.subnets)
+
+    @cached_property
+    def ip_version(self) -> int:
+        """All rails have the same."""
+        return next((subnet.version for subnet in self.subnets if subnet), 4)
+
+    def vrf(self, port: Port) -> str | None:
+        return self.vrfs[port.index] if port.index < len(self.vrfs) else None
+
+    def vlan(self, port: Port) -> int | None:
+        return self.vlans[port.index] if port.index < len(self.vlans) else None
+
+    @cached_property
+    def tcp_on_rails(self) -> bool:
+        """Whether benchmarks can set up over the rails. Otherwise they do over the management network.
+
+        Only root can start a program in a VRF. perftest before 23.07 and most builds of Open MPI connect only by IPv4.
+        """
+        return self.addressed and self.ip_version == 4 and not self.vrfs
+
+    @property
+    def service_level(self) -> int:
+        """On RoCE it becomes the priority in the VLAN tag, which is all that a port that trusts PCP goes by."""
+        if self.infiniband:
+            return self.infiniband.service_level
+        return min(self.roce.pfc) if self.vlans and self.roce.trust == "pcp" and self.roce.pfc else 0
 
     @property
     def port_gbps(self) -> float:

@@ -3,21 +3,21 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from ipaddress import IPv4Network
 from itertools import combinations, islice
 
-from orchestrator.spec.design import Design, divide
+from orchestrator.spec.design import ONE_FAMILY, Design, divide
 from orchestrator.spec.document import Document, Where
 from orchestrator.spec.names import MAX_NODES, expand_nodes
 from orchestrator.spec.problems import BadValue, quoted, unknown
 from orchestrator.spec.schema import MAX_LINKS, InventoryFile, LinkEntry, RailEntry
 from orchestrator.spec.slurm import hostlist
-from orchestrator.topology import wiring
+from orchestrator.topology import ip, wiring
 from orchestrator.topology.parts import Part
 from orchestrator.topology.wiring import Cable
 
 MOST_CAGES = 32
-_USUAL_PREFIX, _SMALLEST_PREFIX = 24, 30
+# NCCL tells IPv6 cables apart by the first 64 bits of their addresses.
+_SMALLEST_PREFIX = {4: 30, 6: 64}
 _END = re.compile(r"(.+):rail([0-9]{1,9})", re.IGNORECASE)
 _EXAMPLE = "[spark-a:rail0, spark-b:rail1]"
 _OF_SWITCHES = ("switches", "topology_conf", "routed", "shared_subnet")
@@ -139,7 +139,7 @@ def with_cables(file: InventoryFile, design: Design, cables: Sequence[Cable], do
 
 
 def _addressed(file: InventoryFile, design: Design, cables: Sequence[Cable], document: Document) -> list[Cable]:
-    planes, stated = design.fabric.planes, dict[int, tuple[IPv4Network, ...]]()
+    planes, stated = design.fabric.planes, dict[int, tuple[ip.Subnet, ...]]()
     for index, entry in enumerate(file.links):
         with document.reporting("links", index, "subnet"):
             stated |= {index: _of_link(entry.subnet, planes)} if entry.subnet else {}
@@ -157,31 +157,33 @@ def _addressed(file: InventoryFile, design: Design, cables: Sequence[Cable], doc
     found = [stated.get(n) or tuple(islice(free, planes)) for n in range(len(cables))]
     if any(len(own) < planes for own in found):
         raise BadValue("the subnet has no room left for the links that name none", "Give a larger `subnet`")
+    if len({subnet.version for own in found for subnet in own}) > 1:
+        raise BadValue("some cables have IPv4 subnets, and some IPv6", ONE_FAMILY)
     return [cable.having(subnets=own) for cable, own in zip(cables, found, strict=True)]
 
 
-def _of_link(written: tuple[IPv4Network, ...], planes: int) -> tuple[IPv4Network, ...]:
+def _of_link(written: tuple[ip.Subnet, ...], planes: int) -> tuple[ip.Subnet, ...]:
     if len(written) not in (1, planes):
         cause = f"the number of subnets is {len(written)}, and that of planes is {planes}"
         raise BadValue(cause, "Give one for each plane, or one for them to divide")
-    own = divide(written[0], planes) if len(written) == 1 else written
-    if not own or any(subnet.prefixlen > _SMALLEST_PREFIX for subnet in own):
-        raise BadValue(
-            "the subnet is too small", f"Give each cable, and each half of it, a /{_SMALLEST_PREFIX} or more"
-        )
+    own = divide(written[0], planes, 1) if len(written) < planes else written
+    smallest = _SMALLEST_PREFIX[written[0].version]
+    if not own or any(subnet.prefixlen > _SMALLEST_PREFIX[subnet.version] for subnet in own):
+        raise BadValue("the subnet is too small", f"Give each cable, and each half of it, a /{smallest} or more")
     return own
 
 
-def _spare(file: InventoryFile, design: Design, count: int) -> Iterator[IPv4Network]:
-    """Pieces of the inventory's `subnet`, or else /24s upwards from the platform's first."""
+def _spare(file: InventoryFile, design: Design, count: int) -> Iterator[ip.Subnet]:
+    """Pieces of the inventory's `subnet`, or else /24s or /64s upwards from the platform's first."""
     if file.subnet:
-        bits = (count - 1).bit_length()
-        if (prefix := max(_USUAL_PREFIX, file.subnet.prefixlen + bits)) > _SMALLEST_PREFIX:
+        bits, smallest = (count - 1).bit_length(), _SMALLEST_PREFIX[file.subnet.version]
+        if (prefix := max(ip.LINK_PREFIX[file.subnet.version], file.subnet.prefixlen + bits)) > smallest:
             cause = f"the subnet {file.subnet} cannot be divided into the {count} that the cables need"
-            raise BadValue(cause, f"Make it a /{_SMALLEST_PREFIX - bits} or larger")
+            raise BadValue(cause, f"Make it a /{smallest - bits} or larger")
         yield from file.subnet.subnets(new_prefix=prefix)
     elif first := next((subnet for rail in design.rails for subnet in rail.subnet), None):
-        block = first.supernet(new_prefix=min(first.prefixlen, 16))
-        yield from (each for each in block.subnets(new_prefix=_USUAL_PREFIX) if each[-1] >= first[0])
+        usual = ip.LINK_PREFIX[first.version]
+        block = first.supernet(new_prefix=min(first.prefixlen, usual - 8))
+        yield from (each for each in block.subnets(new_prefix=usual) if int(each[-1]) >= int(first[0]))
     else:
         raise BadValue("the cables have no subnets", "Add one for them to divide, like `subnet: 192.168.96.0/20`")

@@ -50,7 +50,13 @@ class RailEntry(Frozen):
         (), description="mlx5_0, or mlx5_0:2 for its second port; one for each plane. Default: found on each node."
     )
     subnet: Annotated[tuple[v.Subnet, ...], one_or_more(str)] = Field(
-        (), description="The rail's IPv4 subnet, such as 192.168.100.0/24. Planes divide it, or list one each."
+        (), description="The rail's subnet, such as 192.168.100.0/24 or fd02::/64. Planes divide it, or list one each."
+    )
+    vrf: Annotated[tuple[v.Vrf, ...], one_or_more(str)] = Field(
+        (), description="The VRF that its interface is in. Planes share it, or list one each."
+    )
+    vlan: Annotated[tuple[v.Vlan, ...], one_or_more(int)] = Field(
+        (), description="The VLAN with which nodes tag its traffic. Planes share it, or list one each."
     )
     label: v.Prose | None = Field(None, description="What is printed beside the cage, such as QSFP0.")
 
@@ -60,7 +66,7 @@ class LinkEntry(Frozen):
 
     ends: tuple[str, ...] = Field(description="Its two cages, like [spark-a:rail0, spark-b:rail1]. railN is cage N.")
     subnet: Annotated[tuple[v.Subnet, ...], one_or_more(str)] = Field(
-        (), description="Its IPv4 subnet. Planes divide it, or list one each. Default: a piece of `subnet`."
+        (), description="Its subnet. Planes divide it, or list one each. Default: a piece of `subnet`."
     )
 
 
@@ -88,6 +94,7 @@ class InfinibandEntry(Frozen):
     width: v.LinkWidth = Field(4, description="The lanes on which a port should train, such as 4 or 4x.")
     pkey: v.Pkey = Field(0x7FFF, description="The partition that every port should be a full member of, like 0x7fff.")
     rdma_mtu: v.RdmaMtu = Field(4096, description="The MTU that the subnet manager should give every port.")
+    service_level: int = Field(0, ge=0, le=15, description="The service level that perftest and NCCL send at.")
 
 
 class SshEntry(Frozen):
@@ -291,7 +298,9 @@ class DesignFile(File):
     split_devices: dict[Planes, v.Devices] = Field(
         {}, description="For a number of planes, the devices that the rails then have: by rail, then by plane."
     )
-    subnet: v.Subnet | None = Field(None, description="One subnet, divided among the rails that name none.")
+    subnet: v.Subnet | None = Field(
+        None, description="One IPv4 or IPv6 subnet, divided among the rails that name none."
+    )
     routed: Annotated[Literal["leaf", "link"] | None, BeforeValidator(v.lower), or_none(Literal["leaf", "link"])] = (
         Field(None, description="What has a subnet of its own, within its rail's, where the rails are routed.")
     )

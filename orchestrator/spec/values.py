@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from datetime import date
 from functools import lru_cache
-from ipaddress import IPv4Interface, IPv4Network
+from ipaddress import ip_interface
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
@@ -24,6 +24,7 @@ from orchestrator.spec.units import (
     parse_ratio,
     parse_speed_gbps,
 )
+from orchestrator.topology import ip
 
 MAX_DEVICES = 512
 
@@ -103,19 +104,33 @@ def _device(text: str) -> Device:
     return Device(check_name(name, "device's name"), int(number or 1))
 
 
-def _subnet(text: str) -> IPv4Network:
+def _subnet(text: str) -> ip.Subnet:
+    example = "fd02::/48" if ":" in text else "192.168.100.0/24"
     try:
-        written = IPv4Interface(text)
+        written = ip_interface(text)
     except ValueError:
-        raise BadValue(f"{quoted(text)} is not an IPv4 subnet", "Write it like 192.168.100.0/24") from None
-    subnet = written.network
+        cause = f"{quoted(text)} is not an IPv{6 if ':' in text else 4} subnet"
+        raise BadValue(cause, f"Write it like {example}") from None
+    subnet, first = written.network, written.ip
+    if "%" in text:
+        raise BadValue(f"the subnet {quoted(text)} names an interface", f"Write it like {example}")
     if "/" not in text:
-        raise BadValue(f"the subnet {text} has no prefix length", "Write it like 192.168.100.0/24")
-    if written.ip != subnet.network_address:
+        raise BadValue(f"the subnet {text} has no prefix length", f"Write it like {example}")
+    if first != subnet.network_address:
         raise BadValue(f"the subnet {text} has host bits set", f"Write {subnet}")
-    if written.ip.is_loopback or written.ip.is_multicast or written.ip.is_unspecified:
-        raise BadValue(f"{subnet} cannot address a port", "Use a private subnet, like 192.168.100.0/24")
+    # NCCL passes over a link-local GID, and takes a mapped one for IPv4.
+    unusable = first.version == 6 and (first.is_link_local or first.ipv4_mapped)
+    if unusable or first.is_loopback or first.is_multicast or first.is_unspecified:
+        raise BadValue(f"{subnet} cannot address a port", f"Use a private subnet, like {example}")
     return subnet
+
+
+def _vrf(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,14}", text, re.ASCII):
+        raise BadValue(f"{quoted(text)} is not a VRF's name", "Use up to 15 letters, digits, dots, - and _")
+    if text.lower() in ("default", "none", "null"):
+        raise BadValue(f"{quoted(text)} is not a VRF's name", "Leave `vrf` out for a rail that is in none")
+    return text
 
 
 def _among(choices: tuple[int, ...], kind: str) -> Callable[[str], int]:
@@ -225,7 +240,9 @@ Pcie = Annotated[PcieLink, from_text(parse_pcie)]
 RateGbytesS = Annotated[float, _figure(parse_gbytes_s)]
 LocalFile = Annotated[str, AfterValidator(_local_file)]
 """A file on this machine. It is written relative to the file that names it, and held as an absolute path."""
-Subnet = Annotated[IPv4Network, from_text(_subnet)]
+Subnet = Annotated[ip.Subnet, from_text(_subnet)]
+Vrf = Annotated[str, from_text(_vrf)]
+Vlan = Annotated[int, Field(ge=1, le=4094)]
 SpeedGbps = Annotated[float, _figure(parse_speed_gbps)]
 DurationS = Annotated[float, _figure(parse_duration_s)]
 Date = Annotated[date, from_text(parse_date)]

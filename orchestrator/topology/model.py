@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from ipaddress import IPv4Network
 from typing import Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
 from orchestrator.frozen import Frozen
+from orchestrator.topology.ip import Subnet
 from orchestrator.topology.parts import Part
 
 
@@ -101,7 +101,7 @@ class Link:
     part: Part
     """NODE:railN or NODE:railN.P at its first end, or SWITCH:uplinkN."""
     ends: tuple[End, End]
-    subnets: tuple[IPv4Network | None, ...] = ()
+    subnets: tuple[Subnet | None, ...] = ()
     """One for each port of a node's end. On routed rails, the block that holds the link's own."""
     gbps: float = 0
     """Of a cable between switches."""
@@ -345,12 +345,12 @@ class Topology:
     def network(self, port: Port) -> tuple[Port, ...]:
         return self._network_of[port.name]
 
-    def subnet(self, port: Port) -> IPv4Network:
+    def subnet(self, port: Port) -> Subnet:
         subnet = self.link(port).subnets[self._half(port)]
         assert subnet, "only an addressed fabric has subnets"
         return subnet
 
-    def ports_in(self, subnet: IPv4Network) -> list[Port]:
+    def ports_in(self, subnet: Subnet) -> list[Port]:
         """In the order in which they get addresses."""
         return [port for network in self.networks if self.subnet(network[0]) == subnet for port in network]
 

@@ -3,16 +3,16 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from ipaddress import IPv4Network
 from typing import Literal, NamedTuple
 
 from orchestrator.frozen import Frozen
 from orchestrator.lists import grouped
+from orchestrator.topology.ip import Subnet
 from orchestrator.topology.model import End, Group, Leaf, Link, Node, Pod
 from orchestrator.topology.parts import Part
 
 GroupKind = Literal["rack", "unit", "leaf", "nvlink_domain"]
-Subnets = Sequence[IPv4Network | None]
+Subnets = Sequence[Subnet | None]
 """One for each port of a node."""
 
 
@@ -54,7 +54,7 @@ class Cable(Frozen):
 
     ends: tuple[Part, Part]
     """Each is NODE:railN."""
-    subnets: tuple[IPv4Network | None, ...] = ()
+    subnets: tuple[Subnet | None, ...] = ()
     """One for each plane or half."""
 
 
@@ -81,7 +81,7 @@ def cages(node: Node, *, halves: bool) -> list[End]:
     return [End(node.name, tuple(ports)) for ports in by_cage.values()]
 
 
-def cable(near: End, far: End, subnets: Iterable[IPv4Network | None]) -> Link:
+def cable(near: End, far: End, subnets: Iterable[Subnet | None]) -> Link:
     """From a node's cage. `subnets` has one for each of its halves."""
     return Link(cage_part(near), (near, far), tuple(subnets))
 

@@ -93,10 +93,13 @@ def _rails(fabric: Fabric) -> Iterator[str]:
     layer = "RoCE"
     if wanted := fabric.infiniband:
         layer = f"InfiniBand {wanted.width}x, partition 0x{wanted.pkey:04x}, RDMA MTU {wanted.rdma_mtu}"
+        layer += f", service level {wanted.service_level}" if wanted.service_level else ""
         layer += ", IPoIB" if fabric.addressed else ", no IPoIB"
     traits = [speed, layer, *([f"MTU {fabric.mtu}"] if fabric.addressed else [])]
     if fabric.routed:
         traits.append(f"routed with a subnet for each {fabric.routed}")
+    if fabric.addressed and not fabric.tcp_on_rails:
+        traits.append("benchmarks set up over the management network")
     if fabric.topology.switchless:
         traits.append("cabled directly")
     yield f"Rails: {', '.join(traits)}"
@@ -107,7 +110,12 @@ def _rails(fabric: Fabric) -> Iterator[str]:
         planes = fabric.siblings(first)
         subnets = dict.fromkeys(str(fabric.topology.subnet(port)) for port in planes if by_rail)
         devices = " ".join(map(words.device, planes)) if first.device else "found on each node"
-        yield f"  rail{first.rail}: {', '.join(filter(None, (devices, ' '.join(subnets))))}"
+        places = (
+            f"{name} {' '.join(map(str, dict.fromkeys(map(of, planes))))}"
+            for name, of in (("VLAN", fabric.vlan), ("VRF", fabric.vrf))
+            if of(first)
+        )
+        yield f"  rail{first.rail}: {', '.join(filter(None, (devices, ' '.join(subnets), *places)))}"
     if others:
         yield f"  Devices of their own: {ranges.brief([name for names in others for name in names])}"
     if fabric.cables:

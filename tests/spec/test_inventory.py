@@ -167,7 +167,7 @@ WAIVER = "waivers: [{{part: {}, check: {}, reason: why, expires: 2027-02-01}}]"
         ("rails: [{subnet: 10.0.0.0/32}]", "too small"),
         ("rails: [{subnet: 10.0.0.1/24}]", "host bits set. Write 10.0.0.0/24."),
         ("rails: [{subnet: 10.0.0.0}]", "no prefix length"),
-        ("rails: [{subnet: 'fd00::/64'}]", "not an IPv4 subnet"),
+        ("rails: [{subnet: 'fd00:::/64'}]", "not an IPv6 subnet"),
         ("rails: [{subnet: 224.0.0.0/24}]", "cannot address a port"),
         ("rails: [mlx5_0, 'mlx5_0:1']", "both on mlx5_0"),
         ("rails: [mlx5_0, mlx5_1, mlx5_2]", "rail2 has no subnet"),

@@ -219,8 +219,9 @@ async def misplaced_by_gateway(
 
 
 async def _gateway_answers(session: Session, port: Port) -> bool | None:
-    """None for a port whose address does not say which its gateway is."""
-    target = gateway(session.fabric.topology.subnet(port), await network.interface(session, port))
+    """None for a port whose address and routes do not say which its gateway is."""
+    target = gateway(session.fabric.topology.subnet(port), await network.rail_interface(session, port))
+    target = target or await network.routed_gateway(session, port)
     return None if target is None else await ping.passes(session, port, target)
 
 

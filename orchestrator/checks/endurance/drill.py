@@ -281,7 +281,7 @@ class PortDrill:
             yield
 
     async def _answers(self, session: Session) -> bool:
-        return await ping.passes(session, self.partner, await network.address(session, self.port))
+        return await ping.passes(session, self.partner, await network.last_address(session, self.port))
 
     async def _detection(self, session: Session) -> Result:
         async def all_down() -> bool:

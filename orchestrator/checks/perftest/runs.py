@@ -6,7 +6,6 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address
 from typing import Any, Generic, Literal, TypeVar
 
 from orchestrator.checks.base import Requires, about
@@ -35,11 +34,12 @@ from parsers.perftest import (
 
 def no_path(fabric: Fabric, path: Path, what: str) -> Problem:
     """`what` starts the sentence, as in "No ping gets"."""
-    ends = parts_of(path)
+    ends, vlan = parts_of(path), fabric.topology.leaf(path.source) and fabric.vlan(path.source)
     tests = {
-        causes.CABLES_SWAPPED: fabric.routed == "link" and "whether each cable is in the switch port that has its /31",
+        causes.CABLES_SWAPPED: fabric.routed == "link" and "whether each cable is in the switch port with its subnet",
         causes.RAILS_CROSSED: "the cabling check, or the labels on the cable",
         causes.LINK_DOWN: "the link check",
+        causes.WRONG_VLAN: vlan and f"whether both switch ports carry VLAN {vlan} tagged",
         causes.FIREWALL_BLOCKS_CONTROL: "`sudo nft list ruleset` on both nodes",
         causes.MTU_SWITCH_BLACKHOLE: fabric.topology.leaf(path.source) and "jumbo-ping",
     }
@@ -86,7 +86,9 @@ def valid_row(run: PerftestRun, parse: Callable[[str], PerftestLog[Row]], size_b
     if client.output.ending == "deadline":
         raise Silent
     log = client.parsed(parse, client.ran(tool).combined, tool)
-    if log.failure == "connect":
+    # Where TCP takes another way, a dead rail first shows when the kernel cannot resolve the peer's GID.
+    fabric = run.sender.session.fabric
+    if log.failure == "connect" or (fabric.addressed and not fabric.tcp_on_rails and _unresolved(run)):
         raise Silent
     _right_path(run, client, log)
     if log.failure in ("retry-exceeded", "completion"):
@@ -94,6 +96,13 @@ def valid_row(run: PerftestRun, parse: Callable[[str], PerftestLog[Row]], size_b
     if log.error or not client.output.ok or [row.size_bytes for row in log.rows] != [size_bytes]:
         raise client.unreadable(log.error or f"it did not end with one row for {size_bytes} bytes", tool)
     return log.rows[0]
+
+
+def _unresolved(run: PerftestRun) -> bool:
+    failures = (
+        _find_failure(end.combined.splitlines()) for end in (run.client, run.server) if end and not end.output.ok
+    )
+    return any(failure and failure[0] == "gid" for failure in failures)
 
 
 def _own_failure(run: PerftestRun, port: Port, answer: Answer, parse: Callable[[str], PerftestLog[Row]]) -> None:
@@ -183,8 +192,10 @@ def off_the_wire(payload_bytes: Mapping[PerftestRun, int]) -> Iterator[tuple[Per
 async def explain(session: Session, run: PerftestRun) -> Problem:
     assert run.client, "a client that never ran is not silent"
     fabric, source, target = session.fabric, run.source, run.target
-    if fabric.addressed and not await ping.passes(session, source, IPv4Address(run.target_address)):
+    if fabric.addressed and not await ping.passes(session, source, run.target_address):
         return no_path(fabric, Path(source, target), "Nothing gets")
+    if _unresolved(run):
+        return run.client.unreadable("its queue pairs could not be connected, though pings pass", run.test.tool).problem
     if run.unanswered or run.client.output.ending != "deadline":
         return _refused(session, run)
     if run.never_called:
@@ -196,11 +207,11 @@ async def explain(session: Session, run: PerftestRun) -> Problem:
 
 def _refused(session: Session, run: PerftestRun) -> Problem:
     fabric, node, caller = session.fabric, run.target.node, run.source.node
-    if fabric.addressed:
+    if fabric.tcp_on_rails:
         listens = f"answers pings and listens on TCP port {run.tcp_port}"
         callers = ", ".join(dict.fromkeys(map(str, fabric.subnets)))
     else:
-        listens = f"listens on TCP port {run.tcp_port} of its login address, {run.target_address}"
+        listens = f"listens on TCP port {run.tcp_port} of its login address, {run.server_address}"
         callers = "the other nodes' management addresses"
     return Problem(
         status="fail",

@@ -7,12 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 from orchestrator.changes import pending
 from orchestrator.changes.netplan import Declined
 from orchestrator.checks.base import Check, Collect, Context, Facts, Observation, Requires, judged, passed, per_node
-from orchestrator.probes import network, rdma
+from orchestrator.probes import network
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.record import causes
@@ -20,15 +19,22 @@ from orchestrator.record.causes import Cause
 from orchestrator.record.results import Problem, Result, fault
 from orchestrator.record.run import Change
 from orchestrator.spec.fabric import Fabric
+from orchestrator.topology.ip import Address, Cidr, Subnet, host_bits, within
 from orchestrator.topology.model import Port
 from parsers.iproute import IpInterface
 
-Peers = dict[IPv4Network, list[IPv4Address]]
+Peers = dict[Subnet, list[Address]]
 """The addresses on one rail or plane, by the subnet that each is in."""
 
-_TWO_HOSTS_PREFIX = 30
+_TWO_HOSTS_BITS = 2
 _DEFAULT_MTU = 1500
-_CONFLICTS = (causes.SUBNET_OVERLAP, causes.SAME_SUBNET_ARP_FLUX)
+_CONFLICTS = (
+    causes.SUBNET_OVERLAP,
+    causes.SAME_SUBNET_ARP_FLUX,
+    causes.WRONG_VLAN,
+    causes.WRONG_VRF,
+    causes.IPV6_DISABLED,
+)
 _ROUTED = Declined("a file of railcheck's could displace the one with its route")
 
 
@@ -36,7 +42,7 @@ _ROUTED = Declined("a file of railcheck's could displace the one with its route"
 class RouteReading:
     """Traffic for `peer` would leave by `used`."""
 
-    peer: IPv4Address
+    peer: Address
     used: str | None
     netdevs: Mapping[Port, str]
     """The interface of each of the node's ports."""
@@ -47,7 +53,7 @@ class RouteReading:
 class AddressReading:
     mtu: int
     rail_mtus: set[int]
-    held: IPv4Interface | None
+    held: Cidr | None
     unusable: Problem | None = None
     """Why it has no address, or cannot use it. The rest is then not read."""
     holders: Sequence[Port] = ()
@@ -64,8 +70,8 @@ def judge_route(fabric: Fabric, port: Port, route: RouteReading) -> Result:
     rivals = {
         name: address
         for name, entry in interfaces.items()
-        if name != own and entry.up
-        for address in network.ipv4(entry)
+        if name != own and entry.up and entry.vrf == fabric.vrf(port)
+        for address in network.cidrs(entry)
         if address in subnet
     }
     if used == own and (fabric.shared_subnet or not rivals):
@@ -82,6 +88,7 @@ def judge_route(fabric: Fabric, port: Port, route: RouteReading) -> Result:
     elif fabric.routed and (not rivals or used not in rivals):
         cause, summary, rivals = causes.ROUTE_MISSING, f"On {port.node}, {goes}; it should leave by {own}.", {}
         command = f"ip route add {subnet} via {gateway(subnet, interfaces[own]) or 'GATEWAY'} dev {shlex.quote(own)}"
+        command += f" vrf {vrf}" if (vrf := fabric.vrf(port)) else ""
         remedy = f"Run `sudo {command}` there, and add it to the node's network configuration. --apply sets no routes."
     else:
         cause = causes.SAME_SUBNET_ARP_FLUX if rivals else causes.WRONG_ROUTE
@@ -91,15 +98,15 @@ def judge_route(fabric: Fabric, port: Port, route: RouteReading) -> Result:
     return Result.of("route", fault(cause, (port.name, *others), summary, remedy, shared=shared))
 
 
-def gateway(subnet: IPv4Network, entry: IpInterface) -> IPv4Address | None:
+def gateway(subnet: Subnet, entry: IpInterface) -> Address | None:
     """Only a subnet of two says which address is the switch's."""
-    for own in network.ipv4(entry):
-        if own in subnet and own.network.prefixlen >= _TWO_HOSTS_PREFIX:
+    for own in network.cidrs(entry):
+        if own in subnet and host_bits(own.network) <= _TWO_HOSTS_BITS:
             return next((other for other in own.network.hosts() if other != own.ip), None)
     return None
 
 
-def route_targets(fabric: Fabric, held: IPv4Interface, peers: Peers) -> list[IPv4Address]:
+def route_targets(fabric: Fabric, held: Cidr, peers: Peers) -> list[Address]:
     """Whom to ask the route to. On routed rails, the subnets at both ends stand for those between them."""
     if fabric.routed:
         ends = (next((net for net in way if net != held.network), None) for way in (iter(peers), reversed(peers)))
@@ -109,11 +116,12 @@ def route_targets(fabric: Fabric, held: IPv4Interface, peers: Peers) -> list[IPv
     return [next(address for address in near if address != held.ip)]
 
 
-async def _route(session: Session, port: Port, held: IPv4Interface, peers: Peers) -> RouteReading:
-    own, netdevs = await rdma.netdev(session, port), await rdma.netdevs(session, port.node)
+async def _route(session: Session, port: Port, held: Cidr, peers: Peers) -> RouteReading:
+    own, netdevs = await network.rail_netdev(session, port), await network.rail_netdevs(session, port.node)
     for peer in route_targets(session.fabric, held, peers):
         used, interfaces = await asyncio.gather(
-            network.route_netdev(session, port.node, str(peer), str(held.ip)), network.interfaces(session, port.node)
+            network.route_netdev(session, port.node, str(peer), str(held.ip), session.fabric.vrf(port)),
+            network.interfaces(session, port.node),
         )
         if used != own:
             await network.address(session, port)  # An address that has just gone takes its route along.
@@ -133,23 +141,34 @@ def judge_mtu(fabric: Fabric, port: Port, mtu: int, *, addressed: bool, rail_mtu
     return passed("mtu", str(mtu)).showing(wrong_mtu(fabric, port, mtu, cause if addressed else causes.UNCONFIGURED))
 
 
-def judge_address(fabric: Fabric, port: Port, held: IPv4Interface, holders: Sequence[Port], manager: str) -> Result:
+def _duplicate(holders: Sequence[Port], held: Cidr) -> Problem:
+    who = [*map(str, holders), *["another host on its link"] * (len(holders) == 1)]
+    summary = f"{' and '.join(who)} have the same address, {held.ip}."
+    remedy = "Give each port an address of its own, in the network configuration of its node."
+    return fault(causes.DUPLICATE_ADDRESS, holders, summary, remedy)
+
+
+def judge_address(fabric: Fabric, port: Port, held: Cidr, holders: Sequence[Port], manager: str) -> Result:
     """`holders` are all the ports with this address, and `manager` is NetworkManager's state for this one."""
     result, subnet = passed("address", str(held)), fabric.topology.subnet(port)
     if len(holders) > 1:
-        summary = f"{' and '.join(map(str, holders))} have the same address, {held.ip}."
-        remedy = "Give each port an address of its own, in the network configuration of its node."
-        return result.showing(fault(causes.DUPLICATE_ADDRESS, holders, summary, remedy))
+        return result.showing(_duplicate(holders, held))
     if manager.startswith(("connecting", "disconnected")):
         cause = causes.ADDRESS_WIPED
         summary = f"NetworkManager is {manager} on {port}, and may remove {held} at any time."
         remedy = network.OWN_PROFILE if fabric.routed else "Run again with --apply, which takes the port from it."
-    elif not (held.network.subnet_of(subnet) if fabric.routed else held.network == subnet):
+    elif not (within(held.network, subnet) if fabric.routed else held.network == subnet):
         cause, summary = causes.WRONG_ROUTE, f"{port} has {held}, where the rail is {subnet}."
         remedy = "Correct the prefix length on the node, or the subnet in the inventory."
     else:
         return result
     return result.showing(fault(cause, [port], summary, remedy, "warn"))
+
+
+def _shares_arp(fabric: Fabric, port: Port) -> bool:
+    """Linux answers ARP for any address in the same VRF. Neighbour discovery answers only for the port's own."""
+    alone = fabric.vrfs.count(fabric.vrf(port)) == 1
+    return fabric.shared_subnet and fabric.ip_version == 4 and not alone
 
 
 def judge_arp(port: Port, settings: Mapping[str, int]) -> Result:
@@ -164,6 +183,7 @@ def judge_arp(port: Port, settings: Mapping[str, int]) -> Result:
 class Addressing(Check):
     """Each port has an address in its rail's subnet and the design's MTU, and the route to its peers leaves by it.
 
+    The address is on the rail's VLAN and in its VRF, where it has those.
     On routed rails that includes the peers in other subnets. InfiniBand is checked only where IPoIB is planned.
     """
 
@@ -182,8 +202,14 @@ class Addressing(Check):
             return [f"{mtu}; addresses and routes are checked, and never set or persisted"]
         return [
             *([pending.describe_link(fabric)] if fabric.infiniband else []),
+            *(["with its rail's VLAN interface"] if fabric.vlans else []),
+            *(["in its rail's VRF; joining one takes the link down until it has retrained"] if fabric.vrfs else []),
             f"{mtu}, with an address in its rail's subnet: the one it has, else the nth for the nth node",
-            *(["with both in netplan; what it lacks goes in /etc/netplan/90-railcheck-NETDEV.yaml"] if persist else []),
+            *(
+                ["with all of that in netplan; what it lacks goes in /etc/netplan/90-railcheck-NETDEV.yaml"]
+                if persist
+                else []
+            ),
         ]
 
     async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
@@ -201,27 +227,34 @@ class Addressing(Check):
         # Both are by the first port of a network.
         mtus, peers = defaultdict[Port, set[int]](set), defaultdict[Port, Peers](dict)
         network_of = fabric.topology.network
-        holders: dict[IPv4Address, list[Port]] = {}
+        holders: dict[tuple[str | None, Address], list[Port]] = {}
         for port, entry in (pair for entries in interfaces.read().values() for pair in entries.items()):
             mtus[network_of(port)[0]].add(entry.mtu)
             if held := network.held_address(context.nodes.session(), port, entry):
-                holders.setdefault(held.ip, []).append(port)
+                holders.setdefault((fabric.vrf(port), held.ip), []).append(port)
                 peers[network_of(port)[0]].setdefault(held.network, []).append(held.ip)
 
         async def collect(session: Session, port: Port) -> AddressReading:
-            entry = interfaces.of(session, port.node).get(port) or await network.interface(session, port)
-            held = network.held_address(session, port, entry)
-            reading = partial(AddressReading, entry.mtu, mtus[network_of(port)[0]], held)
-            if held is None:
+            entry = interfaces.of(session, port.node).get(port) or await network.find_rail_interface(session, port)
+            held = network.held_address(session, port, entry) if entry else None
+            mtu = (entry or await network.interface(session, port)).mtu
+            reading = partial(AddressReading, mtu, mtus[network_of(port)[0]], held)
+            plain = held and entry and entry.master == fabric.vrf(port)
+            if not plain and (problem := await network.misplaced(session, port)):
+                return reading(problem)
+            if not (entry and held):
                 return reading(await network.subnet_conflict(session, port) or network.address_lacking(session, port))
             if not entry.up:
                 return reading(_switched_off(port))
+            others = holders.get((fabric.vrf(port), held.ip), [port])
+            if network.is_duplicate(entry, held):
+                return reading(_duplicate(others, held))
             declined = _ROUTED if fabric.routed else pending.NOT_PERSISTED.of(context.nodes).get(port.name)
             return reading(
-                holders=holders.get(held.ip, [port]),
+                holders=others,
                 manager=managers.of(session, port.node).get(entry.name, network.UNMANAGED),
                 route=await attempt(_route(session, port, held, peers[network_of(port)[0]])),
-                arp=await network.arp_settings(session, port.node, entry.name) if fabric.shared_subnet else None,
+                arp=await network.arp_settings(session, port.node, entry.name) if _shares_arp(fabric, port) else None,
                 not_persisted=declined if context.persist else None,
             )
 

@@ -4,7 +4,6 @@ import asyncio
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from ipaddress import IPv4Address
 from typing import Final, Literal
 
 from pydantic import Field
@@ -21,6 +20,7 @@ from orchestrator.record.causes import Cause
 from orchestrator.record.results import Limit, Problem, Result, Status, fault, severity
 from orchestrator.record.run import BETWEEN_RUNS, LastReading
 from orchestrator.spec.fabric import Fabric
+from orchestrator.topology.ip import Address
 from orchestrator.topology.model import Port
 from parsers.mlxlink import MlxlinkReport
 
@@ -232,7 +232,7 @@ class CountersReading:
     before: Snapshot
     after: Snapshot
     since_last_run: Interval | None = None
-    address: IPv4Address | Obstacle | None = None
+    address: Address | Obstacle | None = None
     """None for a port that was never seen to have one."""
     signal: Sequence[MlxlinkReport | Obstacle] = ()
 
@@ -396,7 +396,7 @@ class Counters(Check):
         await asyncio.sleep(max(began_s, default=-self.min_seconds) + self.min_seconds - now_s)
         addresses = await per_node(context, _addresses) if context.fabric.addressed else None
 
-        async def address(session: Session, port: Port) -> IPv4Address | Obstacle | None:
+        async def address(session: Session, port: Port) -> Address | Obstacle | None:
             had_one = port.name in network.SEEN_ADDRESSES.of(context.nodes)
             return addresses.of(session, port.node)[port] if addresses and had_one else None
 
@@ -422,5 +422,5 @@ class Counters(Check):
             yield judge_ber(fabric, port, seen.signal, self.ber)
 
 
-async def _addresses(session: Session, node: str) -> dict[Port, IPv4Address | Obstacle]:
+async def _addresses(session: Session, node: str) -> dict[Port, Address | Obstacle]:
     return await network.addresses(session, node, session.fabric.node(node).ports)

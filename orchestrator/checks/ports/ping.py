@@ -3,7 +3,6 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Address
 
 from pydantic import Field
 
@@ -19,6 +18,7 @@ from orchestrator.probes.nodes import Session
 from orchestrator.record import causes
 from orchestrator.record.results import Limit, Problem, Result
 from orchestrator.spec.fabric import Fabric
+from orchestrator.topology.ip import Address
 from orchestrator.topology.model import Port
 
 _NO_LOSS = Limit(max=0, basis="no loss")
@@ -62,10 +62,10 @@ def too_big(fabric: Fabric, path: Path, largest_bytes: int | None) -> Problem:
 
 @dataclass(frozen=True)
 class _End:
-    address: IPv4Address | Obstacle
+    address: Address | Obstacle
     evidence: Sequence[int]
 
-    def ready(self) -> IPv4Address:
+    def ready(self) -> Address:
         if isinstance(self.address, Obstacle):
             raise self.address
         return self.address
@@ -81,7 +81,7 @@ async def _look(session: Session, node: str, ports: Sequence[Port]) -> dict[Port
         return dict.fromkeys(ports, _End(obstacle, session.evidence))
     for port, address in found.items():
         # A jumbo ping can pass towards a port with a small MTU, which accepts the packet and fragments its reply.
-        small = isinstance(address, IPv4Address) and port in entries and entries[port].mtu < fabric.mtu
+        small = isinstance(address, Address) and port in entries and entries[port].mtu < fabric.mtu
         if small and (problem := wrong_mtu(fabric, port, entries[port].mtu)):
             found[port] = Obstacle(problem)
     return {port: _End(address, session.evidence) for port, address in found.items()}

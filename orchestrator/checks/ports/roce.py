@@ -11,6 +11,7 @@ from orchestrator.record import causes
 from orchestrator.record.results import Result, Status, fault
 from orchestrator.record.run import Change
 from orchestrator.spec.fabric import Fabric
+from orchestrator.topology.ip import Address
 from orchestrator.topology.model import Port
 
 _ALREADY_READ = RunState(dict[Port, tuple[qos.PortQos, list[int]]])
@@ -21,6 +22,8 @@ class RoceReading:
     endpoint: endpoints.Endpoint | Obstacle
     rdma_mtu: int | Obstacle
     qos: qos.PortQos
+    pinned: Result | Obstacle | None = None
+    """On the GID index that the inventory gives NCCL, if it does."""
 
 
 def judge_mtu(fabric: Fabric, port: Port, active: int) -> Result:
@@ -30,6 +33,23 @@ def judge_mtu(fabric: Fabric, port: Port, active: int) -> Result:
     summary = f"{port} has RDMA MTU {active}, where MTU {fabric.mtu} should give {wanted}."
     remedy = f"Set its MTU to {fabric.mtu}, which the addressing step does with --apply."
     return Result.of("rdma mtu", fault(causes.MTU_HOST_MISMATCH, [port], summary, remedy))
+
+
+def judge_pinned(fabric: Fabric, port: Port, index: int, found: Address | None, right: int | None) -> Result:
+    if found and found in fabric.topology.subnet(port):
+        return passed("nccl gid", f"{found} at index {index}")
+    has = f"the GID of {found}" if found else "no RoCE v2 GID"
+    summary = f"The inventory sets NCCL_IB_GID_INDEX={index}, where {port} has {has}. Its rail's GID is at {right}."
+    remedy = "Take it out of `nccl.env`, and out of your jobs: an index moves, and NCCL 2.21 and later find the GID."
+    return Result.of("nccl gid", fault(causes.WRONG_GID_INDEX, [port], summary, remedy, blocks=("collective",)))
+
+
+async def _pinned(session: Session, port: Port, end: endpoints.Endpoint | Obstacle) -> Result | None:
+    index = session.fabric.nccl_env.get("NCCL_IB_GID_INDEX", "")
+    if not index.isdecimal() or isinstance(end, Obstacle):
+        return None
+    found = end.address if int(index) == end.gid_index else await rdma.gid_address(session, port, int(index))
+    return judge_pinned(session.fabric, port, int(index), found, end.gid_index)
 
 
 def judge_qos(port: Port, setting: qos.QosSetting, found: str, wanted: str) -> Result:
@@ -42,6 +62,8 @@ def judge_qos(port: Port, setting: qos.QosSetting, found: str, wanted: str) -> R
 def judge_priority(fabric: Fabric, port: Port, found: qos.PortQos) -> Result | None:
     """Whether the design's ToS lands in a priority with PFC. None where another result has the port's trouble."""
     design, dscp = fabric.roce, qos.roce_dscp(fabric.roce)
+    if design.trust == found.trust == "pcp" and design.pfc and fabric.vlan(port):
+        return passed("priority", f"service level {fabric.service_level}, as the priority in the VLAN tag")
     if dscp is None or not design.pfc or not found.trust or design.trust not in (None, found.trust):
         return None
     if design.trust == "pcp":
@@ -52,7 +74,9 @@ def judge_priority(fabric: Fabric, port: Port, found: qos.PortQos) -> Result | N
         return passed("priority", f"DSCP {dscp} in priority {priority}")
     if found.trust == "pcp":
         summary = f"{port} trusts PCP, so ToS {design.tos} does not put its traffic in a priority with PFC."
-        remedy = "Unless VLAN tags give the priority, add `trust: dscp` under `roce` and run again with --apply."
+        remedy = (
+            "Add `trust: dscp` under `roce` and run again with --apply, or `trust: pcp` if VLAN tags give the priority."
+        )
     else:
         summary = f"{port} maps ToS {design.tos} (DSCP {dscp}) to priority {priority}, which is to have no PFC."
         remedy = network.APPLY
@@ -105,12 +129,14 @@ class Roce(Check):
             listed = _ALREADY_READ.of(context.nodes).pop(port, None)
             found, evidence = listed or (await qos.read_wanted(session, port), [])
             session.evidence += evidence
-            return RoceReading(end, mtu, found)
+            return RoceReading(end, mtu, found, await attempt(_pinned(session, port, end)))
 
         return collect
 
     def judge(self, fabric: Fabric, port: Port, seen: RoceReading) -> Iterator[Result]:
         yield judged("gid", seen.endpoint, lambda e: passed("gid", f"RoCE v2 for {e.address} at index {e.gid_index}"))
+        if seen.pinned:
+            yield judged("nccl gid", seen.pinned, lambda result: result)
         yield judged("rdma mtu", seen.rdma_mtu, partial(judge_mtu, fabric, port))
         results = [_qos(port, key, seen.qos.settings.get(key), value) for key, value in qos.wanted(fabric.roce).items()]
         for result in filter(None, (*results, judge_priority(fabric, port, seen.qos))):

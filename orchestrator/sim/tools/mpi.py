@@ -64,7 +64,7 @@ def addresses_of(host: Host, mca: Mapping[str, str], layer: str) -> list[IPv4Add
             return False
 
     include, exclude = mca.get(f"{layer}_tcp_if_include"), mca.get(f"{layer}_tcp_if_exclude", "lo")
-    everything = [(each.name, own.ip) for own, each in host.routes if each.admin_up]
+    everything = [(each.ip_name, own.ip) for own, each in host.routes if each.ip_up and isinstance(own.ip, IPv4Address)]
     everything.append(("lo", IPv4Address("127.0.0.1")))
     return [ip for name, ip in everything if (listed(include, name, ip) if include else not listed(exclude, name, ip))]
 

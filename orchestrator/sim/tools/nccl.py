@@ -7,18 +7,21 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
+from ipaddress import ip_network
 from itertools import pairwise
 from typing import NoReturn
 
 from orchestrator.lists import grouped
 from orchestrator.sim.hosts import Host, SimGpu
-from orchestrator.sim.ports import Interface, RailPort
+from orchestrator.sim.ports import Gid, Interface, RailPort
 from orchestrator.sim.process import Exit, Process, forever, has_gpus, installed
 from orchestrator.sim.switches import crossing_gbps
 from orchestrator.sim.tools import cuda
 from orchestrator.sim.tools.cuda import peer_copy_gbytes_s, visible_gpus, working
 from orchestrator.sim.tools.mpi import Start, parallel
 from orchestrator.sim.traffic import FlowEnd, RdmaFlow
+from orchestrator.topology.ip import Subnet
 
 CUDA_FAILED, NCCL_FAILED = 2, 3
 SYSTEM_ERROR = "unhandled system error (run with NCCL_DEBUG=INFO for details)"
@@ -111,10 +114,31 @@ def selects(setting: str, name: str, port: int | None = None) -> bool:
     return not entries or listed != exclude
 
 
+def _gid(rank: Rank, port: RailPort) -> Gid | None:
+    """ncclIbGetGidIndex. Slot 0 is link-local RoCE v1, and is what it takes before 2.21 or where none suits."""
+    if (pinned := rank.env.get("NCCL_IB_GID_INDEX", "")).isdecimal():
+        return port.gids.get(int(pinned))
+    version = 6 if rank.env.get("NCCL_IB_ADDR_FAMILY") == "AF_INET6" else 4
+    block = _block(rank.env.get("NCCL_IB_ADDR_RANGE", ""))
+    for gid in port.gids.values() if rank.version >= 22100 else ():
+        within = not block or block.version != version or gid.address in block
+        if gid.version == 2 and gid.address.version == version and within and not gid.value.is_link_local:
+            return gid
+    return port.gids.get(0)
+
+
+@cache
+def _block(text: str) -> Subnet | None:
+    try:
+        return ip_network(text, strict=False)
+    except ValueError:
+        return None
+
+
 def _bootstrap_interface(member: RankGroup) -> Interface:
     setting = member.first.env.get("NCCL_SOCKET_IFNAME") or "^docker"
     usable = (each for each in member.host.interfaces.values() if each.admin_up and each.addresses)
-    chosen = next((each for each in usable if selects(setting, each.name)), None)
+    chosen = next((each for each in usable if selects(setting, each.ip_name)), None)
     return chosen or member.first.fail("bootstrap.cc:109", "Bootstrap : no socket interface found", INVALID_USAGE)
 
 
@@ -142,7 +166,7 @@ def _listing(rank: Rank, ports: list[RailPort]) -> list[tuple[str, RailPort]]:
 
 
 def _announce(rank: Rank, interface: Interface, ports: list[RailPort], network: str) -> None:
-    socket = f"{interface.name}:{interface.addresses[0].ip}<0>"
+    socket = f"{interface.ip_name}:{interface.addresses[0].ip}<0>"
     rank.info(f"Bootstrap: Using {socket}")
     rank.info("NCCL version {}.{}.{}+cuda13.0".format(*rank.host.software.nccl_version))
     if ports:
@@ -207,7 +231,7 @@ def _by_number(sender: RankGroup, receiver: RankGroup, own: list[RailPort], thei
         pairs[out, _in_subnet_of(peer, out, listening, theirs)] = None
     for out, back in pairs:
         # The kernel resolves the peer's MAC when a queue pair is connected, before any RDMA packet is sent.
-        if out.addresses and back.addresses and not rank.console.world.network.deliver(out, back.addresses[0].ip):
+        if out.addresses and back.configured and not rank.console.world.network.deliver(out, back.configured[0].ip):
             error_text = f"Call to ibv_modify_qp failed with 110 Connection timed out, on dev {out.device}:{out.number}"
             rank.fail("misc/ibvwrap.cc:279", error_text, SYSTEM_ERROR)
     near, far = _near(sender), _near(receiver)
@@ -227,7 +251,7 @@ def _in_subnet_of(rank: Rank, remote: RailPort, usual: RailPort, ports: list[Rai
     )
 
     def subnet(port: RailPort) -> int | None:
-        return int(port.addresses[0]) >> host_bits if port.addresses else None
+        return next((int(own) >> (host_bits if own.version == 4 else 64) for own in port.configured), None)
 
     def matches(port: RailPort) -> bool:
         device = [each for each in ports if each is port or (merged and each.function is port.function)]
@@ -322,21 +346,21 @@ def _flow(
         _log_channel(out.design.index, rank, peer, _via(rank, source, own), _via(peer, sink, theirs))
     roce = () if out.infiniband else ((rank, out), (peer, back))
     for end, port in roce:
-        pinned = end.env.get("NCCL_IB_GID_INDEX")
-        if not port.addresses or (pinned and pinned not in map(str, port.gids)):
+        if not (port.addresses and _gid(end, port)):
             error_text = f"Call to ibv_modify_qp failed with 61 No data available, on dev {port.device}:{port.number}"
             end.fail("misc/ibvwrap.cc:279", error_text, SYSTEM_ERROR)
     pkeys = _setting(rank, "NCCL_IB_PKEY"), _setting(peer, "NCCL_IB_PKEY")
     # Unlike perftest, NCCL does not settle on the smaller of two MTUs.
     fits = out.rdma_mtu == back.rdma_mtu == rank.console.world.network.rdma_mtu(out, back, pkeys)
-    # Before 2.21 NCCL takes slot 0 unless told, and that GID is link-local RoCE v1.
-    if not fits or any(end.version < 22100 and "NCCL_IB_GID_INDEX" not in end.env for end, _ in roce):
+    gids = ((_gid(end, port), port) for end, port in roce)
+    if not (fits and all(gid and gid.version == 2 and gid.address == port.configured[0].ip for gid, port in gids)):
         out.counts["retries_exceeded"] += 1
         target = (back.addresses or peer.host.management.addresses)[0].ip
         completion = f"peer {target}<50321> with status=12 opcode=0 len=0 vendor err 129 (Send) hca {out.device}"
         rank.fail("transport/net_ib.cc:2458", f"NET/IB: Got completion from {completion}", REMOTE_ERROR)
     queue_pairs = _setting(rank, "NCCL_IB_QPS_PER_CONNECTION") or 1
-    return RdmaFlow(source, sink, out.rdma_mtu, _setting(rank, "NCCL_IB_TC") & 0xFF, queue_pairs=queue_pairs)
+    tos, level = _setting(rank, "NCCL_IB_TC") & 0xFF, _setting(rank, "NCCL_IB_SL")
+    return RdmaFlow(source, sink, out.rdma_mtu, tos, queue_pairs=queue_pairs, service_level=level)
 
 
 PAYLOAD_SHARE = 0.98

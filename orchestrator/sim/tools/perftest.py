@@ -32,16 +32,17 @@ _LONG_NAMES = {
     "--margin": "-f",
     "--mtu": "-m",
     "--tos": "-T",
+    "--sl": "-S",
     "--CPU-freq": "-F",
     "--qp-timeout": "-u",
     "--help": "-h",
     "--version": "-V",
 }
-_SHORT = "d:i:x:p:s:q:n:D:f:m:T:u:FhV"
+_SHORT = "d:i:x:p:s:q:n:D:f:m:T:S:u:FhV"
 _LONG = (
     *(name[2:] + "=" * (f"{short[1]}:" in _SHORT) for name, short in _LONG_NAMES.items()),
     *("report_gbits", "tclass=", "use_cuda=", "use_cuda_bus_id=", "use_cuda_dmabuf", "use_data_direct"),
-    *("bind_source_ip=", "pkey_index="),
+    *("bind_source_ip=", "pkey_index=", "ipv6-addr"),
 )
 _HELP = (
     ("-d, --ib-dev=<dev>", "Use IB device <dev> (default first device found)"),
@@ -55,6 +56,7 @@ _HELP = (
     ("-p, --port=<port>", "Listen on/connect to port <port> (default 18515)"),
     ("-q, --qp=<num of qp's>", "Num of qp's(default 1)"),
     ("-s, --size=<size>", "Size of message to exchange"),
+    ("-S, --sl=<sl>", "SL (default 0)"),
     ("-u, --qp-timeout=<timeout>", "QP timeout, 4 usec * 2^(timeout), default 14"),
     ("-V, --version", "Display version number"),
     ("-x, --gid-index=<index>", "Test uses GID with GID index"),
@@ -87,6 +89,8 @@ class Options:
     margin_s: int
     mtu: int
     tos: int
+    service_level: int
+    ip_version: int
     gbits: bool
     cuda_ordinal: int | None
     cuda_bus_id: str | None
@@ -194,6 +198,8 @@ def _options(process: Process, flags: dict[str, str]) -> Options:
         margin_s=number("-f", "Margin", duration_s // 4, 0),
         mtu=number("-m", "MTU", RDMA_MTUS[-1], RDMA_MTUS[0], RDMA_MTUS[-1]),
         tos=number("--tclass", "Traffic Class", 0, 0, 255),
+        service_level=number("-S", "Service Level", 0, 0, 15),
+        ip_version=6 if "--ipv6-addr" in flags else 4,
         gbits="--report_gbits" in flags,
         cuda_ordinal=number("--use_cuda", "CUDA device", 0, 0) if "--use_cuda" in flags else None,
         cuda_bus_id=flags.get("--use_cuda_bus_id"),
@@ -424,7 +430,7 @@ async def perftest(process: Process, args: list[str]) -> None:
         end.status.cancel()
         port.open_contexts -= 1
         if port.gids_drift and not port.open_contexts:
-            port.first_ipv4_gid = _NEXT_GID_SLOT[port.first_ipv4_gid]
+            port.first_gid = _NEXT_GID_SLOT[port.first_gid]
 
 
 def _open(process: Process, options: Options) -> _Peer:
@@ -442,7 +448,7 @@ def _open(process: Process, options: Options) -> _Peer:
         process.fail(f" Port number {port.number} state is {state}", " Couldn't set the link layer", no_context)
     gids, index = port.gids, options.gid_index
     if index is None and not port.infiniband:
-        index = max(gids, key=lambda n: (gids[n].ipv4 is not None, gids[n].version))
+        index = max(gids, key=lambda n: (gids[n].address.version == 4, gids[n].version))
     gid = None if index is None else gids.get(index)
     addresses = address_lines(port.lid, gid, options.queue_pairs, process.pid)
     return _Peer(process, options, port, index, gid, addresses, asyncio.get_running_loop().create_future())
@@ -466,6 +472,8 @@ async def _serve(server: _Peer) -> None:
 async def _call(client: _Peer, name: str) -> None:
     process, tcp_port = client.process, client.options.tcp_port
     address = process.world.resolve(name)
+    if address and address.version != client.options.ip_version:
+        process.fail("Problem in resolving basic address and port", " Unable to init the socket connection")
     source = process.world.resolve(client.options.source) if client.options.source else None
     host = process.world.network.connect(process.host, address, source) if address else None
     # The server takes one connection and stops listening, and the client tries only once.
@@ -515,12 +523,12 @@ def _connect(end: _Peer, peer: _Peer, mtu: int) -> bool:
     hearer = None
     if end.gid and peer.gid:
         process.say(end.addresses, peer.addresses.replace("local", "remote"))
-        own, target = end.gid.ipv4, peer.gid.ipv4
-        if (own is None) != (target is None):
+        own, target = end.gid.address, peer.gid.address
+        if own.version != target.version:
             process.fail(
                 "", " Found Incompatibility issue with GID types.", " Please Try to use a different IP version."
             )
-        if own is None or target is None:
+        if own.version == 6 and (own.is_link_local or target.is_link_local):
             hearer = end.port.segment.members.get(peer.port.host)
         elif end.port.holds(own):
             hearer = network.deliver(end.port, target)
@@ -538,8 +546,12 @@ async def _test(client: _Peer, server: _Peer) -> None:
     mtu = min(client.port.rdma_mtu, server.port.rdma_mtu, options.mtu, server.options.mtu)
     arrives = all(_on_both(client, server, partial(_connect, mtu=mtu)))
     demand_gbps = options.size_bytes * 8 * MESSAGES_PER_S / 1e9
-    flow = _Timed(source, sink, min(mtu, options.size_bytes), options.tos, demand_gbps, options.queue_pairs)
-    fits = flow.packet_bytes + ROCE_HEADERS_BYTES <= largest_packet(client.port, server.port)
+    flow = _Timed(
+        source, sink, min(mtu, options.size_bytes), options.tos, demand_gbps, options.queue_pairs, options.service_level
+    )
+    fits = flow.packet_bytes + ROCE_HEADERS_BYTES + client.port.more_header_bytes <= largest_packet(
+        client.port, server.port
+    )
     if not arrives and options.latency and not client.port.infiniband:
         # Seen on crossed rails: each end polls its memory for a write that never comes.
         await forever()

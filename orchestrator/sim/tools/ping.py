@@ -1,17 +1,17 @@
-"""iputils' ping, to an IPv4 address or to every IPv6 neighbour of a link."""
+"""iputils' ping, to an address or to every IPv6 neighbour of a link."""
 
 import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from orchestrator.sim.network import KernelRoute, gateway, largest_packet, route
 from orchestrator.sim.ports import Interface, RailPort
 from orchestrator.sim.process import Exit, Process, installed
+from orchestrator.topology.ip import Address
 
-IPV4_HEADERS_BYTES = 28
+HEADERS_BYTES = {4: 28, 6: 48}
 ALL_NODES = "ff02::1"
 ARP_PATIENCE_S = 3.0
 LINGER_S = 10.0
@@ -33,7 +33,7 @@ class _Echo(NamedTuple):
 
     responders: tuple[str, ...] = ()
     local_error: str | None = None
-    unresolved_at: IPv4Address | None = None
+    unresolved_at: Address | None = None
     """Our own address, which reports that ARP got no answer."""
 
 
@@ -71,10 +71,13 @@ def _to_all_nodes(process: Process, settings: _Settings, target: str) -> Callabl
     name = target.partition("%")[2] or settings.flags.get("-I", "")
     if "-4" in settings.flags:
         process.fail(f"ping: {target}: Address family for hostname not supported", status=2)
-    own = process.host.interfaces.get(name) or process.fail(f"ping: {target}: Name or service not known", status=2)
+    own = process.host.interfaces.get(name) or process.host.addressable(name)
+    own = own or process.fail(f"ping: {target}: Name or service not known", status=2)
     if settings.interval_s < 1 and not process.root:
         process.fail(f"ping: multicast ping with too short interval: {settings.interval_s * 1000:.0f}", status=2)
     process.say(f"PING {target}({ALL_NODES}%{name}) {settings.size_bytes} data bytes")
+
+    scope = own.vrf if own.vrf and name == own.ip_name else name
 
     def echo() -> _Echo:
         if not (own.carrier and own.link_local_ready):
@@ -83,23 +86,29 @@ def _to_all_nodes(process: Process, settings: _Settings, target: str) -> Callabl
         cages = (each.halves if isinstance(each, RailPort) else [each] for each in own.segment.members.values())
         others = [each for cage in cages for each in cage if each is not own and each.link_local_ready]
         others = [each for each in others if largest_packet(own, each)]
+        if name != own.name:
+            others = [each for each in others if each.tag == own.tag and (own.far_end or own.tag == own.segment.vlan)]
+        elif own.segment.switched and own.segment.vlan:
+            others = []  # The switch drops what is untagged.
         for other in others:
             own.neighbours[other] = other.neighbours[own] = None
         # Without -L the node's own answer comes first, and satisfies -c 1 on a cable to nowhere.
         responders = others if "-L" in settings.flags else [own, *others]
-        return _Echo(tuple(f"{each.link_local}%{name}" for each in responders))
+        return _Echo(tuple(f"{each.link_local}%{scope}" for each in responders))
 
     return echo
 
 
-def _way_out(process: Process, target: IPv4Address, bind: str | None) -> KernelRoute:
+def _way_out(process: Process, target: Address, bind: str | None) -> KernelRoute:
     host = process.host
-    if bind in host.interfaces:
-        interface = host.interfaces[bind]
-        # Bound to a device, the kernel takes any target to be on its link, and borrows an address if it must.
-        own = [each for each in interface.addresses if target in each.network] or interface.addresses
-        source = (own or host.management.addresses)[0].ip
-        way = KernelRoute(interface, source, gateway(interface, target) is None) if interface.admin_up else None
+    if bind and (interface := host.addressable(bind)):
+        # Bound to a device, IPv4 takes any target to be on its link, and borrows an address if it must.
+        usable = [each for each in interface.addresses if interface.answers_for(each.ip)]
+        near = [each for each in usable if target in each.network]
+        own = near or [each for each in usable if each.version == target.version]
+        hop = gateway(interface, target)
+        routable = interface.ip_up and (target.version == 4 or (own and (near or hop)))
+        way = KernelRoute(interface, (own or host.management.addresses)[0].ip, hop is None) if routable else None
     elif bind is None:
         way = route(host, target)
     else:
@@ -120,28 +129,31 @@ def _count(sender: Interface, receiver: Interface, packet_bytes: int) -> None:
 def _to_address(process: Process, settings: _Settings, name: str) -> Callable[[], _Echo]:
     network, bind = process.world.network, settings.flags.get("-I")
     target = process.world.resolve(name) or process.fail(f"ping: {name}: Name or service not known", status=2)
-    if "-6" in settings.flags:
+    if f"-{10 - target.version}" in settings.flags:
         process.fail(f"ping: {name}: Address family for hostname not supported", status=2)
     way = _way_out(process, target, bind)
-    egress, packet_bytes = way.interface, settings.size_bytes + IPV4_HEADERS_BYTES
-    bound = bind == egress.name
+    egress, packet_bytes = way.interface, settings.size_bytes + HEADERS_BYTES[target.version]
+    bound = bind == egress.ip_name
     origin = f"from {way.source} {bind if bound else ''}: " if bind else ""
-    process.say(f"PING {name} ({target}) {origin}{settings.size_bytes}({packet_bytes}) bytes of data.")
+    if target.version == 6:
+        process.say(f"PING {name}({target}) {origin}{settings.size_bytes} data bytes")
+    else:
+        process.say(f"PING {name} ({target}) {origin}{settings.size_bytes}({packet_bytes}) bytes of data.")
 
-    answered = _Echo((str(target),))
+    answered, mtu_is = _Echo((str(target),)), "mtu=" if target.version == 4 else "mtu: "
 
     def echo() -> _Echo:
-        if process.host.holder(target):
+        if (holder := process.host.holder(target)) and holder.vrf == egress.vrf:
             return answered
-        if packet_bytes > egress.mtu and settings.flags.get("-M") == "do":
-            return _Echo(local_error=f"ping: local error: message too long, mtu={egress.mtu}")
+        if packet_bytes > egress.ip_mtu and settings.flags.get("-M") == "do":
+            return _Echo(local_error=f"ping: local error: message too long, {mtu_is}{egress.ip_mtu}")
         if egress.running and target == egress.segment.gateway:
             return answered
         hearer = network.deliver(egress, target)
         if not hearer:
             return _Echo(unresolved_at=way.source if way.connected else None)
         # The receiver's MTU does not stop a large frame coming in. It only fragments the reply.
-        if min(packet_bytes, egress.mtu) > largest_packet(egress, hearer):
+        if min(packet_bytes, egress.ip_mtu) > largest_packet(egress, hearer):
             return _Echo()
         _count(egress, hearer, packet_bytes)
         ingress = network.answer_arrives(hearer, target, way.source)
@@ -165,7 +177,8 @@ async def _exchange(process: Process, settings: _Settings, target: str, echo: Ca
             errors += 1
             process.warn(result.local_error)
         if result.unresolved_at:
-            unresolved.append(f"From {result.unresolved_at} icmp_seq={sent} Destination Host Unreachable")
+            why = "Host Unreachable" if result.unresolved_at.version == 4 else "unreachable: Address unreachable"
+            unresolved.append(f"From {result.unresolved_at} icmp_seq={sent} Destination {why}")
         if result.responders:
             times_ms.append(ROUND_TRIP_MS * rng.uniform(0.8, 1.4))
             # ping ends at the reply that completes its count, and never hears the others to that request.
