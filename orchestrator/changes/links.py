@@ -18,6 +18,7 @@ _FORWARD_S = 45
 # The driver hears of a lost link from the firmware, a moment after the command that caused it has returned.
 _NOTICE_S = 2
 _DUPLICATE_DETECTION_S = 3
+_LOOKS_A_SECOND = 8
 _PEERS_TRIED = 3
 # The kernel switches an interface off and on as it joins or leaves a VRF.
 _RETRAINING = ("pfc", "pause", "vrf")
@@ -88,18 +89,18 @@ async def _await_link(session: Session, port: Port, before: Before, settings: se
     far = None if fabric.infiniband else fabric.topology.far_end(port)
     ends = [end for end in fabric.topology.cable(port) if end in (port, far)]
     # An end that cannot be read was on, if there was a link.
-    if not all([(await network.interface(session, end)).up if end in before else before[port].carrier for end in ends]):
+    entries = await asyncio.gather(*(network.interface(session, end) for end in ends if end in before))
+    if not (all(entry.up for entry in entries) and (len(entries) == len(ends) or before[port].carrier)):
         return None
     deadline_s = clock() + TRAIN_S
     while not await _linked(session, port):
         if clock() >= deadline_s or (not before[port].carrier and await _unplugged(session, ends)):
             return False
         await asyncio.sleep(1)
-    for _ in range(_DUPLICATE_DETECTION_S):
-        if network.detecting_duplicates(await _uppermost(session, port)):
-            await asyncio.sleep(1)
-        else:
+    for _ in range(_DUPLICATE_DETECTION_S * _LOOKS_A_SECOND):
+        if not network.detecting_duplicates(await _uppermost(session, port)):
             break
+        await asyncio.sleep(1 / _LOOKS_A_SECOND)
     if settings.intersection(_BOUNCING):
         _FORWARDING_BY_S.of(session.nodes)[port.name] = clock() + _FORWARD_S
     return True
@@ -142,7 +143,7 @@ async def _await_traffic(session: Session, port: Port, usable: Before, settings:
         if port not in expected or len(expected) == 1:
             return
         for address in (held[end] for end in expected[1:] if held[port]):
-            if address and await ping.passes(session, port, address.ip):
+            if address and (await ping.send(session, port, address.ip, ping.SMALL_BYTES, count=1)).received:
                 return
         await asyncio.sleep(1)
 

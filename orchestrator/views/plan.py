@@ -71,6 +71,8 @@ def _nodes(fabric: Fabric, sums: DesignSummary) -> Iterator[str]:
         yield f"In all: {', '.join([count(sums.gpus, 'GPU'), *said] if sums.gpus else said)}"
     if fabric.slurm:
         yield "Slurm: only idle nodes are tested, inside an exclusive allocation."
+    if fabric.tools.image:
+        yield f"Image: benchmarks run in {fabric.tools.image} under {fabric.tools.runtime}, where it holds them."
     if pods := fabric.kubernetes:
         kind = f"{'a privileged' if pods.privileged else 'a'} pod of {pods.image} in {pods.namespace}"
         network = "the node's network" if pods.host_network else "a network of its own"

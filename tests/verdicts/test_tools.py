@@ -179,3 +179,8 @@ def test_an_image_that_cannot_work_is_refused_before_any_login(railcheck, tools,
     Path("fabric.yaml").write_text(f"{PAIR}tools: {tools}")
     done = railcheck("plan")
     assert (done.exit_status, said in done.stderr, "word@" in done.stderr) == (2, True, False)
+
+
+def test_the_plan_names_the_image(railcheck):
+    Path("fabric.yaml").write_text(f"{PAIR}tools: {{image: 'ours:1', runtime: podman}}")
+    assert "in ours:1 under podman" in railcheck("plan").stdout
