@@ -1,6 +1,8 @@
-"""nvidia-smi's `-q -x`, process list, `topo` and `nvlink -s`, and `nvidia-imex-ctl -N`."""
+"""nvidia-smi's `-q -x`, process list, `topo`, `nvlink -s` and `-e`, and `nvidia-imex-ctl -N`."""
 
 import re
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape, unescape
@@ -14,7 +16,7 @@ _REFUSAL = (
     r"|Unable to determine the device handle|Field \".{0,100}\" is not a valid field|Failed to run topology matrix)"
 )
 _BUS_ID = re.compile(r"([0-9A-Fa-f]{4,8}):([0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])")
-_COUNT = re.compile(rf"({INTEGER})(?: MiB)?")
+_COUNT = re.compile(rf"({INTEGER})(?: (?:MiB|MHz|us|C|%))?")
 _LOST = re.compile(r"Unable to determine the device handle for (?i:gpu)(.{0,40}?): (?:Unknown Error|GPU is lost)")
 _ROOT, _ROOT_END = "<nvidia_smi_log>", "</nvidia_smi_log>"
 _PROCESS_NAME = re.compile(r"(?<=<process_name>).{0,8192}?(?=</process_name>)")
@@ -47,6 +49,28 @@ class GpuFabric:
 
 
 @dataclass(frozen=True)
+class SmiHealth:
+    counters: dict[str, int]
+    """Those that the GPU has. ECC's and the rows' last for its life, but for the volatile one, which a reset clears."""
+    flags: tuple[str, ...]
+    """The names in `_FLAGS` that hold."""
+    reports_slowdown: bool
+    recovery: str | None
+    """What the driver asks for, such as Reset. "None" is its word for nothing, and an old driver has no word."""
+    temperature_c: int | None
+    target_c: int | None
+    """Only a card with a fan of its own has one."""
+    clock_mhz: int | None
+    busy_percent: int | None
+    unread: tuple[str, ...]
+    """The fields of ECC, remapping and slowdown that hold neither a value nor N/A."""
+
+    @property
+    def needs_recovery(self) -> bool:
+        return bool(_RECOVERY.search(self.recovery or ""))
+
+
+@dataclass(frozen=True)
 class SmiGpu:
     """A field is None where the driver lacks it, or gave an excuse such as N/A."""
 
@@ -62,6 +86,7 @@ class SmiGpu:
     brand: str | None
     fabric: GpuFabric
     processes: tuple[SmiProcess, ...]
+    health: SmiHealth
 
 
 @dataclass(frozen=True)
@@ -150,6 +175,84 @@ def _gpu(index: int, gpu: ElementTree.Element, driver: str | None) -> SmiGpu | N
         brand=_text(gpu, "product_brand"),
         fabric=GpuFabric(*(_text(gpu, f"fabric/{tag}") for tag in ("state", "status", "clusterUuid", "cliqueId"))),
         processes=tuple(_process(uuid, element) for element in gpu.findall("processes/process_info")),
+        health=_health(gpu),
+    )
+
+
+_SLOWED = "clocks_event_reasons_counters/clocks_event_reasons_counters_"
+_UNCORRECTED = ("sram_uncorrectable", "sram_uncorrectable_parity", "sram_uncorrectable_secded", "dram_uncorrectable")
+_CORRECTED = ("sram_correctable", "dram_correctable", "single_bit/total")
+# Each is the sum of the fields that this driver and this GPU have.
+_COUNTERS = {
+    "ecc_corrected": [f"ecc_errors/aggregate/{tag}" for tag in _CORRECTED],
+    "ecc_uncorrected": [f"ecc_errors/aggregate/{tag}" for tag in (*_UNCORRECTED, "double_bit/total")],
+    "ecc_uncorrected_volatile": [f"ecc_errors/volatile/{tag}" for tag in (*_UNCORRECTED, "double_bit/total")],
+    "rows_remapped_corrected": ["remapped_rows/remapped_row_corr"],
+    "rows_remapped_uncorrected": ["remapped_rows/remapped_row_unc"],
+    "sw_thermal_us": [f"{_SLOWED}sw_therm_slowdown"],
+    "hw_thermal_us": [f"{_SLOWED}hw_therm_slowdown"],
+    "power_brake_us": [f"{_SLOWED}hw_power_brake"],
+}
+
+
+def _reason(name: str) -> list[str]:
+    """Driver 535 renamed them."""
+    return [f"clocks_{word}_reasons/clocks_{word}_reason_{name}" for word in ("event", "throttle")]
+
+
+_FLAGS = {
+    "idle": _reason("gpu_idle"),
+    "hw_thermal": _reason("hw_thermal_slowdown"),
+    "sw_thermal": _reason("sw_thermal_slowdown"),
+    "power_brake": _reason("hw_power_brake_slowdown"),
+    "sram_threshold_exceeded": ["ecc_errors/aggregate/sram_threshold_exceeded"],
+    "unrepairable": ["ecc_errors/unrepairable_memory"],
+    "remap_failed": ["remapped_rows/remapped_row_failure"],
+    "repair_pending": [
+        *("remapped_rows/remapped_row_pending", "retired_pages/pending_retirement"),
+        *("ecc_errors/channel_repair_pending", "ecc_errors/tpc_repair_pending"),
+    ],
+}
+_HOLDS = {"Active": True, "Yes": True, "Not Active": False, "No": False}
+_LACKED = re.compile(r"\[?(?:N/A|Not Supported)\]?|.*deprecated")
+_NEEDS_RESET = "GPU requires reset"
+_RECOVERY = re.compile("reset|reboot|drain|recover", re.IGNORECASE)
+
+
+def _leaves(element: ElementTree.Element, path: str = "") -> Iterator[tuple[str, str]]:
+    for child in element:
+        if not len(child):
+            yield path + child.tag, (child.text or "").strip()
+        elif child.tag not in ("supported_clocks", "processes"):
+            yield from _leaves(child, f"{path}{child.tag}/")
+
+
+def _health(gpu: ElementTree.Element) -> SmiHealth:
+    fields, unread = dict(_leaves(gpu)), list[str]()
+
+    def values(paths: list[str], read: Callable[[str], int | None]) -> list[int]:
+        found = {path: read(fields[path]) for path in paths if not _LACKED.fullmatch(fields.get(path, "N/A"))}
+        unread.extend(path.rpartition("/")[2] for path, value in found.items() if value is None)
+        return [value for value in found.values() if value is not None]
+
+    counters = {name: sum(own) for name, paths in _COUNTERS.items() if (own := values(paths, _count))}
+    if (replays := _count(fields.get("pci/replay_counter"))) is not None:
+        counters["pcie_replays"] = replays
+    flags = {name: values(paths, _HOLDS.get) for name, paths in _FLAGS.items()}
+    before_570 = {"Yes": "Reset", "No": "None"}.get(fields.get("gpu_reset_status/reset_required", ""))
+    recovery = (
+        "Reset" if _NEEDS_RESET in fields.values() else _known(fields.get("gpu_recovery_action", "")) or before_570
+    )
+    return SmiHealth(
+        counters=counters,
+        flags=tuple(name for name, own in flags.items() if any(own)),
+        reports_slowdown=bool(flags["hw_thermal"] or flags["sw_thermal"]),
+        recovery=recovery,
+        temperature_c=_count(fields.get("temperature/gpu_temp")),
+        target_c=_count(fields.get("temperature/gpu_target_temperature")),
+        clock_mhz=_count(fields.get("clocks/sm_clock")),
+        busy_percent=_count(fields.get("utilization/gpu_util")),
+        unread=tuple(unread),
     )
 
 
@@ -282,6 +385,41 @@ def parse_nvlinks(text: str) -> NvlinkStatus:
     unknown = matching_line("^Link ", (line for line in lines.whole if not _NVLINK.fullmatch(line)))
     damage = refusal or (unknown and f"it says {unknown!r}") or ("the last line has no end" if cut else None)
     return NvlinkStatus(tuple(gpus), not damage, damage or matching_line("^NVML: Unable to retrieve NVLink", lines.all))
+
+
+# NVLink 5 has counters of its own. Its FEC histogram and its retried blocks grow on a healthy link.
+_NVLINK_COUNTERS = {
+    **dict.fromkeys(("recovery errors", "link recovery failed events", "symbol errors"), "nvlink_errors"),
+    **dict.fromkeys(("malformed packet errors", "local link integrity errors", "rx errors"), "nvlink_errors"),
+    **dict.fromkeys(("replay errors", "link recovery successful events", "buffer overrun errors"), "nvlink_retries"),
+    **dict.fromkeys(("crc errors", "crc flit errors", "crc data errors"), "nvlink_crc_errors"),
+}
+_NVLINK_COUNTER = re.compile(rf": ({'|'.join(_NVLINK_COUNTERS)}): (.*)")
+
+
+@dataclass(frozen=True)
+class NvlinkErrors:
+    gpus: dict[str, dict[str, int]]
+    """By UUID, sums over its links, and how many `nvlink_counters` went into them. Empty for a GPU that has none."""
+    error: str | None
+
+
+def parse_nvlink_errors(text: str) -> NvlinkErrors:
+    """Read `nvlink -e`."""
+    _, *pieces = _NVLINK_GPU.split(text)
+    refusal = matching_line(_REFUSAL, text[:4096].splitlines())
+    if not (pieces or refusal):
+        raise NotThisTool("nvidia-smi nvlink -e")
+    gpus, error = dict[str, dict[str, int]](), refusal or (None if text.endswith("\n") else "the last line has no end")
+    for uuid, lines in zip(pieces[1::3], pieces[2::3], strict=True):
+        own = gpus[uuid] = {}
+        for (name, value), times in Counter(_NVLINK_COUNTER.findall(lines.lower())).items():
+            if (count := _count(value.strip())) is not None:
+                own[_NVLINK_COUNTERS[name]] = own.get(_NVLINK_COUNTERS[name], 0) + count * times
+                own["nvlink_counters"] = own.get("nvlink_counters", 0) + times
+            elif not _LACKED.fullmatch(value.strip().upper()):
+                error = error or f"it gives {value[:40]!r} for {name}"
+    return NvlinkErrors(gpus, error)
 
 
 def parse_imex(text: str) -> ImexDomain:

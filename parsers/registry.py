@@ -7,7 +7,9 @@ from typing import Any, ClassVar, Protocol
 from parsers import (
     dcgm,
     ethtool,
+    gpu_burn,
     infiniband,
+    kernel_log,
     lldpctl,
     mlnx_qos,
     mlxlink,
@@ -47,6 +49,9 @@ TOOLS: dict[str, Callable[[str], Parsed]] = {
     "show-gids": infiniband.parse_show_gids,
     "mlnx-qos": mlnx_qos.parse,
     "lspci": pcie.parse_lspci,
+    "kernel-log": kernel_log.parse,
+    "gpu-burn": gpu_burn.parse,
+    "nvidia-smi-xml": nvidia_smi.parse_gpus,
     "nvidia-smi-nvlink": nvidia_smi.parse_nvlinks,
     "nvidia-smi-topo": nvidia_smi.parse_topology,
 }

@@ -19,3 +19,4 @@ steps:
   - {number: 17, title: Many to one, check: incast, needs: [16], optional: true}
   - {number: 18, title: NVLink, check: nvlink, needs: [7, 10], optional: true}
   - {number: 19, title: Errors and flaps after the full load, check: counters, needs: [3], optional: true}
+  - {number: 20, title: GPU health, check: gpu-health, needs: [2], optional: true}

@@ -20,3 +20,4 @@ steps:
   - {number: 17, title: NCCL collectives, check: nccl, needs: [12, 14, 16], with: {collectives: [all_reduce, alltoall]}}
   - {number: 18, title: Errors and flaps, check: counters, needs: [3]}
   - {number: 19, title: Clocks agree, check: clock, needs: [1]}
+  - {number: 20, title: GPU health, check: gpu-health, needs: [2], optional: true}

@@ -75,7 +75,7 @@ steps:
     with: {collectives: [alltoall], message_mib: 256, group_nodes: 8}
 
   - {number: 25, layer: 6, title: Storage alone and under fabric load, check: storage, needs: [16]}
-  - {number: 26, layer: 3, title: Soak, check: soak, needs: [16], with: {seconds: 1800}}
+  - {number: 26, layer: 3, title: Soak, check: soak, needs: [16], with: {seconds: 1800, burn_in: true}}
   - {number: 27, layer: 7, title: Take a port down under traffic, check: drill, needs: [16]}
   - {number: 28, layer: 8, title: Errors and flaps, check: counters, needs: [7]}
   - {number: 29, layer: 1, title: Clocks agree, check: clock, needs: [1]}
@@ -86,3 +86,4 @@ steps:
     check: nccl
     needs: [22]
     with: {collectives: [all_reduce], scopes: [all], algorithm: auto}
+  - {number: 32, layer: 2, title: GPU health, check: gpu-health, needs: [2], optional: true}

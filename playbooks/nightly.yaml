@@ -24,3 +24,4 @@ steps:
   - {number: 19, title: NVLink, check: nvlink, needs: [7, 8, 11], optional: true}
   - {number: 20, title: Errors and flaps after the full load, check: counters, needs: [3], optional: true}
   - {number: 21, title: Clocks agree, check: clock, needs: [1], optional: true}
+  - {number: 22, title: GPU health, check: gpu-health, needs: [2], optional: true}

@@ -4,7 +4,7 @@ import random
 import statistics
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 
 from orchestrator import sim
@@ -60,6 +60,12 @@ EVERYWHERE = {
     "pfc-ecn-mismatch": ("incast",),
     **dict.fromkeys(("acs-redirect", "gdr-missing", "pcie-gen4", "wrong-link-speed", "nccl-socket-fallback"), ()),
 }
+# From before the run or from its middle. The shortest run takes over a minute.
+_GPU_FAULTS = {
+    "xid": ("79", "79,20s", "79,50s", "119", "149,40s"),
+    **dict.fromkeys(("ecc-uncorrected", "row-remap-failed"), (None, "40s")),
+    "gpu-throttled": (None, "20s", "50s"),
+}
 _WHOLE_NODE = ("rails-crossed", "same-subnet-arp-flux")
 SMALLEST_LOSS, SMALLEST_SHARED_LOSS = 5, 10
 # Healthy GPUs differ more than healthy links.
@@ -97,6 +103,8 @@ class Planted:
     """Nothing like it is left healthy, and `percent` is how far under the lowest healthy figure it ends."""
     also: tuple[str, ...] = ()
     """Parts that the fault has changed too, or that nothing seen from a host can tell from it."""
+    value: str | None = None
+    """Where it is no loss."""
 
     @property
     def part(self):
@@ -105,7 +113,7 @@ class Planted:
 
     def faults(self, healthy):
         """As `--fault` takes them. `healthy` is a run of the same cluster without them."""
-        value = f"={self.also[0]}" if self.kind == "cables-swapped" else ""
+        value = f"={self.also[0]}" if self.kind == "cables-swapped" else f"={self.value}" if self.value else ""
         if self.percent is not None:
             left = 1 - self.percent / 100
             left *= _lowest_healthy(healthy, self.kind) if self.peerless else 1
@@ -193,6 +201,9 @@ def plant(dice, fabric, kind):
     forms = ["SWITCH:uplinks"] if kind.parts[0] == "SWITCH:uplinks" else kind.parts
     forms = [form for form in forms if form != "SWITCH:uplinkN" and (form != "SPINE" or kind.id == "bad-leaf-spine")]
     part = _place(dice, fabric, dice.choice(forms))
+    if kind.id in _GPU_FAULTS:
+        planted = _with_a_loss(dice, fabric, kind, (part,), peerless=False)
+        return planted and replace(planted, also=(), value=dice.choice(_GPU_FAULTS[kind.id]))
     peerless = kind.id in EVERYWHERE and has_loss(kind) and _has_no_peer(fabric, kind.id, part)
     return _with_a_loss(dice, fabric, kind, (part,), peerless)
 

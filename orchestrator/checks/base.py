@@ -13,7 +13,7 @@ from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record.causes import Cause, Trait
 from orchestrator.record.results import Limit, Result
-from orchestrator.record.run import Change
+from orchestrator.record.run import Change, GpuTotals
 from orchestrator.record.switches import SeenCable, SeenSwitch
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import LimitShape
@@ -60,6 +60,14 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class GpuReading:
+    """A GPU's error counters, for the record."""
+
+    part: str
+    totals: GpuTotals
+
+
+@dataclass(frozen=True)
 class NcclEnv:
     """By node, the environment under which NCCL passed."""
 
@@ -82,7 +90,7 @@ class Switches:
     cables: tuple[SeenCable, ...]
 
 
-Observation = Result | Facts | Totals | NcclEnv | Running | Switches
+Observation = Result | Facts | Totals | GpuReading | NcclEnv | Running | Switches
 
 
 @dataclass(frozen=True)

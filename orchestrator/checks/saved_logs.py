@@ -5,22 +5,30 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from orchestrator.checks.gpus import diag, gpu_readiness, nvbandwidth, nvlink
+from orchestrator.checks.base import passed
+from orchestrator.checks.endurance.burn_in import judge_burnt
+from orchestrator.checks.gpus import diag, gpu_readiness, health, nvbandwidth, nvlink, xid
 from orchestrator.checks.nccl import check as nccl
 from orchestrator.checks.nccl import limits as nccl_limits
 from orchestrator.checks.perftest.benchmarks import GpuDirectBandwidth, WriteBandwidth, WriteLatency
 from orchestrator.diagnosis import limits
 from orchestrator.diagnosis.collectives import BETWEEN_NODES
 from orchestrator.diagnosis.limits import NO_BLAME, below_healthy, settling, unsettled
+from orchestrator.lists import grouped
 from orchestrator.probes import rdma
 from orchestrator.record.results import Limit, Result, Status
-from orchestrator.spec.fabric import Algorithm, Fabric
+from orchestrator.spec.fabric import Algorithm, Fabric, Gpus
 from parsers import dcgm, nccl_debug, nccl_tests, perftest
+from parsers.gpu_burn import BurnLog
+from parsers.kernel_log import KernelLog
 from parsers.nvbandwidth import NvbandwidthLog
+from parsers.nvidia_smi import GpuList
 from parsers.perftest import _NO_RULE
 from parsers.text import NotThisTool
 
 JUDGED = ("perftest-bw", "perftest-lat", "nccl-tests", "nvbandwidth")
+OF_HEALTH = ("dcgmi-diag", "gpu-burn", "kernel-log", "nvidia-smi-xml")
+"""These are judged with no design."""
 # Below this, a write's time is mostly overhead. Above the other, it is mostly transfer.
 _BANDWIDTH_FROM_BYTES = 16384
 _LATENCY_UP_TO_BYTES = 64
@@ -48,8 +56,43 @@ def judge(fabric: Fabric, text: str, log: object, collective: str | None) -> lis
     return _compared("perftest", [_latency(fabric, log)] if latency else list(_bandwidth(fabric, log)))
 
 
-def judge_diagnosis(log: dcgm.DiagLog) -> list[Result]:
-    """It needs no limits. GPUs go by DCGM's ids, and the log does not say which tests were asked for."""
+def judge_health(log: object) -> list[Result]:
+    """The logs that need no limits. Any other gives nothing."""
+    match log:
+        case dcgm.DiagLog():
+            return _diagnosis(log)
+        case KernelLog():
+            return list(_xids(log)) or [passed(health.XID, "none").having(subject="log")]
+        case GpuList():
+            return list(_gpus(log)) or [_unjudged("gpus", "it lists none")]
+        case BurnLog():
+            burnt = {f"gpu{gpu.index}": gpu for gpu in log.gpus}
+            sound = passed("burn", "no wrong result")
+            return [sound.showing(judge_burnt(name, gpu)).having(subject=name) for name, gpu in burnt.items()]
+    return []
+
+
+def _xids(log: KernelLog) -> Iterator[Result]:
+    """GPUs go by their PCI addresses."""
+    for slot, own in grouped((each.slot, each) for each in log.xids).items():
+        telling = xid.telling(xid.since_reset(own))
+        harmless = passed(health.XID, "none that is a fault and has not been cleared")
+        yield harmless.showing(xid.problem(slot, telling, "") if telling else None).having(subject=slot)
+
+
+def _gpus(log: GpuList) -> Iterator[Result]:
+    """One reading shows what is wrong now, and no growth."""
+    for gpu in log.gpus:
+        name = f"gpu{gpu.index}"
+        results = [each for each in health.judge_gpu(name, gpu, health.Growth()) if each.status != "skipped"]
+        results += [Result.of("recovery", problem)] if (problem := health.judge_recovery(name, gpu)) else []
+        yield from (result.having(subject=name) for result in results)
+    if (joined := health.judge_fabric(Gpus(), "the node", log.gpus)).problem:
+        yield joined.having(subject="node")
+
+
+def _diagnosis(log: dcgm.DiagLog) -> list[Result]:
+    """GPUs go by DCGM's ids, and the log does not say which tests were asked for."""
     numbers = sorted({outcome.gpu for outcome in log.outcomes if outcome.gpu is not None})
     subjects: dict[str, int | None] = {f"gpu{number}": number for number in numbers} or {"node": None}
     return [

@@ -17,7 +17,6 @@ from orchestrator.spec.load import load_fabric, load_platform
 from orchestrator.spec.problems import unknown
 from orchestrator.views import logs
 from orchestrator.views.logs import log_model
-from parsers.dcgm import DiagLog
 from parsers.registry import TOOLS, Parsed
 from parsers.text import NotThisTool
 
@@ -72,11 +71,10 @@ def parse(
     fabric, text = _design(tool, platform, inventory), _read(file)
     tool, log = _parsed(tool, file, text)
     results = saved_logs.judge(fabric, text, log, collective) if fabric and saved_logs.can_judge(log, log.error) else []
-    if isinstance(log, DiagLog) and not log.error:
-        results = saved_logs.judge_diagnosis(log)
+    results += [] if log.error else saved_logs.judge_health(log)
     status = worst([result.status for result in results] or ["error" if log.error else "pass"])
     verdict: Verdict = "fail" if status == "fail" else "pass" if status in ("pass", "warn") else "incomplete"
-    judged = {"verdict": verdict, "results": results} if fabric or results else {}
+    judged = {"verdict": verdict, "results": results} if fabric or results or tool in saved_logs.OF_HEALTH else {}
     document = log_model(tool).model_validate({"tool": tool, **vars(log), **judged})
     lines = logs.lines({"tool": tool, **dataclasses.asdict(log)}, results, verdict if judged else None)
     output.answer(document, lines, as_json=as_json)

@@ -196,7 +196,7 @@ def diagnose(record: Record) -> list[Finding]:
         low, [alarm for alarm in left if alarm.problem.cause != causes.BELOW_HEALTHY], lambda *_: True
     )
     groups += [*more, *lows, *((cluster, []) for cluster in clustered(left))]
-    groups = list(_widespread_as_one(record, _behind_switches(record, in_switches, folded(groups))))
+    groups = list(_widespread_as_one(record, _behind_switches(record, in_switches, _with_consequences(folded(groups)))))
     return sorted((_finding(record, *group) for group in groups), key=lambda finding: severity(finding.status))
 
 
@@ -229,6 +229,24 @@ def _behind_switches(record: Record, faults: Sequence[list[Alarm]], groups: Sequ
             key=lambda alarm: not set(map(node_of, alarm.problem.parts)).isdisjoint(map(node_of, alarm.result.parts))
         )
     return [*joined, *left]
+
+
+def _with_consequences(groups: Sequence[Explained]) -> list[Explained]:
+    """One fault of a GPU shows in several ways: an ECC error is also an Xid, and a lost GPU also stops tools."""
+    kept = {n: (alarms, list(symptoms)) for n, (alarms, symptoms) in enumerate(groups)}
+    leads = {n: alarms[0].problem.cause.leads_to for n, (alarms, _) in kept.items()}
+    # Whatever leads to a cause also leads to all that this does, so the longest lists are those of first causes.
+    for n in sorted(filter(leads.get, leads), key=lambda n: -len(leads[n])):
+        failed = [alarm for alarm in groups[n][0] if alarm.problem.status == "fail" or alarm.result.waiver]
+        around = {whole for alarm in failed for part in alarm.problem.parts for whole in within(part)}
+        for other, (alarms, _) in list(kept.items()) if n in kept else ():
+            if alarms[0].problem.cause in leads[n] and all(_lies_in(alarm.problem, around) for alarm in alarms):
+                _move(kept, other, [n] * len(alarms))
+    return list(kept.values())
+
+
+def _lies_in(problem: Problem, parts: set[str]) -> bool:
+    return not parts.isdisjoint(problem.parts) if problem.undecided else parts.issuperset(problem.parts)
 
 
 def _without_early_collectives(groups: Sequence[Explained], symptoms: list[Alarm]) -> list[Alarm]:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import chain
 
+from orchestrator.checks.gpus.health import LAST_GPU_READINGS, GpuHealth
 from orchestrator.checks.ports.counters import LAST_READINGS, Counters
 from orchestrator.diagnosis.findings import Stop, conclude, drain_list
 from orchestrator.diagnosis.steps import Blocks, concluded
@@ -102,6 +103,13 @@ class Runner:
                 run, plan.fabric, simulated=bool(simulation), unattended=plan.playbook.unattended, resumed=bool(earlier)
             )
         LAST_READINGS.of(self._nodes).update(self._record.last_readings)
+        if recording:
+            self._record.last_gpu_readings = recording.record.last_gpu_readings
+        elif any(isinstance(check, GpuHealth) for check in plan.checks):
+            self._record.last_gpu_readings = latest.last_gpu_readings(
+                run, plan.fabric, simulated=bool(simulation), unattended=plan.playbook.unattended, resumed=bool(earlier)
+            )
+        LAST_GPU_READINGS.of(self._nodes).update(self._record.last_gpu_readings)
         self._earlier = earlier
         self._resumed: ResumeCache | None = None
 

@@ -19,7 +19,18 @@ from functools import cached_property, partial
 from itertools import chain, count
 from typing import Any, cast
 
-from orchestrator.checks.base import Benchmark, Context, Facts, NcclEnv, Observation, Running, Switches, Totals, about
+from orchestrator.checks.base import (
+    Benchmark,
+    Context,
+    Facts,
+    GpuReading,
+    NcclEnv,
+    Observation,
+    Running,
+    Switches,
+    Totals,
+    about,
+)
 from orchestrator.checks.nodes import idle
 from orchestrator.diagnosis.pods import in_pod
 from orchestrator.diagnosis.rounds import (
@@ -47,6 +58,7 @@ from orchestrator.record.run import (
     CountersSeen,
     Event,
     FactsSeen,
+    GpuSeen,
     NcclProved,
     Record,
     ResultRevised,
@@ -138,6 +150,8 @@ class StepLog:
                     self.emit(CountersSeen(part=part, counters=counters))
                 case Switches(switches, cables):
                     self.emit(SwitchesSeen(switches=switches, cables=cables))
+                case GpuReading(part, totals):
+                    self.emit(GpuSeen(part=part, totals=totals))
                 case NcclEnv(env):
                     self.emit(NcclProved(env=env))
 

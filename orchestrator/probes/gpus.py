@@ -4,12 +4,13 @@ import asyncio
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from orchestrator.probes import host, pci
 from orchestrator.probes.answers import Answer, Obstacle
-from orchestrator.probes.nodes import Session, cached
+from orchestrator.probes.nodes import RunState, Session, cached
 from orchestrator.record import causes
 from orchestrator.record.results import Status, fault
 from orchestrator.spec.fabric import Fabric, Gpus
@@ -108,10 +109,10 @@ def chosen(design: Gpus, node: str, every: Sequence[nvidia_smi.SmiGpu]) -> list[
     raise _miscounted("error", node, summary, remedy)
 
 
-async def compute(session: Session, node: str) -> list[ComputeGpu]:
-    """The GPUs that the inventory means, provided that they are all there."""
+async def compute(session: Session, node: str, *, fresh: bool = False) -> list[ComputeGpu]:
+    """The GPUs that the inventory means, provided that they are all there. `fresh` queries them again."""
     try:
-        every = await listed(session, node)
+        every = await (query if fresh else listed)(session, node)
     except Obstacle as obstacle:
         # With no GPU on the bus the driver does not load, and nvidia-smi fails.
         if obstacle.problem.cause != causes.TOOL_FAILED or await pci.gpu_count(session, node):
@@ -149,12 +150,27 @@ def of_desktop(process: nvidia_smi.SmiProcess, kind: str | None) -> bool:
     return bool(_DESKTOP_PROGRAM.match(process.name or "")) or (small and "G" in (kind or ""))
 
 
+_OUR_LOAD = RunState(set[str])
+
+
+@contextmanager
+def under_our_load(session: Session, node: str) -> Iterator[None]:
+    """Meanwhile the node's GPUs count as unused. A process's name or pid would not show whose it is from a pod."""
+    (loaded := _OUR_LOAD.of(session.nodes)).add(node)
+    try:
+        yield
+    finally:
+        loaded.discard(node)
+
+
 async def unused(session: Session, node: str) -> None:
     """Raises an obstacle if somebody's job is on one of the compute GPUs.
 
     This is asked before every benchmark, so it takes the short list. Types and free memory are in the long query,
     which is repeated only when the processes have changed.
     """
+    if node in _OUR_LOAD.of(session.nodes):
+        return
     gpus = await compute(session, node)
     apps = f"--query-compute-apps={','.join(nvidia_smi.PROCESS_FIELDS)}"
     answer = _none_lost(await session.run(node, "nvidia-smi", apps, "--format=csv,noheader,nounits"))

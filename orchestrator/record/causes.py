@@ -32,6 +32,8 @@ class Cause(str):
     """It says that something is wrong but not what, so a cause on the same part can account for it."""
     explains: tuple[Trait, ...] | None = ()
     """It accounts for the low figures of checks with one of these traits; None for any symptom in any check."""
+    leads_to: tuple[str, ...] = ()
+    """Where it fails a GPU, it accounts for these causes on that GPU and on its node as a whole."""
     proves_a_loss: bool = False
     """No healthy machine is like this, so a figure that it explains fails even where the limit is a guess."""
     stops_tools: bool = False
@@ -174,6 +176,50 @@ DCGM_STOPPED = Cause("dcgm-stopped", "DCGM's host engine is not running.", of_to
 GPU_MEMORY_HELD = Cause(
     "gpu-memory-held", "A GPU has too little free memory, though no job is using it.", stops_tools=True
 )
+_OF_A_BAD_GPU = (
+    *("gpu-needs-reset", "gpu-count", "sxid", "pcie-replays", "pcie-unknown", "tool-failed", "tool-hangs"),
+    *("nvlink-errors", "nvlink-down", "nvlink-domain-broken", "nccl-wrong-values", "gpu-miscalculates"),
+    "gpus-not-loaded",
+)
+ROW_REMAP_FAILED = Cause(
+    "row-remap-failed",
+    "A GPU has bad memory that it could not remap.",
+    explains=None,
+    leads_to=("ecc-uncorrected", "xid", *_OF_A_BAD_GPU),
+    waivable="by name",
+)
+ECC_UNCORRECTED = Cause(
+    "ecc-uncorrected",
+    "A GPU's memory had an error that ECC could not correct.",
+    explains=None,
+    leads_to=("xid", *_OF_A_BAD_GPU),
+    waivable="by name",
+)
+XID = Cause(
+    "xid", "The driver logged a fault of a GPU's own.", explains=None, leads_to=_OF_A_BAD_GPU, waivable="by name"
+)
+SXID = Cause("sxid", "An NVSwitch logged a fatal error.", explains=("nvlink",), stops_tools=True, waivable="by name")
+GPU_NEEDS_RESET = Cause(
+    "gpu-needs-reset", "A GPU waits for a reset.", explains=None, leads_to=_OF_A_BAD_GPU[1:], node_wide=True
+)
+GPU_THROTTLED = Cause(
+    "gpu-throttled",
+    "Heat or the power brake has cut a GPU's clocks.",
+    explains=None,
+    proves_a_loss=True,
+    node_wide=True,
+)
+GPU_MISCALCULATES = Cause("gpu-miscalculates", "A GPU gave wrong results under load.", waivable="by name")
+GPUS_NOT_LOADED = Cause("gpus-not-loaded", "A burn-in could not load a node's GPUs.", node_wide=True)
+PCIE_REPLAYS = Cause("pcie-replays", "A GPU's PCIe link has to send many packets again.")
+NVLINK_ERRORS = Cause("nvlink-errors", "A GPU's NVLinks had errors.", explains=("nvlink",), node_wide=True)
+FABRIC_MANAGER_DOWN = Cause(
+    "fabric-manager-down",
+    "Fabric Manager has not registered a node's GPUs, or has failed.",
+    explains=("nvlink",),
+    stops_tools=True,
+)
+KERNEL_LOG_LOST = Cause("kernel-log-lost", "A kernel log wrapped or was cleared during the run.")
 PCIE_DOWNTRAIN = Cause(
     "pcie-downtrain",
     "A PCIe link is slower or narrower than its ends can do, or than the design.",

@@ -57,6 +57,27 @@ class LastReading(Frozen):
     """Growth may fail this run. Between the runs that people attend, they also plug cables."""
 
 
+class GpuTotals(Frozen):
+    """One GPU, as `gpu-health` last read it."""
+
+    uuid: str
+    boot: str
+    kernel_log_s: float | None
+    """The time of the newest line in its node's kernel log. None where that could not be read."""
+    counters: dict[str, int]
+    """Those that it has. `ecc_corrected`, `ecc_uncorrected` and `rows_remapped_*` last for its life."""
+
+
+class LastGpuReading(Frozen):
+    """Its fields mean what those of `LastReading` do."""
+
+    run_id: str
+    age_s: float
+    totals: GpuTotals
+    repaired: bool = False
+    strict: bool = False
+
+
 BETWEEN_RUNS = "since last run"
 """Ends the name of a metric of that growth."""
 
@@ -217,6 +238,10 @@ class Record(BaseModel):
     switches: list[SeenSwitch] = []
     cables: list[SeenCable] = []
     """As the `switch` step found them. Both are empty where the switches were not read."""
+    gpus: dict[str, GpuTotals] = {}
+    """Each GPU's error counters as last read."""
+    last_gpu_readings: dict[str, LastGpuReading] = {}
+    """The same, as earlier runs left them."""
     nccl_env: dict[str, dict[str, str]] = {}
     """By node, the settings under which NCCL passed, without those that only a test should have."""
 
@@ -329,6 +354,15 @@ class SwitchesSeen(_Event):
         record.switches, record.cables = list(self.switches), list(self.cables)
 
 
+class GpuSeen(_Event):
+    event: Literal["gpu-totals"] = "gpu-totals"
+    part: str
+    totals: GpuTotals
+
+    def apply(self, record: Record) -> None:
+        record.gpus[self.part] = self.totals
+
+
 class NcclProved(_Event):
     event: Literal["nccl-env"] = "nccl-env"
     env: dict[str, dict[str, str]]
@@ -387,6 +421,7 @@ Event = Annotated[
     | ChangeSeen
     | FactsSeen
     | CountersSeen
+    | GpuSeen
     | SwitchesSeen
     | NcclProved
     | StallBegan

@@ -61,6 +61,10 @@ class SimGpu(Stateful):
     cache_mib: int = 0
     """Memory that no process holds, such as the page cache in a coherent GPU."""
     benchmarks: int = 0
+    transfers: int = 0
+    """Those of them that only lend its memory to a NIC, and run no kernel."""
+    clock_share: float = 1.0
+    """What a slowdown leaves of its clocks."""
 
     @property
     def free_mib(self) -> int:

@@ -116,6 +116,8 @@ def current_speed_gts(host: Host, device: pci.PciDevice) -> float:
 def _pci_files(host: Host, device: pci.PciDevice) -> dict[str, Entry]:
     cores, socket = host.machine.cores_per_socket, max(device.numa_node, 0)
     vendor, pci_class = _PCI_IDS[device.role]
+    if device.role == "gpu" and any(gpu.function is device and not gpu.compute for gpu in host.gpus):
+        pci_class = "0x030000"  # a VGA controller
     return {
         "vendor": vendor,
         "class": pci_class,

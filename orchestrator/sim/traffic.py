@@ -42,6 +42,8 @@ class FlowEnd(NamedTuple):
             ceilings[port.halves[0], "cage", direction] = ceilings[port, direction]
         if self.gpu and (self.data_direct or not machine.c2c_gbytes_s):
             ceilings[self.gpu, direction] = self.gpu.function.payload_gbps
+        if self.gpu and self.gpu.clock_share < 1:
+            ceilings[self.gpu, port, direction] = ceilings[port, direction] * self.gpu.clock_share
         if not self.gpu or (machine.data_direct and not self.data_direct):
             ceilings[port.host, direction] = machine.host_memory_gbps
         return ceilings

@@ -19,13 +19,25 @@ from orchestrator.topology.model import Node, Port, Topology
 from orchestrator.topology.wiring import Cable, Switching
 
 Declinable = Literal[
-    "ber", "dcgm", "drill", "matrix", "schedule-columns", "serials", "storage", "storage-target", "wiring"
+    "ber",
+    "burn-in",
+    "dcgm",
+    "drill",
+    "kernel-log",
+    "matrix",
+    "schedule-columns",
+    "serials",
+    "storage",
+    "storage-target",
+    "wiring",
 ]
 
 DECLINABLE: dict[Declinable, str] = {
     "ber": "bit error rates",
     "dcgm": "the tests that DCGM is not there to run, or skips",
+    "burn-in": "loading the GPUs in the soak",
     "drill": "failure drills",
+    "kernel-log": "Xid errors in the kernel log",
     "matrix": "an approved version matrix",
     "schedule-columns": "unknown columns of the cable schedule",
     "serials": "cable serials",

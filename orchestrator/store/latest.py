@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -13,12 +14,13 @@ from pydantic import TypeAdapter
 
 from orchestrator.record.causes import UNFINISHED
 from orchestrator.record.results import Finding, within
-from orchestrator.record.run import BETWEEN_RUNS, BOOT, LastReading, Record
+from orchestrator.record.run import BETWEEN_RUNS, BOOT, LastGpuReading, LastReading, Record
 from orchestrator.spec.fabric import Fabric
 from orchestrator.store import files
 from orchestrator.store.files import StoreError
 from orchestrator.store.runs import JournalEntry, Run, Runs
 from orchestrator.topology.model import Port
+from orchestrator.topology.parts import Part
 
 Unused = Literal["unfinished", "damaged"]
 _Version = tuple[Run, int, int]
@@ -142,11 +144,7 @@ def last_readings(
     changed, failed = set[str](), set[str]()
     left = _RUNS_SEARCHED
     for record in _records(older, fabric, simulated):
-        metrics = {result.id: result.metric for _, result in record.results()}
-        for finding in (finding for finding in record.findings if finding.status == "fail"):
-            # A link that flaps every day has to fail every night, unless a resumed run says that it was seen to.
-            if resumed or not all(metrics.get(each, "").endswith(BETWEEN_RUNS) for each in finding.results):
-                failed.update(finding.parts)
+        failed.update(_to_be_repaired(record, resumed))
         ended = record.finished or record.started
         changed.update(port for each in older for port in _journalled(each, ended, fabric, simulated))
         for step in reversed(record.steps):
@@ -169,6 +167,35 @@ def last_readings(
         if len(found) == len(fabric.ports) or not left:
             break
     return found
+
+
+def last_gpu_readings(
+    run: Run, fabric: Fabric, *, simulated: bool, unattended: bool, resumed: bool
+) -> dict[str, LastGpuReading]:
+    """By GPU, from the latest run that judged it."""
+    now, found, failed = datetime.now(UTC), dict[str, LastGpuReading](), set[str]()
+    wanted = {Part.gpu(node.name, n) for node in fabric.nodes for n in range(fabric.design_of(node.name).gpus.count)}
+    older = [each for each in reversed(Runs(run.directory.parent).all()) if each.id < run.id]
+    for record in islice(_records(older, fabric, simulated), _RUNS_SEARCHED):
+        failed.update(_to_be_repaired(record, resumed))
+        age_s = round((now - (record.finished or record.started)).total_seconds())
+        for part, totals in record.gpus.items():
+            if part in wanted and part not in found:
+                repaired = not failed.isdisjoint(within(part))
+                found[part] = LastGpuReading(
+                    run_id=record.run_id, age_s=age_s, totals=totals, repaired=repaired, strict=unattended
+                )
+        if len(found) == len(wanted):
+            break
+    return found
+
+
+def _to_be_repaired(record: Record, resumed: bool) -> Iterator[str]:
+    metrics = {result.id: result.metric for _, result in record.results()}
+    for finding in (finding for finding in record.findings if finding.status == "fail"):
+        # A link that flaps every day has to fail every night, unless a resumed run says that it was seen to.
+        if resumed or not all(metrics.get(each, "").endswith(BETWEEN_RUNS) for each in finding.results):
+            yield from finding.parts
 
 
 def _records(runs: list[Run], fabric: Fabric, simulated: bool) -> Iterator[Record]:

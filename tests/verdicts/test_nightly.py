@@ -62,7 +62,7 @@ def test_a_flap_under_the_appended_load_is_seen_the_same_night(run):
 
 def test_a_pair_has_no_steps_for_switches(railcheck):
     Path("fabric.yaml").write_text(PAIR)
-    assert [step["number"] for step in railcheck("plan", "--json").json["steps"]] == list(range(1, 16))
+    assert [step["number"] for step in railcheck("plan", "--json").json["steps"]] == [*range(1, 16), 20]
 
 
 @pytest.mark.parametrize("inventory", [PAIR, LEAVES, SERVERS], ids=["pair", "leaves", "servers"])

@@ -12,22 +12,23 @@ from datetime import timedelta
 
 from pydantic import Field
 
-from orchestrator.checks.base import Check, Context, Observation, Requires, Running, about, passed
-from orchestrator.checks.endurance import full_load
+from orchestrator.checks.base import Check, Context, Observation, Requires, Running, about, passed, tested
+from orchestrator.checks.endurance import burn_in, full_load
+from orchestrator.checks.endurance.burn_in import Burner
 from orchestrator.checks.perftest.benchmarks import Load, WriteBandwidth, best_memory
 from orchestrator.checks.ports import counters
 from orchestrator.checks.ports.counters import BerMode
 from orchestrator.diagnosis import limits, peers, schedule
 from orchestrator.diagnosis.peers import PEER_LOSS_PERCENT, PeerLoss, below_usual
 from orchestrator.diagnosis.rounds import Path, marginal
-from orchestrator.probes import mlxlink, network, rdma, replay_key
+from orchestrator.probes import dcgm, mlxlink, network, rdma, replay_key
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record import causes
 from orchestrator.record.results import Limit, Result, amount, fault, severity
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import LimitShape
-from orchestrator.topology.model import Port
+from orchestrator.topology.model import Node, Port
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def clock_time(seconds: float) -> str:
 def _worse(result: Result, than: Result) -> bool:
     if result.status != than.status:
         return severity(result.status) < severity(than.status)
+    if result.value is not None and than.value is not None and result.unit in ("C", "MHz"):
+        return result.value > than.value if result.unit == "C" else result.value < than.value
     if result.value is None or than.value is None or result.limit is None:
         # A problem is told as it first was, and a healthy part as it last was.
         return result.problem is None
@@ -217,6 +220,9 @@ class Soak(Check):
 
     It samples bandwidth, error counters, addresses, BER and module temperature. With no limit of its own it uses that
     of `load`, and a path also fails that is below its like peers in three more windows than not.
+
+    With `burn_in`, gpu_burn or else DCGM loads every GPU in each window, and nvidia-smi has to show it busy. It then
+    also samples each GPU's temperature and clock, and all that `gpu-health` reads.
     """
 
     name = "soak"
@@ -231,6 +237,7 @@ class Soak(Check):
         "try", description="As for `counters`. It also covers module temperature, which mlxlink gives too."
     )
     peer_loss_percent: PeerLoss = PEER_LOSS_PERCENT
+    burn_in: bool = Field(False, description="Load the GPUs too, where there are any. The hand-over does.")
 
     @property
     def _windows(self) -> int:
@@ -251,9 +258,27 @@ class Soak(Check):
         return limits.known(bandwidth=full_load.limit(fabric, self.name, fabric.port_gbps))
 
     def estimate_s(self, fabric: Fabric) -> float:
-        return self._windows * (self._window_s + full_load.SET_UP_S)
+        lead_s = burn_in.LEAD_S + dcgm.START_S if self.burn_in and fabric.gpus.count else 0
+        return self._windows * (lead_s + self._window_s + full_load.SET_UP_S)
 
     async def observe(self, context: Context) -> AsyncIterator[Observation]:
+        try:
+            async for seen in self._soak(context):
+                yield seen
+        finally:
+            await dcgm.stop_unfinished(context.nodes)
+
+    async def _burners(self, context: Context, paths: Sequence[Path]) -> list[Burner | Result]:
+        """For each node that the soak loads, or why it has none."""
+        loaded = {end.node for path in paths for end in (path.source, path.target)}
+        nodes = [node for node in context.fabric.nodes if node.name in loaded and context.fabric.gpus.count]
+
+        async def burner(session: Session, node: Node) -> list[Burner]:
+            return [await Burner.of(session, node.name)]
+
+        return await tested(context, burn_in.LOAD, nodes if self.burn_in else (), burner)
+
+    async def _soak(self, context: Context) -> AsyncIterator[Observation]:
         clock, nodes, summary = asyncio.get_running_loop().time, context.nodes, Summary()
         paths, left_out = full_load.everything(context, "bandwidth")
         for result in left_out:
@@ -265,6 +290,12 @@ class Soak(Check):
         ]
         first = await asyncio.gather(*(each.errors(nodes) for each in ports))
         await self._signal(context, ports, 0)
+        found = await self._burners(context, paths)
+        for result in (each for each in found if isinstance(each, Result)):
+            yield result
+        burners = [each for each in found if isinstance(each, Burner)]
+        lead_s = burn_in.LEAD_S if any(each.programs for each in burners) else 0
+        hottest_s, burn_s = lead_s + _SIGNAL_AT * self._window_s, lead_s + self._window_s + full_load.SET_UP_S
         for running in summary.add(itertools.chain(*first), Window(0, 0)):
             yield running
         began_s, done, dead = clock(), 0, 0
@@ -272,20 +303,24 @@ class Soak(Check):
         low_for = Counter[Path]()
         begun = 0
 
-        def under_load() -> Awaitable[tuple[list[Result], list[Result]]]:
+        async def traffic() -> list[Result]:
+            await asyncio.sleep(lead_s)
+            return await full_load.measure(nodes, paths, self._window_s, "load")
+
+        def under_load() -> Awaitable[list[list[Result]]]:
             nonlocal begun
             begun += 1
-            load = full_load.measure(nodes, paths, self._window_s, "load")
-            return asyncio.gather(load, self._signal(context, ports, _SIGNAL_AT * self._window_s))
+            burns = (each.load(nodes, burn_s, hottest_s) for each in burners)
+            return asyncio.gather(*(traffic(), self._signal(context, ports, hottest_s), *burns))
 
         while done < self._windows and dead < _DEAD_WINDOWS:
             done, from_s = done + 1, clock() - began_s
             with replay_key.scope(f"{replay_key.current()}/window {done}"):
-                figures, signal = await context.unbroken(under_load)
-                errors = await asyncio.gather(*(each.errors(nodes) for each in ports))
+                figures, *sampled = await context.unbroken(under_load)
+                errors = await asyncio.gather(*(p.errors(nodes) for p in ports), *(b.errors(nodes) for b in burners))
             window, floors = Window(from_s, clock() - began_s), floors or self._floors(context, paths, figures)
             rates = self.judge_window(context.fabric, floors, figures, low_for, hot_ports(ports))
-            for running in summary.add(itertools.chain(*errors, signal, rates), window):
+            for running in summary.add(itertools.chain(*errors, *sampled, rates), window):
                 yield running
             dead = 0 if any(figure.value for figure in figures) else dead + 1
         for seen in summary.close(done, self._windows, clock() - began_s, breaks=begun - done):

@@ -51,10 +51,10 @@ _UNREADABLE_POWER, _EUD_FAILED = 11, 95
 _CONFIG, _SERIOUS = 5, (2, 6)
 # What another check also sees has that check's cause, and so is one finding. Each accounts for those after it.
 _CAUSES = {
-    **dict.fromkeys((80,), causes.named("row-remap-failed")),
-    **dict.fromkeys((4, 57, 103, 106), causes.named("ecc-uncorrected")),
-    **dict.fromkeys((81, 101), causes.named("xid")),
-    **dict.fromkeys((10, 40, 41, 43), causes.named("gpu-throttled")),
+    **dict.fromkeys((80,), causes.ROW_REMAP_FAILED),
+    **dict.fromkeys((4, 57, 103, 106), causes.ECC_UNCORRECTED),
+    **dict.fromkeys((81, 101), causes.XID),
+    **dict.fromkeys((10, 40, 41, 43), causes.GPU_THROTTLED),
     **dict.fromkeys((14, 99), causes.NVLINK_DOWN),
     **dict.fromkeys((50, 110), GPU_SLOW),
 }

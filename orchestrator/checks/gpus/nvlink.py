@@ -46,11 +46,15 @@ def _left_to_copies(metric: str, why: str) -> Result:
     return Result(metric=metric, status="skipped", reason=f"{why}, so the copies between nodes decide")
 
 
+def unregistered(gpu: GpuFabric) -> bool:
+    return bool(_UNFINISHED.fullmatch(gpu.state or "") or _REFUSED.search(gpu.status or ""))
+
+
 def partition(node: str, states: Sequence[GpuFabric]) -> Partition | None:
     """The one that all the node's GPUs have joined. None where nvidia-smi does not say, which the copies then show."""
     for number, own in enumerate(states):
         no_cluster = own.cluster_uuid is not None and not own.cluster_uuid.strip("0-")
-        if _UNFINISHED.fullmatch(own.state or "") or _REFUSED.search(own.status or "") or no_cluster:
+        if unregistered(own) or no_cluster:
             seen = f"state {own.state or 'N/A'}, status {own.status or 'N/A'}, cluster {own.cluster_uuid or 'N/A'}"
             remedy = "Check the fabric manager on the rack's NVLink switches, then restart this node."
             raise Obstacle(_broken([node], f"{node} GPU {number} has not joined the NVLink fabric: {seen}.", remedy))

@@ -45,7 +45,7 @@ def copy_gbytes_s(host: Host, gpu: SimGpu) -> float:
     built, own = host.machine.nvlink, gpu.state(NvlinkState)
     if not (gpu.compute and built):
         return 0
-    return built.copy_gbytes_s * (1 - own.down / built.links) * own.speed_share * own.carried_share
+    return built.copy_gbytes_s * (1 - own.down / built.links) * own.speed_share * own.carried_share * gpu.clock_share
 
 
 def partition(world: World, host: Host) -> tuple[str, int] | None:
@@ -106,14 +106,16 @@ def visible_gpus(host: Host, env: Mapping[str, str]) -> list[SimGpu]:
 
 
 @contextmanager
-def working(gpus: Sequence[SimGpu]) -> Iterator[None]:
+def working(gpus: Sequence[SimGpu], *, kernels: bool = True) -> Iterator[None]:
     for gpu in gpus:
         gpu.benchmarks += 1
+        gpu.transfers += not kernels
     try:
         yield
     finally:
         for gpu in gpus:
             gpu.benchmarks -= 1
+            gpu.transfers -= not kernels
 
 
 def peer_access(host: Host, one: SimGpu, other: SimGpu) -> bool:
@@ -123,9 +125,9 @@ def peer_access(host: Host, one: SimGpu, other: SimGpu) -> bool:
 def host_copy_gbytes_s(host: Host, gpu: SimGpu, *, to_gpu: bool) -> float:
     c2c = host.machine.c2c_gbytes_s
     if c2c and gpu.compute:
-        return c2c[0 if to_gpu else 1]
+        return c2c[0 if to_gpu else 1] * gpu.clock_share
     above = (bridge.speed_gts * bridge.width * UPLINK_COPY_SHARE for bridge in gpu.function.chain)
-    return min(gpu.function.payload_gbps, *above) / 8
+    return min(gpu.function.payload_gbps, *above) / 8 * gpu.clock_share
 
 
 def peer_copy_gbytes_s(host: Host, one: SimGpu, other: SimGpu) -> float:
@@ -133,4 +135,5 @@ def peer_copy_gbytes_s(host: Host, one: SimGpu, other: SimGpu) -> float:
         return over_nvlink
     share = ACS_REDIRECT_SHARE if one.function.redirected or other.function.redirected else 1
     share = share if host.machine.peer_access else THROUGH_HOST_SHARE
+    share *= min(one.clock_share, other.clock_share)
     return share * min(one.function.payload_gbps, other.function.payload_gbps) / 8

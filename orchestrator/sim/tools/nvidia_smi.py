@@ -1,7 +1,8 @@
-"""nvidia-smi's XML query, its list of processes, its NVLink status, and the GPUs' part of its topology matrices."""
+"""nvidia-smi's XML query, its list of processes, NVLink's status and errors, and its topology matrices' GPUs."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cache
+from typing import Literal, NamedTuple
 from uuid import UUID
 from xml.sax.saxutils import escape
 
@@ -9,6 +10,7 @@ from orchestrator.sim import versions
 from orchestrator.sim.hosts import SimGpu
 from orchestrator.sim.process import Process, has_gpus, installed
 from orchestrator.sim.tools import cuda
+from orchestrator.spec.machine import Machine
 
 TENANT_PID, _DESKTOP_PID = 31337, 2100
 _LIST_PROCESSES = "--query-compute-apps=gpu_uuid,pid,process_name,used_memory --format=csv,noheader,nounits"
@@ -29,6 +31,18 @@ class GpuHealth:
     """Beside the machine's own desktop, and any job."""
     lost: bool = False
     """It has fallen off the bus."""
+    needs_reset: bool = False
+    uncorrected: int = 0
+    """ECC errors in its DRAM."""
+    remap_pending: bool = False
+    remap_failed: bool = False
+    slowdown: Literal["brake", "hot"] | None = None
+    """The second holds only under load."""
+    slowed_s: float = 0
+
+
+def has_ecc(machine: Machine) -> bool:
+    return not machine.unified_memory and machine.peer_access
 
 
 def bus_id(gpu: SimGpu) -> str:
@@ -73,6 +87,43 @@ def _fabric(process: Process, gpu: SimGpu) -> dict[str, object]:
     return dict(zip(tags[: 2 if _branch(process) <= 535 else 4], values, strict=False))
 
 
+def _health(process: Process, gpu: SimGpu) -> dict[str, object]:
+    """A busy GPU sits at its power cap. A GeForce card and a Spark have neither ECC nor spare rows."""
+    own, branch, busy = gpu.state(GpuHealth), _branch(process), not gpu.idle
+    hot, brake, word = own.slowdown == "hot", own.slowdown == "brake", "event" if branch >= 535 else "throttle"
+    active = {
+        "gpu_idle": not busy,
+        "sw_power_cap": busy,
+        "hw_slowdown": brake or (hot and busy),
+        "hw_thermal_slowdown": hot and busy,
+        "hw_power_brake_slowdown": brake,
+        "sw_thermal_slowdown": hot and busy,
+    }
+    spent = {"sw_therm_slowdown": hot, "hw_therm_slowdown": hot, "hw_power_brake": brake}
+    ecc, yes = gpu.compute and has_ecc(process.host.machine), ("No", "Yes")
+    errors = {"dram_correctable": 0 if ecc else "N/A", "dram_uncorrectable": own.uncorrected if ecc else "N/A"}
+    rows = {"corr": 0, "unc": own.uncorrected, "pending": yes[own.remap_pending], "failure": yes[own.remap_failed]}
+    counters = "clocks_event_reasons_counters"
+    return {
+        "gpu_reset_status": {"reset_required": yes[own.needs_reset]} if branch < 570 else [],
+        "gpu_recovery_action": ("Reset" if own.needs_reset else "None") if branch >= 570 else [],
+        f"clocks_{word}_reasons": {
+            f"clocks_{word}_reason_{name}": "Active" if holds else "Not Active" for name, holds in active.items()
+        },
+        counters: {f"{counters}_{name}": f"{own.slowed_s * 1e6 * counts:.0f} us" for name, counts in spent.items()}
+        if branch >= 570
+        else [],
+        "utilization": {"gpu_util": f"{100 * (gpu.benchmarks > gpu.transfers or bool(gpu.tenant_mib))} %"},
+        "ecc_errors": {"volatile": errors, "aggregate": errors},
+        "remapped_rows": {f"remapped_row_{name}": value for name, value in rows.items()} if ecc else "N/A",
+        "temperature": {
+            "gpu_temp": f"{(92 if hot else 68) if busy else 33} C",
+            "gpu_target_temperature": "83 C" if "RTX" in gpu.name else "N/A",
+        },
+        "clocks": {"sm_clock": f"{1830 * gpu.clock_share if busy else 345:.0f} MHz"},
+    }
+
+
 def _elements(fields: dict[str, object], depth: int) -> list[str]:
     """A list stands for an element that is repeated."""
     lines, indent = [], "\t" * depth
@@ -112,8 +163,9 @@ def _xml(process: Process) -> None:
             "product_brand": "GeForce" if "GeForce" in gpu.name else "NVIDIA RTX" if "RTX" in gpu.name else "NVIDIA",
             "uuid": gpu.uuid,
             "vbios_version": gpu.state(versions.GpuVersions).vbios,
-            "pci": {"pci_bus_id": bus_id(gpu)},
+            "pci": {"pci_bus_id": bus_id(gpu), "replay_counter": 0},
             "fb_memory_usage": {tag: "N/A" if unified else f"{mib} MiB" for tag, mib in memory.items()},
+            **_health(process, gpu),
             "fabric": _fabric(process, gpu) if branch >= 525 else [],
             "processes": {"process_info": running},
         }
@@ -165,6 +217,20 @@ def _links(process: Process) -> None:
             process.say("NVML: Unable to retrieve NVLink information as all links are inActive")
 
 
+@cache
+def _clean_links(links: tuple[int, ...], fifth_generation: bool) -> str:
+    """Some of the counters of each link that is up."""
+    old, new = ("Replay Errors", "Recovery Errors", "CRC Errors"), ("Link recovery failed events", "Symbol Errors")
+    return "\n".join("".join(f"\t Link {n}: {name}: 0\n" for name in (new if fifth_generation else old)) for n in links)
+
+
+def _link_errors(process: Process) -> None:
+    for index, gpu in _reachable(process):
+        if speeds := cuda.link_speeds(process.host, gpu):
+            up = tuple(number for number, speed in enumerate(speeds) if speed)
+            process.say(f"GPU {index}: {gpu.name} (UUID: {gpu.uuid})", _clean_links(up, max(speeds) > 40))
+
+
 def _processes(process: Process) -> None:
     for index, gpu in _reachable(process):
         computing = (each for each in _clients(index, gpu) if each.type != "G")
@@ -174,5 +240,6 @@ def _processes(process: Process) -> None:
 @installed("nvidia-smi", where=has_gpus)
 async def nvidia_smi(process: Process, args: list[str]) -> None:
     reports = {"-q -x": _xml, "topo -m": _topology, "topo -p2p w": _peer_access, "nvlink -s": _links}
+    reports["nvlink -e"] = _link_errors
     report = _processes if " ".join(args) == _LIST_PROCESSES else reports.get(" ".join(args))
     (report or process.not_modelled(args))(process)

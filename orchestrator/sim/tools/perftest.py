@@ -560,7 +560,7 @@ async def _test(client: _Peer, server: _Peer) -> None:
         await world.clock.sleep(options.duration_s)
         row = bandwidth_row(options, 0, 0)
     elif arrives and fits:
-        with working([side.gpu for side in (source, sink) if side.gpu]):
+        with working([side.gpu for side in (source, sink) if side.gpu], kernels=False):
             row = await (_latency if options.latency else _bandwidth)(process, options, flow)
     else:
         await world.clock.sleep(RETRY_TIMEOUT_S)

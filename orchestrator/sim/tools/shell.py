@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from orchestrator.sim import sysfs, versions
 from orchestrator.sim.process import Exit, Process, installed
-from orchestrator.sim.tools import storage
+from orchestrator.sim.tools import dmesg, storage
 from orchestrator.sim.tools.ip import wired_definitions
 
 _TRIES = 30
@@ -104,7 +104,11 @@ async def sh(process: Process, args: list[str]) -> None:
     if len(args) == 4 and (args[0], args[2]) == ("-c", "railcheck-netplan"):
         await wired_definitions(process, args[3])
         return
-    if len(args) > 3 and args[0] == "-c" and args[1].endswith(('"$@" & wait $!', '"$@" <>/dev/stdin')):
+    if len(args) == 4 and (args[0], args[2]) == ("-c", "railcheck-xid"):
+        await dmesg.xid_lines(process, args[3])
+        return
+    wrappers = ('"$@" & wait $!', '"$@" <>/dev/stdin')
+    if len(args) > 3 and args[0] == "-c" and (args[1].endswith(wrappers) or args[2] == "railcheck-burn"):
         await process.exec(args[3:], "sh: 1: {}: not found")
         return
     if len(args) != 2 or args[0] != "-c":

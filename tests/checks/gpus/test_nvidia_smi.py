@@ -81,10 +81,10 @@ def test_processes_that_come_and_go_during_a_run_are_seen(rig):
     assert ([step.status for step in record.steps], "nautilus" in "".join(polls)) == (["blocked", "pass"], True)
 
 
-def test_the_long_query_is_asked_once_a_node(rig):
+def test_the_long_query_is_asked_once_a_node_and_again_for_its_health(rig):
     answers, fabric = [], running(rig(inventory=STATIONS), ("C+G", "/usr/bin/nautilus", 40))
     assert rewritten(fabric, lambda text: answers.append(text) or text, "-q -x").run().verdict == "pass"
-    assert len(list(filter(None, answers))) == 2
+    assert len(list(filter(None, answers))) == 4
 
 
 @pytest.mark.parametrize("driver", ["535.54.03", "580.95.05"])
