@@ -32,6 +32,7 @@ TOWERS = ("dgx-station-gb300", "dgx-station-gb300", "dgx-spark", "rtx-pro-8")
 TRAYS_IN_A_RACK = 18
 # A sound fabric can have these, they only warn, or they play a person's part in a drill.
 HARMLESS = {"gid-index-drift", "firmware-skew", "ssh-on-rail", "clock-skew", "lldp-silent", "pulled"}
+HARMLESS |= {"router-advertisement"}
 # Rails are found whatever their names, and nothing bounces a link without --apply.
 HARMLESS |= {"hca-set-differs", "slow-retrain"}
 # Only the switches show these, and `switches.py` draws them.
@@ -171,7 +172,7 @@ def _also(fabric, kind, part):
         return (Part(part).parent,)  # The planes are ports of one NIC.
     if kind == "allocation-lost":
         return tuple(node.name for node in fabric.nodes)
-    if kind == "mtu-1500-everywhere":
+    if kind in ("mtu-1500-everywhere", "duplicate-address"):
         return tuple(node.name + part.removeprefix(node_of(part)) for node in fabric.nodes)
     return ()
 

@@ -159,6 +159,16 @@ async def _vlan(session: Session, port: Port, parent: IpInterface) -> tuple[IpIn
     return entry, await _change(session, port, "vlan", None, str(vlan), summary, upper=name)
 
 
+async def switch_vlan(session: Session, port: Port) -> list[Change]:
+    """A switch may pass nothing that is untagged, so the VLAN is needed to find the port's neighbours."""
+    if not (session.fabric.vlan(port) and session.fabric.topology.leaf(port)):
+        return []
+    if await network.find_rail_interface(session, port) or await network.misplaced(session, port):
+        return []
+    parent = await network.interface(session, port)
+    return await _mtu(session, port, parent, at_least=True) + (await _vlan(session, port, parent))[1]
+
+
 async def vrf_table(session: Session, port: Port) -> int:
     """The one that the port's VRF has, or would be given. Ports that share a VRF arrive at the same."""
     fabric, found = session.fabric, await network.interfaces(session, port.node)

@@ -130,7 +130,7 @@ async def ssh_connections(session: Session, node: str) -> list[tuple[str, str]]:
 
 async def connecting_ports(session: Session, node: str) -> frozenset[int]:
     """The far ports of the connections that the node has asked for and had no answer to."""
-    answer = await session.ask(node, Read(("/proc/net/tcp",)))
+    answer = await session.ask(node, SOCKETS)
     tables = answer.parsed(procfs.parse_files).values()
     return frozenset(port for table in tables for port in answer.parsed(procfs.parse_connecting, table))
 

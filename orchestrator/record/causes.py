@@ -403,13 +403,13 @@ WRONG_VRF = Cause("wrong-vrf", "A port is not in its rail's VRF.", explains=None
 WRONG_VLAN = Cause(
     "wrong-vlan", "A port's address is not on its rail's VLAN.", explains=None, fabric_wide=True, itemised=True
 )
-IPV6_DISABLED = Cause("ipv6-disabled", "IPv6 is off on a port of an IPv6 rail.", explains=None, node_wide=True)
+IPV6_DISABLED = Cause(
+    "ipv6-disabled", "IPv6 is off on a port of an IPv6 rail.", explains=None, node_wide=True, itemised=True
+)
 GID_WRONG_TYPE = Cause("gid-wrong-type", "A port has no RoCE v2 GID for its address.")
 WRONG_GID_INDEX = Cause(
     "wrong-gid-index",
     "The inventory's NCCL_IB_GID_INDEX is not a rail's RoCE v2 GID.",
-    explains=("collective",),
-    stops_tools=True,
     fabric_wide=True,
     drains=False,
 )

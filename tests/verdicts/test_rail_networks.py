@@ -9,6 +9,7 @@ from orchestrator.diagnosis import limits
 from orchestrator.engine.changes import revert
 from orchestrator.launch import transports
 from orchestrator.spec.load import load_fabric
+from orchestrator.spec.machine import load_machine
 from orchestrator.spec.problems import SpecError
 from tests.engine.changing import SET_UP, as_root, state
 from tests.faults.rail_networks import FOUR, IPV4, IPV6, LEAVES, PAIR, SPECTRUM_X, VLAN, VRF, rails
@@ -51,7 +52,7 @@ def commands(fabric, *args):
         (f"{PAIR}{IPV6}rails: 2", "fd02::/64 fd02:0:0:1::/64"),
         (f"{PAIR}{IPV6}rails: 2\nplanes: 2", "fd02::/64 fd02:0:0:1::/64 fd02:0:0:2::/64 fd02:0:0:3::/64"),
         (f"{PAIR}subnet: FD02:0::/64\nrails: 2", "fd02::/65 fd02::8000:0:0:0/65"),
-        (f"{PAIR}rails: [{{subnet: 'fd02::/56'}}]", "fd02::/56"),
+        (f"{PAIR}rails: [{{subnet: fd02::/56}}]", "fd02::/56"),
         (SPECTRUM_X, "fd02::/49 fd02:0:0:8000::/49"),
     ],
 )
@@ -196,3 +197,26 @@ def test_a_drill_puts_back_the_address_and_routes_that_go_with_the_port(rig, nam
     record = fabric.run(["check: drill", "check: addressing"], operator=Operator(allows_drills=True))
     assert (record.verdict, found(record)) == ("pass", [])
     assert "time to recover" in {result.metric for result in record.steps[0].results}
+
+
+def test_fresh_ports_get_their_vlan_in_time_to_find_their_neighbours_without_lldp(rig):
+    faults = (f"{kind}@{node}" for kind in ("unconfigured", "lldp-silent") for node in "abcd")
+    record = rig(*faults, inventory=DESIGNS["switched"]).run(SET_UP, apply=True)
+    assert (record.verdict, found(record)) == ("pass", [])
+
+
+def test_a_login_in_a_management_vrf_is_followed_there_and_blames_no_firewall(rig):
+    fabric = rig(inventory=DESIGNS["ipv6"])
+    for host in fabric.transport._world.hosts.values():
+        host.vrfs["mgmt"], host.management.vrf = 1, "mgmt"
+    record, asked = commands(fabric, ["check: preflight", "check: write-bw"])
+    assert any(each.startswith("ip -j route get") and each.endswith(" vrf mgmt") for each in asked)
+    assert record.verdict == "incomplete" and all("in the VRF mgmt" in each.summary for each in record.findings)
+
+
+def test_capture_takes_such_a_rail_for_one_that_is_set_up(rig, railcheck, monkeypatch):
+    fabric = rig(inventory=f"{EVERYTHING}mtu: 4200\n")
+    monkeypatch.setattr(transports, "over_ssh", lambda *_, **__: fabric.transport)
+    assert railcheck("capture", "a", "-o", "mine.yaml").exit_status == 0
+    devices = [socket.device for socket in load_machine("mine.yaml").caged("rail")]
+    assert [(device.configured, device.mtu) for device in devices] == [(True, 4200)] * 2

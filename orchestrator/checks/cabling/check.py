@@ -401,7 +401,12 @@ class Cabling(Check):
         return ["with a link-local address, where IPv6 is on"] if pings(fabric) else []
 
     async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
-        return await pending.link_local(session, port) if pings(context.fabric) else []
+        if not pings(context.fabric):
+            return []
+        # Without --apply, the addressing step lists the VLAN.
+        return await pending.link_local(session, port) + (
+            await pending.switch_vlan(session, port) if context.apply else []
+        )
 
     async def observe(self, context: Context) -> AsyncIterator[Observation]:
         for port, wanted in (self._installed or {}).items():

@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal, TypeVar
 from orchestrator.checks.base import Requires, about
 from orchestrator.checks.gpus import gpu_readiness
 from orchestrator.diagnosis.rounds import Path, parts_of
-from orchestrator.probes import gpus, perftest, ping, rdma
+from orchestrator.probes import gpus, network, perftest, ping, rdma
 from orchestrator.probes.answers import GET_CUDA_PERFTEST, Answer, Obstacle, attempt
 from orchestrator.probes.counters import Direction
 from orchestrator.probes.nodes import Nodes, RunState, Session
@@ -197,12 +197,29 @@ async def explain(session: Session, run: PerftestRun) -> Problem:
     if _unresolved(run):
         return run.client.unreadable("its queue pairs could not be connected, though pings pass", run.test.tool).problem
     if run.unanswered or run.client.output.ending != "deadline":
-        return _refused(session, run)
+        return await _out_of_reach(session, run) or _refused(session, run)
     if run.never_called:
         return run.client.hang(run.test.tool).problem
     summary = f"{run.test.tool} from {source} to {target} connected, but did not finish and was stopped."
     remedy = "Run the commands in the evidence by hand; read `dmesg`."
     return fault(causes.TOOL_HANGS, (source.node, target.node), summary, remedy, "error", undecided=True)
+
+
+async def _out_of_reach(session: Session, run: PerftestRun) -> Problem | None:
+    """Why the nodes cannot connect by their login addresses, where that is no firewall's doing."""
+    own, theirs, nodes = run.sender.management, run.receiver.management, (run.source.node, run.target.node)
+    if not (own and theirs):
+        return None
+    why = f"both log in at {own}" if own == theirs else None
+    for node, address in zip(nodes, (own, theirs), strict=True):
+        entries = (await network.detailed_interfaces(session, node)).values()
+        if vrf := next((each.vrf for each in entries if address in (held.ip for held in network.cidrs(each))), None):
+            why = f"{node} has its login address, {address}, in the VRF {vrf}"
+    if not why:
+        return None
+    summary = f"{run.test.tool} cannot set up between {' and '.join(nodes)} over the management network: {why}."
+    remedy = "Log in at addresses by which the nodes reach each other. If those are in a VRF, run sshd inside it."
+    return fault(causes.TOOL_FAILED, nodes, summary, remedy, "error", undecided=True)
 
 
 def _refused(session: Session, run: PerftestRun) -> Problem:

@@ -145,7 +145,7 @@ def _duplicate(site: Site) -> None:
             port.tentative |= {own: True} if own.version == 6 else {}
 
 
-@simulates("ipv6-disabled@station-a:rail0", PORT, _IPV6)
+@simulates("ipv6-disabled@tray1:rail0", PORT, _IPV6)
 def _disable_ipv6(site: Site) -> None:
     """disable_ipv6 is set for the port."""
     site.set_ports(ipv6_disabled=True, link_local_ready=False)
@@ -153,7 +153,7 @@ def _disable_ipv6(site: Site) -> None:
         site.world.network.flush_addresses(port)
 
 
-@simulates("router-advertisement@station-a:rail0", PORT, _IPV6, _ETHERNET)
+@simulates("router-advertisement@tray1:rail0", PORT, _IPV6, _ETHERNET)
 def _advertise(site: Site) -> None:
     """The port has made itself two more addresses in another prefix, whose GIDs come first. The fabric is healthy."""
     network = site.world.network
