@@ -130,6 +130,9 @@ class RdmaFlow(SharedLoad):
             self._ways = ((out.switch, "up"), (into.switch, "down"))
             self.ceilings_gbps |= dict.fromkeys(self._ways, float("inf"))
             self._crowded_shares |= {way: way[0].draw_collision(self.queue_pairs) for way in self._ways}
+        if out.switch.design.pod is not into.switch.design.pod:
+            pods = ((switch.design.pod, way) for switch, way in self._ways)
+            self.ceilings_gbps |= {(pod, way): pod.capacity_gbps * self._payload_share for pod, way in pods if pod}
 
     def start(self, users: Users) -> None:
         if self._ways:

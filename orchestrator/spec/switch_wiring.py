@@ -108,8 +108,8 @@ class _Reader:
         if cage := self._cages.get(f"{device}:{port}".lower()):
             return cage, None
         if node := self._nodes.get(device.lower()):
-            own = [part.piece for part in self._cages.values() if part.device == node]
-            raise BadValue(f"{quoted(text)} is not a node's port", f"Write {device}: and one of {some(own, 8)}")
+            own = [part for part in self._cages.values() if part.device == node]
+            raise BadValue(f"{quoted(text)} is not a node's port", f"Write one of: {some(own, 8)}" if own else "List `rails`")
         if port.lower().startswith("rail"):
             raise BadValue(f"unknown node {quoted(device)}", "Correct its name, or list it under `nodes`")
         return Part(self._switch(device)), _port(port) if colon else None

@@ -194,16 +194,15 @@ class Group:
 class Route(NamedTuple):
     """The switches between two ports of one network."""
 
-    hop: Literal["cable", "switch", "spine"]
-    """The farthest that it goes. The cores count as spines."""
+    hop: Literal["cable", "switch", "spine", "core"]
+    """The farthest that it goes."""
     leaves: tuple[Leaf, ...] = ()
     """The source's, then the target's if that is another."""
 
     @property
     def pods(self) -> tuple[Pod, ...]:
         """The source's and the target's, where it crosses the cores."""
-        pods = tuple(leaf.pod for leaf in self.leaves if leaf.pod)
-        return pods if len(set(pods)) == 2 else ()
+        return tuple(leaf.pod for leaf in self.leaves if leaf.pod and self.hop == "core")
 
 
 @dataclass(frozen=True)
@@ -221,7 +220,7 @@ class FailureDomain:
     def loss(self, topology: "Topology", one: Port, other: Port) -> float:
         """The share of the capacity between the leaves of two ports that went through this spine or core."""
         route = topology.route(one, other)
-        if route.hop != "spine":
+        if len(route.leaves) < 2:
             return 0
         if not route.pods:
             shared = route.leaves[0].per_spine & route.leaves[1].per_spine
@@ -358,7 +357,9 @@ class Topology:
         up, down = self.leaf(source), self.leaf(target)
         if up is None or down is None:
             return Route("cable")
-        return Route("switch", (up,)) if up is down else Route("spine", (up, down))
+        if up is down:
+            return Route("switch", (up,))
+        return Route("core" if up.pod and down.pod and up.pod is not down.pod else "spine", (up, down))
 
     def bottlenecks(self, up: Leaf, down: Leaf) -> dict[Hashable, float]:
         """What the flows from one leaf to another share besides those leaves' uplinks, and its rate in Gb/s."""

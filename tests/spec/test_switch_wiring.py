@@ -86,7 +86,7 @@ def test_a_stored_design_has_the_same_cables(wired):
     [
         ("1-2,5", "1-2", 9, "the number of ports in '1-2' is 2, and that of their far ends is 3"),
         ("n[1-3]:rail0", "n[1-2,9]:rail0", 9, "unknown node 'n9'"),
-        ("n[1-3]:rail0", "n[1-3]:rail1", 9, "Write n1: and one of rail0"),
+        ("n[1-3]:rail0", "n[1-3]:rail1", 9, "Write one of: n1:rail0"),
         ("n[4-5]", "n[3,5]", 13, "n3:rail0 has two cables, the first on line 9"),
         ("9: s2:1", "9: S1:01", 11, "s1 port 1 has two cables"),
         ("9: s2:1", "5: s2:1", 11, "a port 5 has two cables"),

@@ -135,13 +135,18 @@ def across_leaves(
         return ceiling
 
     def leaving(inside: int) -> float:
-        """The share of its nodes' traffic that leaves a leaf. A ring leaves it once."""
+        """The share of its nodes' traffic that leaves a leaf or a pod. A ring leaves it once."""
         return (len(nodes) - inside) / (len(nodes) - 1) if collective == "alltoall" else 1 / inside
 
     demand = max(busy[leaf] * leaving(inside) for leaf, inside in own.items())
-    return ceiling.lowered(
-        design.nodes_per_leaf / design.oversubscription / demand, f"over {design.oversubscription:g}:1 uplinks"
-    )
+    shares = [design.nodes_per_leaf / design.oversubscription / demand]
+    for pod in fabric.topology.pods:
+        leaves = [leaf for leaf in fabric.topology.leaves if leaf.pod is pod]
+        if 0 < (inside := sum(own[leaf] for leaf in leaves)) < len(nodes):
+            rails = len({port.index for leaf in leaves for port in leaf.ports})
+            sent_gbps = sum(busy[leaf] for leaf in leaves) * leaving(inside) * rails * fabric.port_gbps
+            shares.append(pod.capacity_gbps / sent_gbps)
+    return ceiling.lowered(min(shares), f"over {design.oversubscription:g}:1 uplinks")
 
 
 async def expected(session: Session, members: Sequence[NcclMember], over: Medium, collective: str) -> Ceiling | None:

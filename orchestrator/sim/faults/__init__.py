@@ -55,7 +55,7 @@ def _parse(text: str, fabric: Built) -> Fault:
 def _place(kind: str, part: str, value: str | None, fabric: Fabric) -> tuple[PartForm, Fault]:
     nodes = [node.name for node in fabric.nodes]
     leaves = {leaf.name: leaf for leaf in fabric.topology.leaves}
-    spines = fabric.topology.spines
+    spines = (*fabric.topology.spines, *fabric.topology.cores)
     whole, _, piece = part.partition(":")
     if whole not in nodes:
         no_switch = fabric.ports and not leaves and re.match(r"switch\d", part)
