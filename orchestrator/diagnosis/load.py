@@ -106,7 +106,11 @@ class FullLoad:
         for _ in range(needed):
             loads.append((yield from _load(field, rails, len(loads))))
         # Where a quiet retest has found uplinks slow, most flows across the spines may be, and are no peers.
-        above = {*fabric.topology.spines, *(leaf.uplinks_name for leaf in fabric.topology.leaves)}
+        above = {
+            *fabric.topology.spines,
+            *fabric.topology.cores,
+            *(leaf.uplinks_name for leaf in fabric.topology.leaves),
+        }
         inside = None if above.isdisjoint(self.known.at_fault()) else (yield from self._inside(rails))
         for turn in range(1, peers.MOST_SAMPLES):
             failed = turn == 1 and any(result.status == "fail" for load in loads for _, result in load)
@@ -127,7 +131,7 @@ class FullLoad:
             judged = _near_floor(fabric, _shares(fabric, clearing), spread.usual) if spread.usual else {}
             results += [judged.get(result.id, result) for _, result in clearing]
         on_uplinks: dict[tuple[str, ...], list[Result]] = defaultdict(list)
-        spines, weighed = set(fabric.topology.spines), unsettled(self.known.step.check, results)
+        spines, weighed = {*fabric.topology.spines, *fabric.topology.cores}, unsettled(self.known.step.check, results)
         for result, located in zip(weighed, narrowed(fabric, weighed), strict=True):
             parts = located.problem.parts if located.problem and missed(located) else ()
             if parts and all(Part(part).kind == "uplinks" or part in spines for part in parts):
@@ -324,7 +328,7 @@ def _unless_noise(fabric: Fabric, loads: Sequence[Measured]) -> Iterator[Result]
 
 
 def _crossed(fabric: Fabric, path: Path) -> set[str]:
-    return {name for leaf, _ in schedule.ways(fabric, path) for name in (leaf.uplinks_name, *leaf.spines)}
+    return {name for leaf, _ in schedule.ways(fabric, path) for name in (leaf.uplinks_name, *leaf.above)}
 
 
 def _loss(result: Result) -> float:

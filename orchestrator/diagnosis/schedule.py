@@ -356,7 +356,7 @@ def everything_at_once(known: Known, metric: str, *, filling_ports: bool, faulty
     avoided = {
         leaf
         for leaf in found.fabric.topology.leaves
-        if any(part in faulty for part in (leaf.uplinks_name, *leaf.spines))
+        if any(part in faulty for part in (leaf.uplinks_name, *leaf.above))
     }
     apart, networks = set(found.cut_off), list[Sequence[Port]]()
     for network in found.networks:

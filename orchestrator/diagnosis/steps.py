@@ -148,7 +148,7 @@ class Waivers:
         leaves = {(port.index, leaf) for port in ports if (leaf := self.fabric.topology.leaf(port))}
         for index, leaf in leaves:
             crossing = any(index == same and other is not leaf for same, other in leaves)
-            used |= {leaf.name, *((leaf.uplinks_name, *leaf.spines) if crossing else ())}
+            used |= {leaf.name, *((leaf.uplinks_name, *leaf.above) if crossing else ())}
         # A test that names no GPU may have used any of its nodes'.
         any_gpu = not any(Part(part).kind == "gpu" for part in parts)
 

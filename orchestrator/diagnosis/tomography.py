@@ -95,7 +95,7 @@ def explain(fabric: Fabric, seen: Sequence[Seen]) -> list[Culprit]:
         culprits.append(Culprit(part.kind, rivals, own, part not in sometimes, tuple(leaf.name for leaf in leaves)))
     for n in sorted(failed):
         culprits.append(Culprit("path", (seen[n].source.name, seen[n].target.name), frozenset([n]), always=False))
-    return list(_in_spines(fabric, seen, culprits))
+    return _in_cores(fabric, seen, list(_in_spines(fabric, seen, culprits)))
 
 
 def _cover(
@@ -206,6 +206,25 @@ def _in_spines(fabric: Fabric, seen: Sequence[Seen], culprits: Sequence[Culprit]
             yield replace(group[0], kind="spines", parts=spines, failures=failures, always=always)
         else:
             yield from group
+
+
+def _in_cores(fabric: Fabric, seen: Sequence[Seen], culprits: list[Culprit]) -> list[Culprit]:
+    """Where spines, or several leaves' uplinks, fail only on the way to another pod, the cores are suspects."""
+    routes = [fabric.topology.route(*path[:2]) for path in seen] if fabric.topology.cores else []
+    above = (each for each in culprits if routes and each.kind in ("uplinks", "spines"))
+    group = [each for each in above if all(routes[n].pods for n in each.failures)]
+    if len(group) < 2 and not any(each.kind == "spines" for each in group):
+        return culprits
+    named = {part for each in group for part in each.parts}
+    leaves = (leaf for leaf in fabric.topology.leaves if not named.isdisjoint((leaf.uplinks_name, *leaf.spines)))
+    pods = dict.fromkeys(leaf.pod for leaf in leaves if leaf.pod)
+    inside = {route.leaves[0].pod for route, path in zip(routes, seen, strict=True) if path.ok and route.hop == "spine"}
+    # A pod's own paths do not try its spines' uplinks, but those of several pods are seldom at fault together.
+    spines = (spine for pod in pods if len(pods) == 1 or pod not in inside for spine in pod.spines)
+    parts = tuple(dict.fromkeys((*(core for pod in pods for core in pod.cores), *spines)))
+    failures = frozenset(n for each in group for n in each.failures)
+    merged = Culprit("spines", parts, failures, all(each.always for each in group))
+    return [*(each for each in culprits if each not in group), merged]
 
 
 _FAR_WORSE = 0.8
@@ -373,7 +392,8 @@ def _in_node(problem: Problem, culprit: Culprit) -> dict[str, Any]:
 def _in_switch(problem: Problem, culprit: Culprit, leaf: Leaf) -> dict[str, Any]:
     """`leaf` is one that the path crossed."""
     parts = culprit.parts
-    where = "the spines" if culprit.kind == "spines" else " and ".join(parts)
+    tier = "the cores" if leaf.pod and parts[0] in leaf.pod.cores else "the spines"
+    where = tier if culprit.kind == "spines" else " and ".join(parts)
     paths = f"Every path through {where} shows it" if culprit.always else f"The paths that fail all cross {where}"
     look = f"Read the port counters, speeds and log of {where} on the switch."
     if culprit.kind != "leaf":

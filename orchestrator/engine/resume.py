@@ -160,7 +160,7 @@ class ResumeCache:
         failed = {part for each in self.earlier.record.findings if each.status == "fail" for part in each.parts}
         # Whoever has worked on a switch may have changed any path through it.
         boxes = set(map(node_of, failed))
-        leaves = (leaf for leaf in self._fabric.topology.leaves if not boxes.isdisjoint((leaf.name, *leaf.spines)))
+        leaves = (leaf for leaf in self._fabric.topology.leaves if not boxes.isdisjoint((leaf.name, *leaf.above)))
         return {part for part in failed if Part(part).kind != "device"} | {
             port.name for leaf in leaves for port in leaf.ports
         }

@@ -97,7 +97,7 @@ class StepContext(Context):
         for leaf in leaves:
             yield leaf.name
             if isinstance(subject, Group) or len(leaves) > 1:
-                yield from (leaf.uplinks_name, *leaf.spines)
+                yield from (leaf.uplinks_name, *leaf.above)
 
     @cached_property
     def _leaves(self) -> dict[str, Leaf]:

@@ -10,7 +10,6 @@ from orchestrator.sim.clock import ModelClock
 from orchestrator.sim.hosts import Host
 from orchestrator.sim.ports import FULL_MEMBER, RDMA_MTUS, ROCE_HEADERS_BYTES, Interface, RailPort
 from orchestrator.topology.ip import Address, Cidr, host_bits
-from orchestrator.topology.model import Leaf
 
 ADDRESS_DETECTION_S = 1.5
 _NETMASK = itemgetter(0)
@@ -108,11 +107,7 @@ def _one_subnet(one: RailPort, other: RailPort) -> bool:
     """Whether cables join two InfiniBand ports."""
     if not (one.switch and other.switch):
         return one.far_end is other
-    return one.switch is other.switch or not _above(one.switch.design).isdisjoint(_above(other.switch.design))
-
-
-def _above(leaf: Leaf) -> set[str]:
-    return {*leaf.spines, *(leaf.pod.cores if leaf.pod else ())}
+    return one.switch is other.switch or not set(one.switch.design.above).isdisjoint(other.switch.design.above)
 
 
 @dataclass

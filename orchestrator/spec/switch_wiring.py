@@ -109,7 +109,9 @@ class _Reader:
             return cage, None
         if node := self._nodes.get(device.lower()):
             own = [part for part in self._cages.values() if part.device == node]
-            raise BadValue(f"{quoted(text)} is not a node's port", f"Write one of: {some(own, 8)}" if own else "List `rails`")
+            raise BadValue(
+                f"{quoted(text)} is not a node's port", f"Write one of: {some(own, 8)}" if own else "List `rails`"
+            )
         if port.lower().startswith("rail"):
             raise BadValue(f"unknown node {quoted(device)}", "Correct its name, or list it under `nodes`")
         return Part(self._switch(device)), _port(port) if colon else None

@@ -156,6 +156,11 @@ class Leaf:
     def uplinks_name(self) -> str:
         return str(Part.uplinks(self.name))
 
+    @cached_property
+    def above(self) -> tuple[str, ...]:
+        """Its spines and their cores."""
+        return (*self.spines, *(self.pod.cores if self.pod else ()))
+
     @property
     def capacity_gbps(self) -> float:
         """What its uplinks carry, each way."""

@@ -63,6 +63,18 @@ def test_a_full_load_expects_no_more_than_the_narrowest_cut_carries(rig, wiring,
     assert crossing == set(map(round, gbps))
 
 
+def test_a_slow_core_is_one_finding_that_suspects_it(rig):
+    fabric = rig("bad-leaf-spine@c1=70%", inventory=NODES + LAYERS["infiniband"] + THREE_TIERS)
+    (finding,) = fabric.run(["check: write-bw"]).findings
+    assert finding.parts[:2] == ("c1", "c2")
+
+
+def test_paths_across_the_cores_are_a_kind_of_their_own_with_more_time(rig):
+    record = rig(inventory=NODES + LAYERS["infiniband"] + THREE_TIERS).run(["check: write-lat"])
+    limits = {(result.parameters["hop"], result.limit.max) for result in record.steps[0].results}
+    assert limits == {("switch", 5), ("core", 8.33)}
+
+
 @each_layer
 def test_two_cables_in_each_others_stated_ports_are_named(rig, layer):
     record = rig("cables-swapped@n3:rail0=n4:rail0", inventory=NODES + LAYERS[layer] + UNEVEN).run(["check: cabling"])

@@ -238,10 +238,15 @@ class GpuDirectBandwidth(PairBandwidth):
         return super().absent(fabric) or no_gpudirect(fabric)
 
 
+def _over_five_switches(limit: Limit) -> Limit:
+    return limit.having(max=round((limit.max or 0) * 5 / 3, 2), healthy=None, basis=f"five thirds of {limit.basis}")
+
+
 class WriteLatency(Benchmark):
     """ib_write_lat from host memory, on each rail and in each direction. The average one-way time is judged.
 
-    A path between two leaves takes three switches, and has the limit `across_spines` where there is one.
+    A path between two leaves takes three switches, and has the limit `across_spines` where there is one. One
+    between two pods takes five, and has five thirds of that.
     """
 
     name = "write-lat"
@@ -283,9 +288,16 @@ class WriteLatency(Benchmark):
         fabric, known = context.fabric, self.limits(context.fabric)
         near = known.get("latency")
         far = known.get("across_spines", near)
+        by_hop = {"spine": far, "core": far and _over_five_switches(far)}
         results = await runs.latency(context.nodes, paths, self.size_bytes, self.iterations)
         return [
-            limits.judge_path(fabric, path, result, far if schedule.ways(fabric, path) else near, "Write latency")
+            limits.judge_path(
+                fabric,
+                path,
+                result,
+                by_hop.get(fabric.topology.route(path.source, path.target).hop, near),
+                "Write latency",
+            )
             for path, result in zip(paths, results, strict=True)
         ]
 
