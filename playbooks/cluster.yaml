@@ -21,3 +21,4 @@ steps:
   - {number: 18, title: Errors and flaps, check: counters, needs: [3]}
   - {number: 19, title: Clocks agree, check: clock, needs: [1]}
   - {number: 20, title: GPU health, check: gpu-health, needs: [2], optional: true}
+  - {number: 21, title: Switches and uplinks, check: switch, needs: [3], optional: true}

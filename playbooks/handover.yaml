@@ -87,3 +87,4 @@ steps:
     needs: [22]
     with: {collectives: [all_reduce], scopes: [all], algorithm: auto}
   - {number: 32, layer: 2, title: GPU health, check: gpu-health, needs: [2], optional: true}
+  - {number: 33, layer: 3, title: Switches and uplinks, check: switch, needs: [7]}

@@ -25,3 +25,4 @@ steps:
   - {number: 20, title: Errors and flaps after the full load, check: counters, needs: [3], optional: true}
   - {number: 21, title: Clocks agree, check: clock, needs: [1], optional: true}
   - {number: 22, title: GPU health, check: gpu-health, needs: [2], optional: true}
+  - {number: 23, title: Switches and uplinks, check: switch, needs: [3, 8], optional: true}

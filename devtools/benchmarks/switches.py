@@ -79,8 +79,11 @@ def plant(dice, fabric):
         part, value = dice.choice(places[where]), dice.choice(values)
         if kind == "cables-swapped":
             value = dice.choice([other for other in links if _shows(links[part], links[other])])
-        # InfiniBand gives no version in band.
-        if not (kind == "firmware-skew" and fabric.infiniband):
+        # InfiniBand gives no version in band, and the MTU of a leaf's only port is that port's.
+        lone = kind == "mtu-switch-blackhole" and any(
+            leaf.name == part and leaf.downlinks == 1 for leaf in topology.leaves
+        )
+        if not (lone or (kind == "firmware-skew" and fabric.infiniband)):
             planted = Planted(kind, (part, value) if kind == "cables-swapped" else (part,), value)
             with suppress(sim.FaultError):
                 sim.parse_fault(*planted.faults(None), fabric)

@@ -113,6 +113,7 @@ def _cluster(seed, number, most_nodes):
 def _loaded(number, text):
     with tempfile.TemporaryDirectory() as directory:
         (path := Path(directory, "fabric.yaml")).write_text(text)
+        Path(directory, switches.MATRIX).touch()
         return Cluster(number, text, load_fabric(path, CATALOG))
 
 

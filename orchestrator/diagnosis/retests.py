@@ -321,7 +321,7 @@ class PathRetests:
             results = yield from measured(together, name)
             if self.noisy and (newly_slow := [path for path in results if self._newly_slow(path, results[path])]):
                 again = yield from measured(together, name)
-                results |= {path: not_for_baseline(second_attempt(results[path], again[path])) for path in newly_slow}
+                results |= {path: self._with_retry(path, results[path], again[path]) for path in newly_slow}
             for path, result in (yield from self._among_peers(results, name)).items():
                 first = self._results.get(path)
                 if first is None:
@@ -350,14 +350,19 @@ class PathRetests:
     def _second_attempt(self, path: Path, first: Result, second: Result) -> Result:
         if first.status != "fail":
             return second.having(id=first.id, round=first.round, parameters=first.parameters)
-        both = not_for_baseline(second_attempt(first, second))
+        both = self._with_retry(path, first, second)
         if second.status != "pass" or not both.problem:
             return both
         if self.crowding_expected and not self._crowded.isdisjoint(schedule.own_nodes(path)):
             reason = f"{amount(first.value or 0, first.unit)} beside all its node's other rails; this is with more room"
             return both.having(status="pass", problem=None, reason=reason)
         remedy = both.problem.next if marginal(first) else _COMES_AND_GOES
-        return both.amended(suspects=uplink_suspects(self.known.fabric, path, "the load check"), next=remedy)
+        return both.amended(next=remedy)
+
+    def _with_retry(self, path: Path, first: Result, second: Result) -> Result:
+        both = not_for_baseline(second_attempt(first, second))
+        suspects = uplink_suspects(self.known.fabric, path, "the load check")
+        return both.amended(suspects=suspects) if second.status == "pass" else both
 
 
 def uplink_suspects(fabric: Fabric, path: Path, test: str) -> tuple[Suspect, ...]:

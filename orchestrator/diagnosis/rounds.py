@@ -86,7 +86,7 @@ class Known:
         """The results of the steps so far."""
         return ()
 
-    def facts(self) -> Mapping[str, Mapping[str, str]]:
+    def facts_seen(self) -> Mapping[str, Mapping[str, str]]:
         """By part, the configuration that they saw."""
         return {}
 

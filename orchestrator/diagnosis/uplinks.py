@@ -19,8 +19,10 @@ from orchestrator.lists import grouped
 # Byte counters are exact, so this is only how much healthy flows differ.
 _LOW = 0.96
 # The least chance that a sound uplink is low in one load, and how unlikely it has to be that any was so every time.
-_LEAST_CHANCE, _NO_COINCIDENCE = 0.1, 1e-3
+_LEAST_CHANCE, _NO_COINCIDENCE = 0.1, 1e-4
 _SPINE_WITNESSES = 3
+# Flows that took two cables together, before no other partner is hoped for.
+_IN_SERIES = 16
 # How many times as many ECN marks for its bytes a bottleneck has as a cable that only feeds it.
 _MARKED = 4
 
@@ -79,7 +81,8 @@ class Trace:
     def settled(self, suspects: Collection[str]) -> bool:
         """Whether more loads would add nothing. `suspects` are the cables that have to have been tried."""
         low, slow = self._low(), self.slow()
-        blamed = {cable for each in slow for cable in each.cables} | self._whole_bundles(low)
+        told = (each for each in slow if not each.undecided or each.loads >= _IN_SERIES)
+        blamed = {cable for each in told for cable in each.cables} | self._whole_bundles(low)
         if any(each.spine and not each.undecided for each in slow):
             return True
         return all(self._samples[cable] for cable in suspects) and low.keys() <= blamed
@@ -114,8 +117,14 @@ class Trace:
         if len(tried) >= _SPINE_WITNESSES and low.keys() >= set(tried) and len(under) > 1:
             return [replace(slow(*tried), spine=spine)] if len(proven) >= _SPINE_WITNESSES else []
         suspects = [cable for cable in tried if cable in low]
+        # One that is sound the other way was more likely fed by the slow one.
+        always = [cable for cable in suspects if len(low[cable]) == len(self._samples[cable])]
+        if len(always) == 1:
+            return [slow(*always)] if always[0] in proven else []
         if len(suspects) != 2 or any(len(under[self.ends[cable][0]]) > 1 for cable in suspects):
-            return list(map(slow, proven))
+            # A slow cable holds back those of other leaves that feed it, so only the best proven leaf's count.
+            leaf = self.ends[max(proven, key=lambda cable: len(low[cable]))][0]
+            return [slow(cable) for cable in proven if self.ends[cable][0] == leaf]
         # Each is its leaf's only way to this spine, so every flow of one may have taken the other.
         marks = {cable: max(sample.marks_per_byte or 0 for sample in low[cable]) for cable in suspects}
         least, most = sorted(suspects, key=marks.__getitem__)

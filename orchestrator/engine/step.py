@@ -111,7 +111,7 @@ class StepContext(Context):
     def earlier(self) -> Iterable[Result]:
         return (result for _, result in self.record.results())
 
-    def facts(self) -> Mapping[str, Mapping[str, str]]:
+    def facts_seen(self) -> Mapping[str, Mapping[str, str]]:
         return self.record.facts
 
     @cached_property

@@ -29,6 +29,7 @@ Declinable = Literal[
     "serials",
     "storage",
     "storage-target",
+    "switches",
     "wiring",
 ]
 
@@ -43,6 +44,7 @@ DECLINABLE: dict[Declinable, str] = {
     "serials": "cable serials",
     "storage": "the storage test",
     "storage-target": "a target rate for storage",
+    "switches": "switches that cannot be read",
     "wiring": "where cables lead",
 }
 

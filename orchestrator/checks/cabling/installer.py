@@ -143,8 +143,8 @@ def _header(cells: Sequence[str]) -> _Columns | None:
         sides = {_SIDES[word] for word in words & _SIDES.keys()}
         kinds = {_KINDS[word] for word in words & _KINDS.keys()}
         side = max(sides or kinds, default=None)
-        if titles := [name for name, title in _SPINE_TITLES.items() if re.fullmatch(title, _plain(cells[column]))]:
-            columns.others.setdefault(titles[0], column)
+        if spine := [name for name, title in _SPINE_TITLES.items() if re.fullmatch(title, _plain(cells[column]))]:
+            columns.others.setdefault(spine[0], column)
         elif words & _SERIALS:
             if words <= {*_SERIALS, "cable"}:
                 columns.others.setdefault("serial", column)

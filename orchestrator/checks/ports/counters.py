@@ -34,7 +34,7 @@ _BAD_SIGNAL = frozenset((15, 17, 42, 48, 49, 52, 70))
 # Provisional: about a twentieth of what RS(544,514) can repair.
 RAW_BER_WARNING = 1e-5
 # What InfiniBand allows once errors have been repaired.
-_MOST_UNREPAIRED = 1e-12
+MOST_UNREPAIRED = 1e-12
 # NVIDIA's bring-up procedure judges a rate only after this long. Before, one burst outweighs it.
 _SETTLED_MINUTES = 125
 _MEND = f"{CLEAN} Then clear the port's history with `sudo mlxlink -d DEVICE --pc`."
@@ -60,10 +60,10 @@ def _judge_plane(fabric: Fabric, port: Port, report: MlxlinkReport | Obstacle, m
     if raw > _ADVICE_COUNTS_ABOVE and report.status_opcode in _BAD_SIGNAL:
         advice = (report.recommendation or "bad signal").rstrip(".")
         return showing("fail", f'{port} has {seen}, and mlxlink says "{advice}".')
-    damages = (unrepaired or 0) > _MOST_UNREPAIRED
+    damages = (unrepaired or 0) > MOST_UNREPAIRED
     # On Ethernet, an older mlxlink does not say whether the link went down.
     if damages and (minutes := report.minutes_since_clear or 0) >= _SETTLED_MINUTES and report.link_downs == 0:
-        allowed = rate_text(_MOST_UNREPAIRED)
+        allowed = rate_text(MOST_UNREPAIRED)
         return showing("fail", f"{port} has had {seen}, over {minutes:.0f} min; the limit after repair is {allowed}.")
     if raw > RAW_BER_WARNING or damages:
         return showing("warn", f"{port} has had {seen}, since its counters were last cleared.")

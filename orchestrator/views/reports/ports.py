@@ -10,6 +10,7 @@ from orchestrator.record.results import Finding, Result, Status, node_of, severi
 from orchestrator.record.run import Record, StepRecord
 from orchestrator.spec.fabric import Fabric
 from orchestrator.topology.model import Port
+from orchestrator.topology.parts import Part
 from orchestrator.views.reports.results import worst_first
 
 SHADES = 5
@@ -131,7 +132,11 @@ def heat_maps(record: Record, fabric: Fabric) -> list[HeatMap]:
         at_fault = [end for end in result.parts if not parts.isdisjoint((*within(end), *switches.get(end, ())))]
         return at_fault or result.parts
 
-    pairs = ((part, result) for _, result in record.results() if own(result) for part in ends(result))
+    # Where the switches have named an uplink or a spine, no port is any the worse for it.
+    above = {switch.name for switch in record.switches if switch.tier}
+    beyond = {key for key, parts in blamed.items() if all(p in above or Part(p).kind == "uplink" for p in parts)}
+    telling = (result for _, result in record.results() if own(result) and result.id not in beyond)
+    pairs = ((part, result) for result in telling for part in ends(result))
     maps = [HeatMap(None, None, {name: Cell(results[0]) for name, results in _by_port(pairs).items()})]
     for step in record.steps:
         sent = list(filter(own, step.results))

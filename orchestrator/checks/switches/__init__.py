@@ -1,0 +1,1 @@
+"""The switches, and the cables between them."""
