@@ -34,6 +34,7 @@ PACKAGES = {
     "tc": "iproute2",
     "unshare": "util-linux",
     "useradd": "passwd",
+    "vtysh": "frr",
 }
 
 
