@@ -179,7 +179,7 @@ GPU_MEMORY_HELD = Cause(
 _OF_A_BAD_GPU = (
     *("gpu-needs-reset", "gpu-count", "sxid", "pcie-replays", "pcie-unknown", "tool-failed", "tool-hangs"),
     *("nvlink-errors", "nvlink-down", "nvlink-domain-broken", "nccl-wrong-values", "gpu-miscalculates"),
-    "gpus-not-loaded",
+    *("gpus-not-loaded", "gpu-diag-skipped"),
 )
 ROW_REMAP_FAILED = Cause(
     "row-remap-failed",

@@ -17,6 +17,20 @@ TABLES = {
         ],
         _DIAG,
     ),
+    "diag-beside-health": (
+        "platform: hgx-h100\nnodes: [a, b]\n",
+        [
+            (f"{fault}{when}", "b:gpu2")
+            for fault, whens in {
+                "xid@b:gpu2=": ("79", "119", "79,300s", "119,300s", "119,760s"),
+                "ecc-uncorrected@b:gpu2": ("", "=300s", "=760s"),
+                "row-remap-failed@b:gpu2": ("", "=300s"),
+                "gpu-throttled@b:gpu2": ("", "=hot", "=760s"),
+            }.items()
+            for when in whens
+        ],
+        [*_DIAG, "check: gpu-health"],
+    ),
 }
 INCOMPLETE = {"dcgm-stopped"}
 ALONE = [("gpu-diag", "gpu-slow@a:gpu0=10%", "dcgmi")]

@@ -55,6 +55,10 @@ _CAUSES = {
     **dict.fromkeys((4, 57, 103, 106), causes.ECC_UNCORRECTED),
     **dict.fromkeys((81, 101), causes.XID),
     **dict.fromkeys((10, 40, 41, 43), causes.GPU_THROTTLED),
+    **dict.fromkeys((6, 83, 85, 125, 126, 128), causes.GPU_NEEDS_RESET),
+    **dict.fromkeys((109,), causes.SXID),
+    **dict.fromkeys((3, 98, 104, 107), causes.PCIE_REPLAYS),
+    **dict.fromkeys((13, 70, 71, 119, 121), causes.NVLINK_ERRORS),
     **dict.fromkeys((14, 99), causes.NVLINK_DOWN),
     **dict.fromkeys((50, 110), GPU_SLOW),
 }

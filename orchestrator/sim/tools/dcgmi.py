@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from orchestrator.sim.faults.kind import GPU, NODE, SLOWER, Site, needs, reads, 
 from orchestrator.sim.hosts import Host, SimGpu
 from orchestrator.sim.process import Exit, Process, has_gpus, installed
 from orchestrator.sim.tools.cuda import working
+from orchestrator.sim.tools.dmesg import UP_S, KernelRing
 from orchestrator.sim.tools.nvidia_smi import GpuHealth, bus_id
 
 VERSION = "4.5.2"
@@ -119,17 +121,37 @@ async def _diagnose(process: Process, options: Mapping[str, str]) -> None:
 
 def _runs(host: Host, gpu: SimGpu, test: str, settings: Mapping[str, str]) -> bool:
     listed = "GeForce" not in gpu.name and not host.machine.unified_memory
-    return test == "software" or (test != "nccl_tests" and (listed or settings.get(f"{test}.is_allowed") == "true"))
+    allowed = test != "nccl_tests" and (listed or settings.get(f"{test}.is_allowed") == "true")
+    health = gpu.state(GpuHealth)
+    return test == "software" or (allowed and not (health.remap_failed or health.remap_pending))
 
 
 def _warning(code: int, category: int, severity: int, text: str) -> dict[str, object]:
     return {"error_category": category, "error_id": code, "error_severity": severity, "warning": text}
 
 
+def _ill_health(process: Process, test: str, number: int, gpu: SimGpu, seconds: float) -> Iterator[dict[str, object]]:
+    """A test sees only the Xids that are logged while it runs."""
+    health = gpu.state(GpuHealth)
+    if health.remap_failed:
+        yield _warning(80, 10, 6, f"GPU {number} had uncorrectable memory errors and row remapping failed.")
+    if health.remap_pending:
+        yield _warning(85, 10, 6, f"GPU {number} had memory errors and row remappings are pending")
+    if health.slowdown and test in ("diagnostic", "targeted_stress", "targeted_power"):
+        yield _warning(
+            43, 15, 1, f"Clocks event for GPU {number} because of clocks event starting 0.0 seconds into the test."
+        )
+    began_s, own = UP_S + process.world.clock.now_s - seconds, re.escape(gpu.function.address.rpartition(".")[0])
+    for at_s, line in process.host.state(KernelRing).lines if test != "software" else ():
+        if at_s >= began_s and (xid := re.search(rf"Xid \(PCI:{own}\): (\d+)", line)):
+            yield _warning(101, 5, 4, f"Detected XID {xid[1]} for GPU {number}")
+
+
 def _result(
     process: Process, test: str, number: int, gpu: SimGpu, seconds: float, settings: Mapping[str, str]
 ) -> dict[str, object]:
-    warnings, info, share = [], [], gpu.state(Compute).share
+    warnings, info = list(_ill_health(process, test, number, gpu, seconds)), []
+    share = gpu.state(Compute).share * gpu.clock_share
     if test == "memory" and "GeForce" in gpu.name:
         return {"info": ["ECC Memory is not turned on or is unsupported. Skipping test."], "status": "Skip"}
     if test == "software" and process.host.machine.unified_memory:

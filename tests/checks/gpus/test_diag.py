@@ -150,3 +150,16 @@ def test_a_display_card_is_refused_beside_the_others(rig):
     fabric = rig()
     (output,) = fabric.wait(fabric.transport.run("station-a", [Command(("dcgmi", "diag", "-j"))]))
     assert "homogeneous" in dcgm.parse(output.stdout).error
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("row-remap-failed@b:gpu2", "row-remap-failed"),
+        ("ecc-uncorrected@b:gpu2", "gpu-needs-reset"),
+        ("gpu-throttled@b:gpu2=hot", "gpu-throttled"),
+        ("xid@b:gpu2=119,300s", "xid"),
+    ],
+)
+def test_dcgm_by_itself_sees_a_sick_gpu(rig, fault, cause):
+    assert found(rig(fault, inventory=SERVERS).run(DIAG)) == [(cause, "fail", "b:gpu2")]
