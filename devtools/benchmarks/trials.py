@@ -87,6 +87,8 @@ def draw(seed, counts, most_nodes=128, kinds=()):
             mode = "acceptance" if series == "noisy" or (series == "healthy" and cluster.large) else mode
             if series in ("single", "triple"):
                 cluster, planted = _faults(dice, drawn, series, number, kinds)
+            if mode == "nightly" and any(each.kind in clusters.FURTHER_STEPS for each in planted):
+                mode = "acceptance"  # Only such kinds were asked for.
             cluster.trials.append(Trial(series, mode, dice.randrange(10**6), planted))
     return drawn
 
@@ -123,7 +125,7 @@ def _faults(dice, drawn, series, number, kinds):
     pool = [kind for kind in sim.KINDS if kind.id not in clusters.HARMLESS and (not kinds or kind.id in kinds)]
     pool = [kind for kind in pool if kind.id in clusters.EVERYWHERE] or pool if everywhere else pool
     if MODES[number % len(MODES)] == "nightly":
-        pool = [kind for kind in pool if kind.id not in clusters.FURTHER_STEPS]
+        pool = [kind for kind in pool if kind.id not in clusters.FURTHER_STEPS] or pool
     # A cancelled job is no faulty part, and it ends the run before any other can be looked for.
     pool = [kind for kind in pool if count == 1 or kind.id != "allocation-lost"]
     # Three faulty nodes of four would leave nothing to measure against.
