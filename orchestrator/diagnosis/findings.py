@@ -232,7 +232,7 @@ def _behind_switches(record: Record, faults: Sequence[list[Alarm]], groups: Sequ
 
 
 def _with_consequences(groups: Sequence[Explained]) -> list[Explained]:
-    """One fault of a GPU shows in several ways: an ECC error is also an Xid, and a lost GPU also stops tools."""
+    """One fault shows in several ways: an ECC error is also an Xid, and a lost GPU also stops tools."""
     kept = {n: (alarms, list(symptoms)) for n, (alarms, symptoms) in enumerate(groups)}
     leads = {n: alarms[0].problem.cause.leads_to for n, (alarms, _) in kept.items()}
     # Whatever leads to a cause also leads to all that this does, so the longest lists are those of first causes.
@@ -240,12 +240,15 @@ def _with_consequences(groups: Sequence[Explained]) -> list[Explained]:
         failed = [alarm for alarm in groups[n][0] if alarm.problem.status == "fail" or alarm.result.waiver]
         around = {whole for alarm in failed for part in alarm.problem.parts for whole in within(part)}
         for other, (alarms, _) in list(kept.items()) if n in kept else ():
-            if alarms[0].problem.cause in leads[n] and all(_lies_in(alarm.problem, around) for alarm in alarms):
+            if alarms[0].problem.cause in leads[n] and all(_lies_in(alarm, around) for alarm in alarms):
                 _move(kept, other, [n] * len(alarms))
     return list(kept.values())
 
 
-def _lies_in(problem: Problem, parts: set[str]) -> bool:
+def _lies_in(alarm: Alarm, parts: set[str]) -> bool:
+    problem, tested = alarm.problem, set(map(node_of, alarm.result.parts))
+    if alarm.result.is_path and tested.isdisjoint(map(node_of, problem.parts)):  # A switch, as a path sees it.
+        return not parts.isdisjoint(tested)
     return not parts.isdisjoint(problem.parts) if problem.undecided else parts.issuperset(problem.parts)
 
 

@@ -33,7 +33,7 @@ class Cause(str):
     explains: tuple[Trait, ...] | None = ()
     """It accounts for the low figures of checks with one of these traits; None for any symptom in any check."""
     leads_to: tuple[str, ...] = ()
-    """Where it fails a GPU, it accounts for these causes on that GPU and on its node as a whole."""
+    """Where it fails a part, it accounts for these causes on that part or its whole node, or seen only from there."""
     proves_a_loss: bool = False
     """No healthy machine is like this, so a figure that it explains fails even where the limit is a guess."""
     stops_tools: bool = False
@@ -150,7 +150,14 @@ STORAGE_SHARES_FABRIC = Cause(
     "storage-shares-fabric", "Storage and compute traffic slow each other down.", fabric_wide=True
 )
 FILES_LEFT = Cause("files-left", "The storage check could not remove its files.", fabric_wide=True)
-THERMAL_DECAY = Cause("thermal-decay", "A port slowed down under long load, as its module grew hot.", explains=None)
+# A node that slows down after its own tests, and is alone on its leaf, looks like that leaf's uplinks.
+_OF_A_SLOW_NODE = ("slow-uplink", "bad-leaf-spine", "oversubscription", "ecmp-collision")
+THERMAL_DECAY = Cause(
+    "thermal-decay",
+    "A port slowed down under long load, as its module grew hot.",
+    explains=None,
+    leads_to=_OF_A_SLOW_NODE,
+)
 LOSS_NOT_SEEN = Cause("loss-not-seen", "A drill removed a part, and the fabric did not show it.")
 RAILS_NOT_INDEPENDENT = Cause("rails-not-independent", "Other rails suffered while a drill had one port down.")
 LINK_STAYS_DOWN = Cause(
@@ -206,6 +213,7 @@ GPU_THROTTLED = Cause(
     "gpu-throttled",
     "Heat or the power brake has cut a GPU's clocks.",
     explains=None,
+    leads_to=_OF_A_SLOW_NODE,
     proves_a_loss=True,
     node_wide=True,
 )

@@ -85,3 +85,15 @@ def test_rails_that_host_memory_cannot_feed_are_held_to_their_first_window(rig):
     many = "platform: hgx-h100\nnodes: [a, b]\ngpus: {gpudirect: []}\nlimits: {write-bw: {min: 90%}}\n"
     record = rig(inventory=many).run(["check: write-bw", *soak(8, "ber: skip")])
     assert record.verdict == "pass" and "first window" in record.steps[1].results[-2].limit.basis
+
+
+def test_a_port_that_heats_up_alone_on_its_leaf_is_not_taken_for_the_uplinks(rig):
+    """Noise draws the full load out until the port has begun to slow down, and only the soak reads its module."""
+    inventory = (
+        "platform: generic\nnodes: n[1-25]\nrails: [{device: mlx5_0, subnet: 10.0.0.0/16}]\n"
+        "switches: {nodes_per_leaf: 8, uplinks: 4, spines: 2, oversubscription: 2}\n"
+    )
+    steps = ["check: write-bw", "check: load", "check: soak, with: {seconds: 420, window_seconds: 150}"]
+    record = rig("thermal-decay@n25:rail0=50%", inventory=inventory, seed=17, noise=0.01).run(steps)
+    assert "slow-uplink" in {result.problem.cause for _, result in record.results() if result.problem}
+    assert [(finding.cause, finding.parts) for finding in record.findings] == [("thermal-decay", ("n25:rail0",))]
