@@ -354,7 +354,9 @@ class GpuHealth(Check):
         names = [node.name for node in context.fabric.nodes if node.name not in firsts]
         taken = (attempt(gpu_health.sample(context.nodes.session(), name, fresh=False)) for name in names)
         firsts.update(zip(names, await asyncio.gather(*taken), strict=True))
-        return ()
+        # If a GPU's first run is cut short, these let the next one see what happened in it.
+        totals = (each for name in names if isinstance(first := firsts[name], Sample) for each in _totals(first))
+        return [each for each in totals if each.part not in LAST_GPU_READINGS.of(context.nodes)]
 
     async def observe(self, context: Context) -> AsyncIterator[Observation]:
         free, held = testable(context, XID, context.fabric.nodes)

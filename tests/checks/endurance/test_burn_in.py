@@ -1,10 +1,13 @@
 """The soak with the GPUs under load too."""
 
 import asyncio
+import subprocess
 
 import pytest
 
+from orchestrator.probes.gpu_burn import _SCRIPT
 from orchestrator.sim.process import TOOLS
+from parsers import gpu_burn
 from tests.faults.small import STATIONS
 from tests.verdicts.lasting import found, lasting
 
@@ -77,3 +80,13 @@ def test_a_burn_in_replays(railcheck, monkeypatch, tmp_path):
     first = railcheck("run", "burn.yaml", "--json").json
     again = railcheck("run", "--replay", first["run_id"], "--json").json
     assert found(first) == found(again) == [("gpu-throttled", ["b:gpu0"])]
+
+
+def test_a_real_shell_runs_gpu_burn_beside_its_kernel_and_keeps_its_last_progress(tmp_path):
+    stand_in = tmp_path / "gpu_burn"
+    progress = "".join(f"\\r{n}.0%%  proc'd: {n} (900 Gflop/s)   errors: 0   temps: 60 C " for n in (1, 2, 3))
+    stand_in.write_text(f'#!/bin/sh\ncat compare.ptx && printf "{progress}\\nTested 1 GPUs:\\n\\tGPU 0: OK\\n"\n')
+    stand_in.chmod(0o755)
+    (tmp_path / "compare.ptx").touch()
+    printed = subprocess.check_output(["sh", "-c", _SCRIPT, "railcheck-burn", stand_in], text=True)
+    assert (printed.count("proc'd"), gpu_burn.parse(printed).gpus[0].multiplications) == (1, 3)

@@ -1,5 +1,6 @@
 """`gpu-health`: the judgement of real captures, of what they would say if something were wrong, and of whole runs."""
 
+import asyncio
 import json
 import re
 from pathlib import Path
@@ -264,3 +265,20 @@ def test_a_throttled_gpu_is_one_finding_when_replayed_and_none_once_mended(railc
     assert found(resumed) == throttled
     gpu.clock_share, gpu.state(GpuHealth).slowdown = 1, None
     assert found(railcheck("run", "--resume", resumed["run_id"], "--json").json) == []
+
+
+def test_an_xid_in_a_first_run_that_was_cut_short_is_seen_by_the_next(rig):
+    fabric = rig(inventory=STATIONS)
+    host = fabric.transport._world.hosts["b"]
+    text = f"NVRM: Xid (PCI:{host.compute_gpus[0].function.address[:-2]}): 74, NVLink: fatal error"
+
+    async def interrupted():
+        run = asyncio.create_task(fabric.runner(["check: nvbandwidth", "check: gpu-health"]).run())
+        await asyncio.sleep(10)
+        host.state(KernelRing).lines.append((UP_S + 10, text))
+        run.cancel()
+        return await run
+
+    assert fabric.wait(interrupted()).verdict == "incomplete"
+    (finding,) = fabric.run(["check: gpu-health"]).findings
+    assert (finding.cause, finding.parts) == ("xid", ("b:gpu0",))
