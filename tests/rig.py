@@ -3,6 +3,8 @@
 import asyncio
 import dataclasses
 import functools
+import gzip
+from pathlib import Path
 
 from orchestrator import sim
 from orchestrator.checks.catalog import CATALOG
@@ -55,3 +57,11 @@ class Rig:
         assert [finding.summary for finding in record.findings if finding.cause == "internal-error"] == []
         assert {finding.cause for finding in record.findings} <= CAUSES.keys()
         return record
+
+
+def stored_text(directory="runs"):
+    """All that the files in there hold, decompressed."""
+    paths = [path for path in Path(directory).rglob("*") if path.is_file()]
+    assert paths
+    contents = (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes() for path in paths)
+    return "\n".join(content.decode() for content in contents)

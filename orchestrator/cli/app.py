@@ -106,13 +106,14 @@ def init(
 ) -> int:
     """Look at the nodes, read-only, and write an inventory."""
     from orchestrator.cli import init
+    from orchestrator.launch.drafting import switch_login_of
     from orchestrator.launch.errors import Refusal
 
     request = Request(sim=sim, machine=machine, faults=fault or (), accept_new_host_keys=accept_new_host_keys)
     pods = {"namespace": namespace, "image": image, "selector": selector, "context": context}
     pods["pod"] = str(pod.absolute()) if pod else None
     ssh = init.ssh_of(ssh_config, ssh_transport)
-    login = init.switch_login_of(switch_os, switch_user, ssh)
+    login = switch_login_of(switch_os, switch_user, ssh)
     if not ibnetdiscover:
         return init.init(hosts or (), output, platform, ssh, login, pods, force, request, as_json)
     if sim or machine or fault or login or any(pods.values()):

@@ -3,22 +3,18 @@
 import asyncio
 import contextlib
 import math
-import shlex
 from pathlib import Path
 
 from orchestrator.checks.cabling.check import Cabling
-from orchestrator.checks.ports.link import Link
 from orchestrator.cli import interactive, output, process
 from orchestrator.cli.process import ignoring_broken_pipe
-from orchestrator.engine.cables import Reconnecting, Watch, planned
 from orchestrator.engine.plan import Plan
-from orchestrator.launch import transports
+from orchestrator.launch import cabling, transports
 from orchestrator.launch.errors import EXIT, Refusal
 from orchestrator.launch.request import Request
 from orchestrator.launch.run import fabric_for, plan_for
-from orchestrator.spec.fabric import Fabric, Gpus
+from orchestrator.spec.fabric import Fabric
 from orchestrator.store import files
-from orchestrator.transport.base import Prompter, Transport
 from orchestrator.views import cables as view
 from orchestrator.views import terminal
 
@@ -45,26 +41,14 @@ def cables(
         raise Refusal("bad-usage", "--timeout takes a number of seconds above 0.")
     if as_csv:
         # An installer's schedule is not read, since the export is what a bad one is corrected from.
-        return _export(_cabled(fabric_for(request)), to)
+        return _export(cabling.cabled(fabric_for(request)), to)
     plan = plan_for(request)
-    _cabled(plan.fabric)
+    cabling.cabled(plan.fabric)
     if watch:
         return _watch(request, plan, until_right, timeout_s, as_json)
-    document = planned(plan.fabric, _cabling(plan))
+    document = cabling.as_planned(plan)
     output.answer(document, view.plan(document), as_json=as_json)
     return 0
-
-
-def _cabled(fabric: Fabric) -> Fabric:
-    if not fabric.ports:
-        raise Refusal("bad-input", "The inventory has no rails, and so no cables.")
-    return fabric
-
-
-def _cabling(plan: Plan) -> Cabling:
-    """As the platform's playbook has it, or else as the inventory's settings do."""
-    steps = (check for check in plan.checks if isinstance(check, Cabling))
-    return next(steps, None) or Cabling(**plan.fabric.settings.get(Cabling.name, {})).prepared(plan.fabric)
 
 
 def _export(fabric: Fabric, to: Path | None) -> int:
@@ -82,14 +66,7 @@ def _export(fabric: Fabric, to: Path | None) -> int:
 
 
 def _watch(request: Request, plan: Plan, until_right: bool, timeout_s: float | None, as_json: bool) -> int:
-    def connect(prompter: Prompter | None) -> Transport:
-        if request.sim:
-            return transports.simulated(plan.fabric, transports.simulation_of(request))
-        # Pods ask for the design's GPUs, and a second connection would find them held by the first.
-        return transports.over_ssh(plan.fabric.having(gpus=Gpus()), request.accept_new_host_keys, prompter)
-
-    transport = Reconnecting(connect, interactive.prompter(lambda: display.paused()))
-    watch = Watch(plan.fabric, transport, _bring_up(request, plan), _cabling(plan), simulated=request.sim)
+    watch = cabling.watch(request, plan, interactive.prompter(lambda: display.paused()))
     display: view.Display = view.Display(watch.last, stderr=as_json)
     work = transports.Cancellable[None](virtual_time=request.sim, pace=1)
     # Ctrl-C is the usual way out, so the exit status is still that of the last poll.
@@ -98,14 +75,3 @@ def _watch(request: Request, plan: Plan, until_right: bool, timeout_s: float | N
     if as_json:
         output.answer(watch.last, (), as_json=True)
     return EXIT[watch.last.verdict or "incomplete"]
-
-
-def _bring_up(request: Request, plan: Plan) -> str:
-    """The run that switches the ports on and gives them link-local addresses, and goes no further."""
-    numbers = {each.step.check: each.step.number for each in reversed(plan.steps)}
-    words = ["railcheck", "run", "--apply"]
-    if number := numbers.get(Cabling.name, numbers.get(Link.name)):
-        words += ["--steps", str(number)]
-    words += ["-i", str(request.inventory)] if request.inventory else []
-    words += ["--machine", request.machine] if request.machine else []
-    return shlex.join([*words, "--sim"] if request.sim else words)

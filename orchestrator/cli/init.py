@@ -1,43 +1,24 @@
 """`init` and `capture`: files drafted from what the nodes report."""
 
 import shlex
-import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import interactive, output
-from orchestrator.engine import survey_wiring
 from orchestrator.engine.capture import anonymous_text, capture
-from orchestrator.engine.draft import SeenLinks, draft, draft_of_dump, trace, with_rails
-from orchestrator.engine.draft_wiring import SeenWiring
 from orchestrator.engine.stalls import Stalls
-from orchestrator.engine.survey import SeenNode, find_rails, matching_platform, survey
-from orchestrator.launch import transports
+from orchestrator.engine.survey import find_rails
+from orchestrator.launch import drafting, transports
 from orchestrator.launch.errors import EXIT, Refusal
 from orchestrator.launch.request import INVENTORY, Request
-from orchestrator.launch.run import selected_nodes
 from orchestrator.probes import host
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Nodes
 from orchestrator.sim.built import usual_machine
-from orchestrator.spec.fabric import Fabric, Ssh, SshLibrary, SwitchLogin, SwitchOs
-from orchestrator.spec.kubernetes import Kubernetes, check_namespace, check_selector
-from orchestrator.spec.load import bare_fabric, load_platform
-from orchestrator.spec.names import check_user, is_this_machine
-from orchestrator.spec.problems import BadValue, InputProblem, SpecError
-from orchestrator.spec.shipped import is_path, shipped
-from orchestrator.spec.slurm import THIS_MACHINE
+from orchestrator.spec.fabric import Ssh, SshLibrary, SwitchLogin
 from orchestrator.store import files
-from orchestrator.topology.model import Node
-from orchestrator.views import ranges, terminal, words
+from orchestrator.views import terminal
 from orchestrator.views.documents import Captured, Drafted
-from parsers import subnet
-from parsers.text import NotThisTool
-
-_FALLBACK, _SIMULATED = "generic", "dgx-station-gb300"
-_PROBLEMS_SHOWN = 8
-_MOST_DUMP_CHARACTERS = 64 * 2**20
 
 
 def init(
@@ -51,43 +32,11 @@ def init(
     request: Request,
     as_json: bool,
 ) -> int:
-    """`request` says how to reach the nodes."""
     output.require_writable(path)
     output.require_new(path, force)
-    transports.refuse_without_simulator(request)
-    platform = load_platform(platform_name, CATALOG) if platform_name else None
-    access = _access(ssh)
-    if given := {key: value for key, value in pod_options.items() if value is not None}:
-        access["kubernetes"] = given
-        fabric = _in_pods(hosts, given, simulated=request.sim)
-        fabric = fabric.having(gpus=platform.gpus) if platform and not request.sim else fabric
-    elif hosts:
-        fabric = named_hosts(hosts, ssh, simulated=request.sim)
-    else:
-        raise Refusal("bad-usage", "Name the nodes, like `railcheck init gpu[01-16]`.")
-    fabric = fabric.having(switch_login=switch_login)
-    if request.sim:
-        transport = transports.simulated_unconfigured(fabric, platform or load_platform(_SIMULATED, CATALOG), request)
-    else:
-        transport = transports.over_ssh(fabric, request.accept_new_host_keys, interactive.prompter())
-        if fabric.kubernetes:
-            output.note(words.starting_pods(fabric.kubernetes))
-    nodes = Nodes(fabric, Stalls(transport), keep=lambda _: None)
-
-    async def survey_once() -> tuple[list[SeenNode], Fabric, SeenLinks | None, SeenWiring | None]:
-        try:
-            seen = await survey_all(nodes)
-            known = platform or platform_of(seen)
-            links = await trace(nodes, known, seen)
-            railed = with_rails(known, seen).having(switch_login=switch_login)
-            return seen, known, links, None if links else await survey_wiring.look(nodes, railed)
-        finally:
-            await nodes.close()
-
-    seen, platform, links, wiring = interactive.run_interruptibly(survey_once(), virtual_time=request.sim)
-    text = draft(seen, _named(platform_name, platform), platform, access, links, wiring)
-    how = ["--sim"] if request.sim else [] if fabric.kubernetes else ["--apply"]
-    return _write(path, text, platform, [*how, *(["--machine", request.machine] if request.machine else [])], as_json)
+    drafted = drafting.from_nodes(hosts, platform_name, ssh, switch_login, pod_options, request, interactive.frontend())
+    how = ["--sim"] if request.sim else [] if any(pod_options.values()) else ["--apply"]
+    return _write(path, drafted, [*how, *(["--machine", request.machine] if request.machine else [])], as_json)
 
 
 def init_from_dump(
@@ -95,69 +44,17 @@ def init_from_dump(
 ) -> int:
     output.require_writable(path)
     output.require_new(path, force)
-    platform = load_platform(platform_name or _FALLBACK, CATALOG)
-    wanted = bare_fabric(hosts, ssh).nodes
-    try:
-        wiring = survey_wiring.from_dump(_sockets(dump), platform, wanted)
-    except BadValue as bad:
-        raise SpecError([InputProblem(str(dump), None, bad.cause, bad.remedy)]) from None
-    text = draft_of_dump(wiring, _named(platform_name, platform), platform, _access(ssh))
-    return _write(path, text, platform, [], as_json)
+    return _write(path, drafting.from_dump(dump, hosts, platform_name, ssh), [], as_json)
 
 
-def _sockets(dump: Path) -> Sequence[subnet.Socket]:
-    remedy = "Save all that `sudo ibnetdiscover` prints, as UTF-8"
-    try:
-        with dump.open(encoding="utf-8-sig", errors="replace") as stream:
-            text = stream.read(_MOST_DUMP_CHARACTERS + 1)
-    except OSError as error:
-        raise BadValue(f"cannot read the file: {error.strerror}", "Check the path") from None
-    if len(text) > _MOST_DUMP_CHARACTERS:
-        raise BadValue(
-            f"the file is larger than {_MOST_DUMP_CHARACTERS // 2**20} MiB", "Check that it is the right file"
-        )
-    try:
-        found = subnet.parse_links(text)
-    except NotThisTool as error:
-        raise BadValue(str(error), remedy) from None
-    if found.error:
-        raise BadValue(found.error, remedy)
-    return found.sockets
-
-
-def _access(ssh: Ssh) -> dict[str, dict[str, str]]:
-    return {"ssh": given} if (given := ssh.model_dump(mode="json", exclude_defaults=True)) else {}
-
-
-def _named(given: str | None, platform: Fabric) -> str:
-    return str(Path(given).absolute()) if given and is_path(given) else platform.platform
-
-
-def _write(path: Path, text: str, platform: Fabric, run_options: Sequence[str], as_json: bool) -> int:
-    files.replace(path, text)
+def _write(path: Path, drafted: drafting.Draft, run_options: Sequence[str], as_json: bool) -> int:
+    files.replace(path, drafted.text)
     chosen = "" if path == INVENTORY else f" -i {shlex.quote(str(path))}"
     run = shlex.join(["railcheck", "run", *run_options])
     advice = f"Wrote {path}. Next: `railcheck plan{chosen}`, then `{run}{chosen}`."
-    document = Drafted(path=path, platform=platform.platform, inventory=text, next=f"railcheck plan{chosen}")
-    output.answer(document, map(terminal.text, [*text.splitlines(), "", advice]), as_json=as_json)
+    document = Drafted(path=path, platform=drafted.platform, inventory=drafted.text, next=f"railcheck plan{chosen}")
+    output.answer(document, map(terminal.text, [*drafted.text.splitlines(), "", advice]), as_json=as_json)
     return 0
-
-
-def _in_pods(hosts: Sequence[str], given: Mapping[str, str], *, simulated: bool) -> Fabric:
-    if not {"namespace", "image"} <= given.keys() or not (hosts or ("selector" in given and not simulated)):
-        remedy = "the nodes' names" if simulated else "the nodes' names or --selector"
-        raise Refusal("bad-usage", f"For Kubernetes, give --namespace, --image, and {remedy}.")
-    try:
-        settings = Kubernetes(
-            namespace=check_namespace(given["namespace"]),
-            image=given["image"],
-            selector=check_selector(given["selector"]) if "selector" in given else None,
-            context=given.get("context"),
-        )
-        settings = settings.with_pod(Path(given["pod"])) if "pod" in given else settings
-    except BadValue as bad:
-        raise SpecError([bad.on_command_line()]) from None
-    return bare_fabric(hosts or selected_nodes(settings), Ssh()).having(kubernetes=settings)
 
 
 def ssh_of(config: Path | None, transport: SshLibrary) -> Ssh:
@@ -166,59 +63,11 @@ def ssh_of(config: Path | None, transport: SshLibrary) -> Ssh:
     return Ssh(config=config and config.absolute(), transport=transport)
 
 
-def switch_login_of(system: SwitchOs | None, user: str | None, ssh: Ssh) -> SwitchLogin | None:
-    if user and not system:
-        raise Refusal("bad-usage", "--switch-user needs --switch-os.")
-    try:
-        return system and SwitchLogin(os=system, ssh=ssh, user=user and check_user(user))
-    except BadValue as bad:
-        raise SpecError([bad.on_command_line()]) from None
-
-
-def named_hosts(hosts: Sequence[str], ssh: Ssh, *, simulated: bool = False) -> Fabric:
-    fabric = bare_fabric(hosts, ssh)
-    if simulated:
-        return fabric
-    nodes = tuple(map(_local_if_here, fabric.nodes))
-    if len(here := [given.name for given, node in zip(fabric.nodes, nodes, strict=True) if node.local]) > 1:
-        raise Refusal("bad-usage", f"{' and '.join(here)} are the same machine. Name it once.")
-    return fabric.having(nodes=nodes)
-
-
-def _local_if_here(node: Node) -> Node:
-    """USER@HOST asks for a login."""
-    if node.user or not (node.name == THIS_MACHINE or is_this_machine(node.name)):
-        return node
-    host = socket.gethostname()
-    return Node(name=host.partition(".")[0] if node.name == THIS_MACHINE else node.name, host=host, local=True)
-
-
-def platform_of(seen: Sequence[SeenNode]) -> Fabric:
-    platforms = [load_platform(name, CATALOG) for name in shipped("platform")]
-    return matching_platform(platforms, seen) or load_platform(_FALLBACK, CATALOG)
-
-
-async def survey_all(nodes: Nodes) -> list[SeenNode]:
-    """All of them or none. An inventory that left a node out would accept the fabric without it."""
-    found = await survey(nodes)
-    if problems := [node.problem for node in found if isinstance(node, Obstacle)]:
-        lines = [f"{problem.summary} {problem.next}" for problem in problems[:_PROBLEMS_SHOWN]]
-        if others := [part for problem in problems[_PROBLEMS_SHOWN:] for part in problem.parts]:
-            lines.append(f"Nor could these be seen: {ranges.brief(others)}.")
-        lines.append("Nothing was written.")
-        raise Refusal(problems[0].cause, "\n".join(lines), EXIT["incomplete"])
-    seen = [node for node in found if not isinstance(node, Obstacle)]
-    if not any(node.ports or node.gpus or node.unlisted_gpus for node in seen):
-        message = "These nodes show no RDMA port and no GPU. Check that the drivers are loaded."
-        raise Refusal("nothing-to-test", message, EXIT["incomplete"])
-    return seen
-
-
 def capture_one(name: str, path: Path | None, ssh: Ssh, force: bool, accept_new_host_keys: bool, as_json: bool) -> int:
     if path:
         output.require_writable(path)
         output.require_new(path, force)
-    fabric = named_hosts([name], ssh)
+    fabric = drafting.named_hosts([name], ssh)
     if len(fabric.nodes) > 1:
         raise Refusal("bad-usage", f"capture reads one node, and {name} names {len(fabric.nodes)}.")
     nodes = Nodes(
@@ -227,8 +76,8 @@ def capture_one(name: str, path: Path | None, ssh: Ssh, force: bool, accept_new_
 
     async def read() -> str:
         try:
-            (seen,) = await survey_all(nodes)
-            design, (rails,), _ = find_rails(platform := platform_of([seen]), [seen])
+            (seen,) = await drafting.survey_all(nodes)
+            design, (rails,), _ = find_rails(platform := drafting.platform_of([seen]), [seen])
             machine = await capture(nodes.session(), seen, design, rails, usual_machine(platform))
             identity = await host.identity(nodes.session(), seen.node.name)
             return anonymous_text(machine, [seen.node.name, identity.hostname])

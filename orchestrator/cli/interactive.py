@@ -9,9 +9,9 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
-from orchestrator.cli import process
+from orchestrator.cli import output, process
 from orchestrator.launch.errors import interrupted
-from orchestrator.launch.transports import Cancellable
+from orchestrator.launch.transports import Cancellable, Frontend
 from orchestrator.views.words import printable
 
 
@@ -78,3 +78,7 @@ def run_interruptibly(coroutine: Coroutine[Any, Any, T], *, virtual_time: bool) 
             return work.finish(coroutine)
         except asyncio.CancelledError:
             raise interrupted(caught[0]) from None
+
+
+def frontend() -> Frontend:
+    return Frontend(run_interruptibly, prompter(), output.note)

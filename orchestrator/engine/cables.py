@@ -254,6 +254,14 @@ class Watch:
         finally:
             await nodes.close()
 
+    async def once(self) -> Cables:
+        nodes = self._nodes()
+        try:
+            look = await self._look(nodes)
+            return _with(self._plan, await look.take(self._bring_up))
+        finally:
+            await nodes.close()
+
     async def _look(self, nodes: Nodes) -> _Look:
         found = await rails.find(nodes)
         nodes.fabric = found.fabric

@@ -2,9 +2,9 @@
 
 import asyncio
 import functools
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from orchestrator.launch.errors import Refusal
 from orchestrator.launch.request import Request, login_name
@@ -17,6 +17,19 @@ from orchestrator.transport import choose
 from orchestrator.transport.base import BadSettings, Prompter, Transport
 
 T = TypeVar("T")
+
+
+class Finish(Protocol):
+    def __call__(self, coroutine: Coroutine[Any, Any, T], *, virtual_time: bool) -> T:
+        """Run work on nodes to its end, in a way that whoever asked for it can stop."""
+
+
+class Frontend(NamedTuple):
+    """What a terminal, or a server, lends to work on nodes other than a run."""
+
+    finish: Finish
+    prompter: Prompter | None = None
+    note: Callable[[object], None] = lambda _: None
 
 
 def refuse_without_simulator(request: Request) -> None:

@@ -7,13 +7,16 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, Field
 
 from orchestrator.frozen import Frozen
+from orchestrator.record.cables import CabledPort
+from orchestrator.record.copies import CopyOutcome
 from orchestrator.record.plan import OutlineStep
 from orchestrator.record.results import Evidence, Finding, Result
-from orchestrator.record.run import ConfigChange, Verdict
-from orchestrator.spec.fabric import Declinable
+from orchestrator.record.run import ConfigChange, Undoing, Verdict
+from orchestrator.spec.fabric import Declinable, SwitchOs
 from orchestrator.store.baselines import BaselineHead
 from orchestrator.store.comparison import Difference
-from orchestrator.views.documents import AboutRun
+from orchestrator.store.history import Trend
+from orchestrator.views.documents import AboutRun, ListedRun, Remaining
 
 MAX_WAIT_S = 50
 """Under the minute after which clients commonly give up on a call."""
@@ -27,15 +30,36 @@ class PlanArguments(Frozen):
     nodes: Word | None = Field(None, description="Such as gpu[05-08]: only these nodes, with a few good partners.")
 
 
-class StartArguments(PlanArguments):
+class SimArguments(Frozen):
+    sim: bool = Field(False, description="Use a simulated fabric; no node is contacted.")
+    faults: tuple[Word, ...] = Field((), max_length=256, description="With `sim`: KIND@PART, as link-down@a:rail0.")
+
+
+class Paging(Frozen):
+    offset: int = Field(0, ge=0, description="The `next_offset` of the page before.")
+
+
+class InitArguments(SimArguments):
+    hosts: tuple[Word, ...] = Field(
+        min_length=1, max_length=1024, description="Names, user@name, or ranges such as gpu[01-16]."
+    )
+    platform: Word | None = Field(None, description="A shipped one. Left out, the GPUs decide it.")
+    switch_os: SwitchOs | None = Field(None, description="Log in to the Ethernet switches, to draft their cables.")
+    switch_user: Word | None = Field(None, description="The user on the switches.")
+
+
+class CablesArguments(SimArguments, Paging):
+    look: bool = Field(False, description="Also look at the ports once, read-only, to see where each cable leads.")
+
+
+class StartArguments(PlanArguments, SimArguments):
     resume: Word | None = Field(None, description="A run id, or `latest`: keep what it measured and still holds.")
     baseline: Word | None = Field(
         None, description="A version, `latest` (as `nightly` assumes) or `none`, to look for regressions from."
     )
     apply: bool = Field(False, description="Set up the ports. Only where `plan` says `may_apply`.")
+    persist: bool = Field(False, description="With `apply`: have the settings come back after a restart.")
     allow_drills: bool = Field(False, description="Let drills take links down. Only where `plan` says `may_drill`.")
-    sim: bool = Field(False, description="Run on a simulated fabric; no node is contacted.")
-    faults: tuple[Word, ...] = Field((), max_length=256, description="With `sim`: KIND@PART, as link-down@a:rail0.")
 
 
 class RunArguments(Frozen):
@@ -46,8 +70,22 @@ class StatusArguments(RunArguments):
     wait_s: float = Field(0, ge=0, le=MAX_WAIT_S, description="Wait this long for a run of this server to end.")
 
 
-class PageArguments(RunArguments):
-    offset: int = Field(0, ge=0, description="The `next_offset` of the page before.")
+class PageArguments(RunArguments, Paging):
+    pass
+
+
+class RevertArguments(Frozen):
+    run: Word = Field(description="A run id; `latest`, the latest with changes in place; or `all`.")
+
+
+class SaveArguments(Frozen):
+    runs: tuple[Word, ...] = Field(("latest",), min_length=1, max_length=64, description="Several give a spread.")
+    why: Word = Field(description="The reason, which is kept with the baseline.")
+
+
+class HistoryArguments(Paging):
+    part: Word = Field(description="A port or GPU, such as gpu01:rail0, or a node for everything in it.")
+    sim: bool = Field(False, description="Of the simulated runs, though there are real ones.")
 
 
 class EvidenceArguments(PageArguments):
@@ -78,9 +116,13 @@ class Started(AboutRun):
     pass
 
 
-class Page(AboutRun):
+class Listing(Frozen):
     total: int
     next_offset: int | None
+
+
+class Page(Listing, AboutRun):
+    pass
 
 
 class FindingsPage(Page):
@@ -112,6 +154,39 @@ class ComparisonPage(Page):
     counts: dict[str, int]
     measurements: tuple[Difference, ...]
     config_changes: tuple[ConfigChange, ...]
+
+
+class CablesPage(Listing):
+    fabric: str
+    simulated: bool
+    speed_gbps: float
+    verdict: Verdict | None
+    """Null without `look`."""
+    counts: dict[str, int]
+    """How many ports are in each state."""
+    ports: tuple[CabledPort, ...]
+    absent: tuple[str, ...]
+
+
+class RunsPage(Listing):
+    runs: tuple[ListedRun, ...]
+
+
+class HistoryPage(Listing):
+    fabric: str
+    simulated: bool
+    trends: tuple[Trend, ...]
+
+
+class Undone(Frozen):
+    """`reverted` is true if all that was asked for is undone."""
+
+    reverted: bool
+    counts: dict[str, int]
+    """How many changes had each outcome."""
+    failed: tuple[Undoing | CopyOutcome, ...]
+    """A page of those that could not be undone."""
+    remaining: tuple[Remaining, ...]
 
 
 PAGE_BYTES = 16_000

@@ -20,10 +20,12 @@ Tool = Callable[[Any], BaseModel]
 
 _INSTRUCTIONS = """\
 railcheck says whether one GPU fabric can be accepted, and if not, which part to touch.
+If there is no inventory yet, `init` drafts one. `cables` says where each cable belongs, and where it leads.
 Call `plan`, then `start`, then `status` with `wait_s` until `finished` is true. Only the verdict `pass` accepts the \
 fabric: `incomplete` means that something was not measured, and a simulated or narrowed run proves no more than it says.
 Each finding's `next` says what to do, often with a person's hands; `evidence` gives the raw output behind it.
 After the fix, call `start` with `resume`, and with `apply` if the finding's `command` has --apply.
+Once it passes, `save_baseline`; `persist` keeps the settings over a restart, and `revert` undoes them.
 A manual step is for a person: pass its finding on to them, and never run its --confirm yourself."""
 
 
@@ -56,8 +58,9 @@ def _result(document: BaseModel, *, is_error: bool = False) -> types.CallToolRes
 
 async def serve(tools: McpTools) -> None:
     """Returns when the client leaves. Meanwhile the SDK turns any other writing to standard output aside."""
-    reading: list[Tool] = [tools.plan, tools.status, tools.findings, tools.evidence, tools.compare]
-    acting: list[Tool] = [tools.start, tools.stop]
+    reading: list[Tool] = [tools.plan, tools.cables, tools.status, tools.findings, tools.evidence]
+    reading += [tools.compare, tools.runs, tools.history]
+    acting: list[Tool] = [tools.init, tools.start, tools.stop, tools.revert, tools.save_baseline]
     offered = {tool.__name__: tool for tool in (*reading, *acting)}
 
     async def list_tools(_context: object, _params: object) -> types.ListToolsResult:

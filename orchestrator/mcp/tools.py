@@ -1,82 +1,35 @@
 """The tools. A client chooses among what the server's command line offers, and never names a file or a command."""
 
 import dataclasses
-import threading
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import NamedTuple
 
 from orchestrator.engine.plan import outline
+from orchestrator.launch import baselines, cabling, drafting, reverting
 from orchestrator.launch.errors import Refusal
-from orchestrator.launch.request import Request
-from orchestrator.launch.run import Launch, plan_for
+from orchestrator.launch.request import INVENTORY, Request, login_name
+from orchestrator.launch.run import Launch, fabric_for, plan_for
+from orchestrator.launch.transports import Frontend, refuse_without_simulator
 from orchestrator.mcp import messages as m
+from orchestrator.mcp.background import Background
 from orchestrator.mcp.messages import excerpts, page
-from orchestrator.record.run import ConfigChange, Event, Record, RunStarted
+from orchestrator.record.cables import Cables
+from orchestrator.record.copies import CopyOutcome
+from orchestrator.record.run import ConfigChange, Record, Undoing
+from orchestrator.spec.fabric import Ssh
 from orchestrator.spec.problems import quoted, unknown
 from orchestrator.spec.shipped import shipped
+from orchestrator.store import files
 from orchestrator.store.baselines import BaselineSeries
 from orchestrator.store.comparison import Difference
-from orchestrator.store.history import diff_baselines
-from orchestrator.store.runs import Runs
+from orchestrator.store.history import diff_baselines, history
+from orchestrator.store.runs import Run, Runs
+from orchestrator.views.documents import Drafted, ListedRun, RevertedAll, SavedBaseline
 from orchestrator.views.summary import RunSummary, summarise
 
-
-class _Job(NamedTuple):
-    run_id: str
-    launch: Launch
-    ended: Future[Record]
-
-
-class BackgroundRun:
-    """One run at a time, since two on one fabric would measure each other. Any thread may call it."""
-
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(max_workers=1)
-        self._lock = threading.Lock()
-        self._job: _Job | None = None
-
-    def start(self, launch: Launch) -> Record:
-        """Returns the record as it begins. What keeps the run from beginning, such as a lock, is raised here."""
-        begun: Future[Record] = Future()
-
-        def listen(event: Event) -> None:
-            if isinstance(event, RunStarted):
-                begun.set_result(event.record)
-
-        with self._lock:
-            if (job := self._job) and not job.ended.done():
-                message = f"Run {job.run_id} is still going. Wait for it with `status`, or `stop` it."
-                raise Refusal("run-in-progress", message)
-            ended = self._thread.submit(launch.run, listen)
-            wait([begun, ended], return_when=FIRST_COMPLETED)
-            record = (begun if begun.done() else ended).result()
-            self._job = _Job(record.run_id, launch, ended)
-        return record
-
-    def wait(self, run_id: str, seconds: float) -> None:
-        """Raises what ended the run, if that left it without a record."""
-        if (job := self._job) and job.run_id == run_id and wait([job.ended], seconds).done:
-            job.ended.result()
-
-    def stop(self, run_id: str) -> bool:
-        """Whether it is the run that was started here."""
-        if (job := self._job) and job.run_id == run_id:
-            job.launch.stop()
-            return True
-        return False
-
-    def close(self) -> None:
-        """Returns once the nodes are cleaned up and the record is saved. No run starts after this."""
-        with self._lock:
-            if self._job:
-                self._job.launch.stop()
-            self._thread.shutdown()
-
-
 _MOST_LISTED = 20
+_MOST_POINTS = 30
 
 
 class McpTools:
@@ -92,7 +45,51 @@ class McpTools:
                 raise Refusal("bad-usage", f"A playbook is already offered as {path.stem!r}. Rename {path}.")
             self._playbooks[path.stem] = str(path.absolute())
         self._runs = Runs(fixed.runs_dir)
-        self.background = BackgroundRun()
+        self.background = Background()
+        self._draft: str | None = None
+        self._cables: tuple[m.CablesArguments, Cables] | None = None
+
+    def init(self, asked: m.InitArguments) -> Drafted:
+        """Look at the nodes, read-only, and write the server's inventory. One that a person wrote is never replaced."""
+        path = self._fixed.inventory or INVENTORY
+        if asked.platform is not None and asked.platform not in shipped("platform"):
+            raise Refusal("not-allowed", str(unknown("platform", asked.platform, shipped("platform"))))
+        login = drafting.switch_login_of(asked.switch_os, asked.switch_user, Ssh())
+
+        def require_own() -> None:
+            if path.exists() and path.read_bytes() != (self._draft and self._draft.encode()):
+                raise Refusal("file-exists", f"{path} exists, and is not this server's draft. Call `plan`.")
+
+        def work(frontend: Frontend) -> Drafted:
+            require_own()
+            draft = drafting.from_nodes(asked.hosts, asked.platform, Ssh(), login, {}, self._on(asked), frontend)
+            require_own()
+            files.replace(path, draft.text)
+            self._draft = draft.text
+            return Drafted(path=path, platform=draft.platform, inventory=draft.text, next="plan")
+
+        return self.background.call(asked, work, m.MAX_WAIT_S)
+
+    def cables(self, asked: m.CablesArguments) -> m.CablesPage:
+        """A page of the ports and where each cable belongs. With `look`, also where it leads, the wrong ones first."""
+        request, first = self._on(asked), asked.having(offset=0)
+        refuse_without_simulator(request)
+
+        def work(frontend: Frontend) -> Cables:
+            return frontend.finish(cabling.watch(request, plan, None).once(), virtual_time=request.sim)
+
+        # The pages of one look are of the same moment.
+        if not (asked.offset and self._cables and self._cables[0] == first):
+            plan = plan_for(request)
+            cabling.cabled(plan.fabric)
+            seen = self.background.call(first, work, m.MAX_WAIT_S) if asked.look else cabling.as_planned(plan)
+            self._cables = first, seen
+        found = self._cables[1]
+        ports = sorted(found.ports, key=lambda port: bool(port.seen and port.seen.state == "right"))
+        shown, rest = page(ports, asked.offset)
+        counts = Counter[str](port.seen.state for port in ports if port.seen)
+        same = found.model_dump(include={"fabric", "simulated", "speed_gbps", "verdict", "absent"})
+        return m.CablesPage(**same, counts=counts, ports=tuple(shown), total=len(ports), next_offset=rest)
 
     def plan(self, asked: m.PlanArguments) -> m.Planned:
         """The steps, limits, changes and a time estimate, and what this server allows. Contacts nothing."""
@@ -119,13 +116,14 @@ class McpTools:
         After a fix, give `resume` the failed run's id. Without `apply` or `allow_drills`, no setting is altered.
         Only a person can confirm a manual step, by running its finding's `command`.
         """
-        if asked.apply and not self._allow_apply:
-            raise Refusal("not-allowed", "This server changes no node. Its owner can start it with --allow-apply.")
+        if asked.apply or asked.persist:
+            self._require_consent()
         if asked.allow_drills and not self._allow_drills:
             raise Refusal("not-allowed", "This server takes no link down. Its owner can start it with --allow-drills.")
         request = dataclasses.replace(
             self._request(asked),
             apply=asked.apply,
+            persist=asked.persist,
             allow_drills=asked.allow_drills,
             sim=asked.sim or self._fixed.sim,
             faults=asked.faults,
@@ -198,6 +196,60 @@ class McpTools:
             total=len(changes),
             next_offset=rest,
         )
+
+    def runs(self, asked: m.Paging) -> m.RunsPage:
+        """A page of the stored runs, newest first, with how many changes each has in place."""
+        listed = [ListedRun.of(entry, changes_in_place=run.count_in_place()) for run, entry in self._runs.entries()]
+        shown, rest = page(listed[::-1], asked.offset)
+        return m.RunsPage(runs=tuple(shown), total=len(listed), next_offset=rest)
+
+    def history(self, asked: m.HistoryArguments) -> m.HistoryPage:
+        """A page of one part's measurements over its latest 30 runs, those that are slowly decaying first."""
+        fabric = fabric_for(self._fixed).name
+        found = history(self._runs, asked.part, fabric, sim=asked.sim or self._fixed.sim)
+        trends = [trend.having(points=trend.points[-_MOST_POINTS:]) for trend in found.trends]
+        shown, rest = page(sorted(trends, key=lambda trend: -(trend.decay or 0)), asked.offset)
+        return m.HistoryPage.model_validate(dict(found, trends=shown, total=len(trends), next_offset=rest))
+
+    def save_baseline(self, asked: m.SaveArguments) -> SavedBaseline:
+        """Save whole runs that passed as the next baseline, which later nights are compared with."""
+        if self._fixed.sim and not all(self._runs.find(name).entry().simulated for name in asked.runs):
+            raise Refusal("not-allowed", "This server only simulates, and saves no baseline of a real run.")
+        by = f"{login_name() or 'an agent'} over MCP"
+        saved, path = baselines.save(self._fixed.baselines_dir, self._fixed.runs_dir, asked.runs, asked.why, by)
+        return SavedBaseline(**dict(saved.head()), path=path)
+
+    def revert(self, asked: m.RevertArguments) -> m.Undone:
+        """Undo what `apply` and `persist` changed. Only where `plan` says `may_apply`."""
+        self._require_consent()
+
+        def work(frontend: Frontend) -> m.Undone:
+            every, trusting = asked.run == "all", self._fixed.accept_new_host_keys
+            chosen = reverting.in_place(self._runs) if every else [reverting.named(self._runs, asked.run)]
+            if self._fixed.sim and not all(isinstance(run, Run) and run.entry().simulated for run in chosen):
+                raise Refusal("not-allowed", "This server contacts no node, so it cannot revert a real run.")
+            if every:
+                done = reverting.revert_all(self._runs, trusting, frontend)
+            else:
+                one = reverting.revert(self._runs, chosen[0].id, trusting, frontend)
+                done = RevertedAll(reverted=one.reverted, runs=(one,), remaining=one.remaining)
+            outcomes: list[Undoing | CopyOutcome] = [each for run in done.runs for each in run.changes]
+            outcomes += (each for run in done.runs for each in run.copies)
+            return m.Undone(
+                reverted=done.reverted,
+                counts=dict(Counter(each.outcome for each in outcomes)),
+                failed=tuple(page([each for each in outcomes if each.outcome == "failed"], 0)[0]),
+                remaining=done.remaining,
+            )
+
+        return self.background.call(asked, work, m.MAX_WAIT_S)
+
+    def _require_consent(self) -> None:
+        if not self._allow_apply:
+            raise Refusal("not-allowed", "This server changes no node. Its owner can start it with --allow-apply.")
+
+    def _on(self, asked: m.SimArguments) -> Request:
+        return dataclasses.replace(self._fixed, sim=asked.sim or self._fixed.sim, faults=asked.faults)
 
     def _request(self, asked: m.PlanArguments) -> Request:
         if asked.playbook is not None and asked.playbook not in self._playbooks:

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.frozen import Frozen
-from orchestrator.record.results import Finding, Status, severity, worst
+from orchestrator.record.figures import Figure, figures
+from orchestrator.record.results import Finding, Limit, Status, severity, worst
 from orchestrator.record.run import Record, StepRecord, Verdict
 from orchestrator.spec.fabric import Declinable
 from orchestrator.views.documents import AboutRun
+from orchestrator.views.headline import headlines
 from orchestrator.views.words import caveats, round_robin
 
 MAX_BYTES = 4000
@@ -23,6 +25,7 @@ _MOST_PARTS = 4
 _MOST_DRAINED = 8
 _MOST_CAVEATS = 5
 _MOST_STEPS = 24
+_MOST_FIGURES_BESIDE_FINDINGS = 2
 _CUT = "..."
 
 StepState = Status | Literal["pending"]
@@ -45,8 +48,21 @@ class BriefFinding(Frozen):
     result: str | None
 
 
+class BriefFigure(Frozen):
+    title: str
+    status: Status
+    low: float
+    high: float
+    unit: str | None
+    limit: float | None
+    """The least that passes, or for a time the most."""
+    ideal: float | None
+    """What perfect hardware could give, such as line rate."""
+
+
 class LeftOut(Frozen):
     caveats: int
+    figures: int
     steps: int
     findings: int
     drain: int
@@ -64,6 +80,8 @@ class RunSummary(AboutRun):
     playbook: str
     caveats: tuple[str, ...]
     declined: tuple[Declinable, ...]
+    figures: tuple[BriefFigure, ...]
+    """The headline figures."""
     steps: tuple[BriefStep, ...]
     findings: tuple[BriefFinding, ...]
     drain: tuple[str, ...]
@@ -76,6 +94,7 @@ def summarise(record: Record, runs_dir: Path) -> RunSummary:
     notes = caveats(record)
     steps = [_step(record, step) for step in sorted(record.steps, key=lambda step: severity(step.status))]
     findings = _varied(record.findings)
+    leading = [_figure(title, figure) for title, figure in headlines(figures(record)).items()]
 
     def holding(counts: Counter[str]) -> RunSummary:
         return RunSummary.of(
@@ -85,12 +104,14 @@ def summarise(record: Record, runs_dir: Path) -> RunSummary:
             fabric=_cut(record.fabric, _NAME_BYTES),
             playbook=_cut(record.playbook, _NAME_BYTES),
             caveats=tuple(_cut(note, _CAVEAT_BYTES) for note in notes[: counts["caveats"]]),
+            figures=tuple(leading[: counts["figures"]]),
             steps=tuple(sorted(steps[: counts["steps"]], key=lambda step: step.number)),
             findings=tuple(map(_finding, findings[: counts["findings"]])),
             drain=tuple(record.drain[: counts["drain"]]),
             left_out=LeftOut(
                 drain=len(record.drain) - counts["drain"],
                 caveats=len(notes) - counts["caveats"],
+                figures=len(leading) - counts["figures"],
                 steps=len(steps) - counts["steps"],
                 findings=len(findings) - counts["findings"],
             ),
@@ -101,9 +122,11 @@ def summarise(record: Record, runs_dir: Path) -> RunSummary:
     claims = [
         ("findings", min(len(findings), 1)),
         ("caveats", min(len(notes), _MOST_CAVEATS)),
+        ("figures", min(len(leading), _MOST_FIGURES_BESIDE_FINDINGS) if findings else len(leading)),
         ("steps", min(len(steps), _MOST_STEPS)),
         ("drain", min(len(record.drain), _MOST_DRAINED)),
         ("findings", len(findings)),
+        ("figures", len(leading)),
         ("steps", len(steps)),
         ("caveats", len(notes)),
         ("drain", len(record.drain)),
@@ -131,6 +154,20 @@ def _step(record: Record, step: StepRecord) -> BriefStep:
     unended = step.status == "blocked" and (not step.results or worst(r.status for r in step.results) != "blocked")
     status: StepState = "pending" if unended and record.finished is None else step.status
     return BriefStep(number=step.number, check=step.check, status=status)
+
+
+def _figure(title: str, figure: Figure) -> BriefFigure:
+    limit = figure.limit or Limit(basis="")
+    bound = limit.max if limit.min is None else limit.min
+    return BriefFigure(
+        title=title,
+        status=figure.status,
+        low=figure.low,
+        high=figure.high,
+        unit=figure.unit,
+        limit=bound and round(bound, 2),
+        ideal=limit.reference and round(limit.reference, 2),
+    )
 
 
 def _finding(finding: Finding) -> BriefFinding:

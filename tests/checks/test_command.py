@@ -12,6 +12,7 @@ from orchestrator.launch import transports
 from orchestrator.transport.requests import Output
 from tests.checks.designs import PAIR, said
 from tests.faults.small import STATIONS
+from tests.rig import stored_text
 
 RATE = {"figure": "Rate:", "min": 10}
 FAILED, UNREAD = "fail command-failed a", "error tool-failed a"
@@ -134,5 +135,5 @@ def test_words_and_secrets_arrive_as_written_and_no_secret_is_kept(run, railchec
     Path("own.yaml").unlink()
     outcomes += [railcheck("run", "--replay", "latest"), railcheck("report", "latest")]
     assert [outcome.exit_status for outcome in outcomes] == [0] * len(outcomes), outcomes
-    stored = [path.read_text(encoding="utf-8") for path in Path("runs").rglob("*.json*")]
+    stored = [stored_text()]
     assert not [text for text in (*stored, *(each.stdout + each.stderr for each in outcomes)) if "s3cret" in text]

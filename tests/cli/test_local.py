@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from orchestrator.checks.catalog import CATALOG
-from orchestrator.cli.init import named_hosts
+from orchestrator.launch.drafting import named_hosts
 from orchestrator.spec.fabric import Ssh
 from orchestrator.spec.load import load_fabric
 from orchestrator.transport.base import BadSettings

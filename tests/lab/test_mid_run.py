@@ -16,6 +16,7 @@ from tests.lab.mpi.support import assert_clean
 from tests.lab.namespaces import PROGRAMS, SUBNET, USER, Network, wait_until
 from tests.lab.prerequisites import require
 from tests.lab.ssh.test_sudo import PASSWORD, add_admin
+from tests.rig import stored_text
 
 PATIENCE_S = 180
 INVENTORY = f"""
@@ -114,7 +115,7 @@ def outcome(railcheck):
 def kept(network, railcheck):
     """Every report of the latest run, and every file that it wrote."""
     reports = [railcheck("report", "latest", "--format", kind).stdout for kind in ("html", "md", "csv", "junit")]
-    files = [path.read_text() for path in (network.directory / "runs").rglob("*") if path.is_file()]
+    files = [stored_text(network.directory / "runs")]
     assert all([files, *reports])
     return reports + files
 

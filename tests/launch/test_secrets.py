@@ -10,7 +10,7 @@ from orchestrator.checks.catalog import CATALOG
 from orchestrator.launch import transports
 from orchestrator.spec.load import load_fabric
 from orchestrator.transport.requests import Command
-from tests.rig import STATIONS
+from tests.rig import STATIONS, stored_text
 
 TOKEN, PASSWORD, KEY = "hf-s3cret-one", """s3cret's "two" $(id)""", "s3cret"
 INVENTORY = f"""{STATIONS}
@@ -97,6 +97,6 @@ def test_secrets_arrive_and_are_kept_nowhere(railcheck, arrived, monkeypatch):
     outcomes += [railcheck("run", "--replay", original), railcheck("report", original)]
     assert [outcome.exit_status for outcome in outcomes] == [0] * len(outcomes)
 
-    stored = [path.read_text(encoding="utf-8") for path in Path("runs").rglob("*.json*")]
+    stored = [stored_text()]
     assert any("HF_TOKEN=<hidden" in text for text in stored)
     assert not [text for text in (*stored, *(each.stdout + each.stderr for each in outcomes)) if "s3cret" in text]

@@ -43,8 +43,9 @@ def test_a_client_finds_a_crossed_cable_reads_its_evidence_and_resumes(railcheck
     async def bring_up():
         async with connected() as (client, call):
             tools = {tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools}
-            assert {name for name, reads_only in tools.items() if not reads_only} == {"start", "stop"}
-            assert tools.keys() == {"plan", "start", "status", "stop", "findings", "evidence", "compare"}
+            acting = {name for name, reads_only in tools.items() if not reads_only}
+            assert acting == {"init", "start", "stop", "revert", "save_baseline"}
+            assert len(tools) == 13
             plan = await call("plan")
             assert (plan["node_count"], plan["may_apply"], plan["always_simulated"]) == (2, False, True)
 
@@ -66,6 +67,38 @@ def test_a_client_finds_a_crossed_cable_reads_its_evidence_and_resumes(railcheck
             assert (await call("stop"))["verdict"] == "pass"
 
     asyncio.run(bring_up())
+
+
+def test_an_agent_does_the_whole_job():
+    Path("fabric.yaml").unlink()
+
+    async def job():
+        async with connected("--allow-apply") as (_, call):
+            assert (await call("init", hosts=["wrong[1-2]"]))["platform"] == "dgx-station-gb300"
+            assert "wrong" not in (await call("init", hosts=["a", "b"]))["inventory"]
+            planned = await call("cables")
+            assert (planned["verdict"], planned["ports"][0]["planned_far_end"]) == (None, "b:rail0")
+            seen = await call("cables", look=True, faults=["link-down@b:rail1"])
+            assert (seen["verdict"], seen["counts"]) == ("fail", {"no-link": 2, "right": 2})
+            assert seen["ports"][0]["name"] == "a:rail1"
+
+            run = (await call("start", apply=True, persist=True, faults=["unconfigured@a"]))["run_id"]
+            status = await call("status", wait_s=50)
+            rail = status["figures"][0]
+            assert (status["verdict"], status["left_out"]["figures"]) == ("pass", 0)
+            assert (rail["limit"], rail["ideal"], round(rail["low"])) == (360, 400, 392)
+            saved = await call("save_baseline", why="accepted")
+            assert (saved["version"], saved["saved_by"].endswith("over MCP")) == (1, True)
+            trends = (await call("history", part="a:rail0"))["trends"]
+            assert {point["run_id"] for trend in trends for point in trend["points"]} == {run}
+
+            changes = Runs(Path("runs")).find(run).changes_in_place()
+            assert "netplan" in {change.setting for change in changes}
+            assert (await call("runs"))["runs"][0]["changes_in_place"] == len(changes)
+            undone = await call("revert", run="all")
+            assert (undone["reverted"], sum(undone["counts"].values()), undone["remaining"]) == (True, len(changes), [])
+
+    asyncio.run(job())
 
 
 @pytest.mark.parametrize("flags", [(), ("--allow-apply",)])
@@ -99,6 +132,12 @@ def test_what_is_not_offered_is_refused_with_a_code():
         ("status", {"wait_s": 3600}, "bad-usage"),
         ("findings", {"offset": -1}, "bad-usage"),
         ("evidence", {}, "bad-usage"),
+        ("init", {"hosts": ["a", "b"]}, "file-exists"),
+        ("init", {"hosts": ["a", "b"], "platform": "./own.yaml"}, "not-allowed"),
+        ("start", {"persist": True}, "not-allowed"),
+        ("revert", {"run": "all"}, "not-allowed"),
+        ("save_baseline", {"why": "none ran", "force": True}, "bad-usage"),
+        ("history", {"part": "station-a"}, "no-such-run"),
         ("shell", {}, "bad-usage"),
     ]
 

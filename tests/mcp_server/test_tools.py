@@ -1,3 +1,4 @@
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from orchestrator.mcp import messages as m
 from orchestrator.mcp.tools import McpTools
 from orchestrator.record.results import Evidence
 from orchestrator.record.run import Simulation
+from orchestrator.store.runs import Runs
 from tests.rig import STATIONS
 
 
@@ -148,3 +150,39 @@ def test_long_output_comes_in_bounded_pieces_that_join_up():
     shown, rest = messages.page(pieces, 5)
     assert sum(len(piece.model_dump_json()) for piece in shown) <= messages.PAGE_BYTES
     assert pieces[5:rest] == shown
+
+
+def test_resuming_a_run_that_persisted_changes_nothing_without_consent(offering, railcheck):
+    fault = "unconfigured@station-a"
+    railcheck("run", "--sim", "--apply", "--persist", "--steps", "5", "--fault", fault)
+    summary = finish(offering(), resume="latest", faults=[fault])
+    assert (summary.verdict, Runs(Path("runs")).find(summary.run_id).changes_in_place()) == ("fail", [])
+
+
+def test_a_server_that_only_simulates_leaves_real_runs_alone(offering, monkeypatch):
+    monkeypatch.setattr(transports, "over_ssh", lambda fabric, *_: transports.simulated(fabric, Simulation()))
+    run = finish(offering(sim=False), steps="1").run_id
+    tools = McpTools(Request(inventory=INVENTORY, sim=True), (), allow_apply=True)
+    assert refusal(tools.revert, m.RevertArguments(run=run)) == "not-allowed"
+    assert refusal(tools.save_baseline, m.SaveArguments(why="")) == "not-allowed"
+    tools.background.close()
+
+
+def test_a_draft_that_a_person_has_edited_is_kept(offering):
+    INVENTORY.unlink()
+    tools, asked = offering(), m.InitArguments(hosts=("a", "b"))
+    INVENTORY.write_text(edited := tools.init(asked).inventory + "# ours\n")
+    assert (refusal(tools.init, asked), INVENTORY.read_text()) == ("file-exists", edited)
+
+
+def test_long_work_goes_on_and_the_same_call_gets_its_result(offering):
+    background, go_on, calls = offering().background, threading.Event(), []
+
+    def work(_):
+        calls.append(go_on.wait(60))
+        return len(calls)
+
+    for asked in (("first",), ("first",), ("other",)):
+        assert refusal(lambda asked: background.call(asked, work, 0), asked) == "run-in-progress"
+    go_on.set()
+    assert [background.call(("first",), work, 60) for _ in range(2)] == [1, 2]

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.probes.prefix import wrapped
+from tests.rig import stored_text
 from tests.verdicts.lasting import PAIR, lasting
 
 INVENTORY = f"""{PAIR}tools:
@@ -24,7 +25,7 @@ STEPS = """steps:
 
 
 def everything_kept(outcomes):
-    files = [path.read_text(encoding="utf-8") for path in Path("runs").rglob("*") if path.is_file()]
+    files = [stored_text()]
     return "".join([*files, *(each.stdout + each.stderr for each in outcomes)])
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.sim.tools import containers
+from tests.rig import stored_text
 from tests.verdicts.lasting import PAIR, found, lasting
 
 CLUSTER = "platform: hgx-h100\nnodes: n[1-4]\n"
@@ -151,7 +152,7 @@ def test_a_hidden_variable_reaches_the_image_by_no_command_line(railcheck, monke
     assert railcheck("run").exit_status == 0
     assert any("TICKET=PRIVATE" in command.env.values() for command in sent)
     assert not any("PRIVATE" in " ".join(command.argv) for command in sent)
-    assert not any("PRIVATE" in path.read_text() for path in Path("runs").rglob("*.json*"))
+    assert "PRIVATE" not in stored_text()
 
 
 def test_nccl_tests_is_found_by_its_mpi_names_alone(railcheck, monkeypatch):

@@ -46,7 +46,7 @@ def test_it_stays_under_4_kb_and_counts_what_it_left_out(capsys, letter, length)
     assert len(printed.encode()) < 4000
     summary = json.loads(printed)
     totals = {name: len(summary[name]) + count for name, count in summary["left_out"].items()}
-    assert totals == {"caveats": 302, "steps": 1000, "findings": 700, "drain": 128}
+    assert totals == {"caveats": 302, "figures": 0, "steps": 1000, "findings": 700, "drain": 128}
     assert [caveat[:8] for caveat in summary["caveats"][:2]] == ["SIMULATE", "NARROWED"]
     assert summary["steps"][0] == {"number": 0, "check": "link", "status": "fail"}
     first = summary["findings"][0]

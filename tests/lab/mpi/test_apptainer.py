@@ -10,6 +10,7 @@ from tests.lab import tool_image
 from tests.lab.mpi.support import AWKWARD, PLAYBOOK, assert_clean, fit_out, start
 from tests.lab.namespaces import wait_until
 from tests.lab.prerequisites import CACHE, require, unavailable
+from tests.rig import stored_text
 
 PREFIX = CACHE / "apptainer"
 # The host's own /root hides the cache, which a plain view of the root file system still shows.
@@ -52,7 +53,7 @@ def test_every_rank_starts_in_the_image_with_its_variables(nodes, tmp_path):
     with run(tmp_path, {"STAND_IN_VALUE": AWKWARD}) as railcheck:
         record = json.loads(railcheck.communicate(timeout=200)[0])
     assert [finding["cause"] for finding in record["findings"]] == ["tool-failed"]
-    kept = "".join(path.read_text() for path in (tmp_path / "runs").rglob("*") if path.is_file())
+    kept = stored_text(tmp_path / "runs")
     # Only the exact value is replaced by its mark.
     for rank in range(4):
         assert json.dumps(f"\t{rank}\t4\t6\tn{rank // 2 + 1}\t<hidden $STAND_IN_VALUE of tools.env>\t")[1:-1] in kept

@@ -7,6 +7,7 @@ import pytest
 from tests.lab.mpi.support import assert_clean, fit_out, holding, start
 from tests.lab.namespaces import wait_until
 from tests.lab.prerequisites import require
+from tests.rig import stored_text
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def test_every_rank_starts_and_the_stand_in_is_not_taken_for_nccl(nodes, tmp_pat
     with start(tmp_path, "nodes: n[1-4]") as railcheck:
         record = json.loads(railcheck.communicate(timeout=120)[0])
     assert (railcheck.returncode, [finding["cause"] for finding in record["findings"]]) == (3, ["tool-failed"])
-    kept = "".join(path.read_text() for path in (tmp_path / "runs").rglob("*") if path.is_file())
+    kept = stored_text(tmp_path / "runs")
     for rank in range(8):
         assert json.dumps(f"stand-in for nccl-tests\t{rank}\t8\t28\tn{rank // 2 + 1}\t").strip('"') in kept
     assert_clean(nodes)

@@ -13,6 +13,7 @@ from orchestrator.spec.load import load_fabric
 from orchestrator.transport import choose, via_kubectl
 from orchestrator.transport.base import NodeUnavailable
 from orchestrator.transport.requests import Command
+from tests.rig import stored_text
 from tests.transport.support import lengthen_intervals
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the pods' shells are on this machine")
@@ -185,7 +186,7 @@ def test_a_secret_of_the_pod_stays_out_of_the_run(run, cluster):
     write("pod: pod.yaml")
     (cluster / "refuse-gpu1").write_text('Error from server: admission webhook denied the request: TOKEN="hunter2-x9"')
     assert 'TOKEN="***"' in run()["findings"][0]["summary"]
-    assert not [path for path in Path("runs").rglob("*") if path.is_file() and "hunter2" in path.read_text()]
+    assert "hunter2" not in stored_text()
 
 
 def unschedulable(reasons, preemption):
