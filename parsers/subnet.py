@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from parsers.switch import Neighbor, PortCounters, Switch, SwitchPort
-from parsers.text import INTEGER, NotThisTool, first_int, matching_line, split
+from parsers.text import INTEGER, NotThisTool, first, first_int, matching_line, split
 
 # A managed switch describes itself as MF0;HOSTNAME:MODEL/U1.
 _MANAGED = re.compile(r"MF\d+;([^:]+):")
@@ -223,10 +223,9 @@ def port_counters(socket: Socket, errors: Counts, data: Counts) -> PortCounters:
 
 
 def parse_sminfo(text: str) -> bool:
-    """Whether a master subnet manager answered."""
+    """Whether a master subnet manager answered. An error begins with the path by which the program was started."""
     lines = split(text).all
-    if not matching_line(
-        r"^sminfo: (?:iberror: failed: query$|sm lid \d++ .* state \d++ (?:SMINFO_\w{6,}|\?{3})$)", lines
-    ):
+    state = first(r"^sminfo: sm lid \d++ .* state \d++ (SMINFO_(?:NOTACT|DISCOVER|STANDBY|MASTER))$", lines)
+    if not (state or matching_line(r"sminfo: iberror: failed: query$", lines)):
         raise NotThisTool("sminfo")
-    return bool(matching_line(r" state 3 SMINFO_MASTER$", lines))
+    return state == "SMINFO_MASTER"

@@ -174,5 +174,17 @@ def test_a_port_that_did_not_answer_is_not_taken_for_a_clean_one(query, port):
     assert counters(warning, failures="##          1 PMA query failures\n") == PortCounters()
 
 
+@pytest.mark.parametrize(
+    ("text", "master"),
+    [
+        ("sminfo: sm lid 1 sm guid 0x100001, activity count 170 priority 0 state 3 SMINFO_MASTER\n", True),
+        ("sminfo: sm lid 1 sm guid 0x100001, activity count 170 priority 0 state 2 SMINFO_STANDBY\n", False),
+        ("/usr/sbin/sminfo: iberror: failed: query\n", False),
+    ],
+)
+def test_only_a_master_counts_as_a_subnet_manager(text, master):
+    assert subnet.parse_sminfo(text) is master
+
+
 def test_failures_that_name_no_port_spoil_the_whole_report():
     assert subnet.parse_ibqueryerrors(SUMMARY.format("##          2 PMA query failures\n")).error

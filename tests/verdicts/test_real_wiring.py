@@ -1,10 +1,13 @@
 """Fabrics that are not regular two-tier fat trees: runs on them, and what `init` drafts of them."""
 
+import re
+
 import pytest
 
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.diagnosis import schedule
 from orchestrator.launch import transports
+from orchestrator.sim.network import SwitchIdentity
 from orchestrator.spec.load import load_fabric
 from tests.parsers.logs import CORPUS
 
@@ -41,7 +44,8 @@ each_layer = pytest.mark.parametrize("layer", LAYERS)
 @each_wiring
 @each_layer
 def test_a_healthy_fabric_passes(rig, wiring, layer):
-    record = rig(inventory=NODES + LAYERS[layer] + WIRINGS[wiring]).run("cluster")
+    inventory = NODES + LAYERS[layer] + WIRINGS[wiring] + "  os: cumulus\n" * (layer == "ethernet")
+    record = rig(inventory=inventory).run("cluster")
     assert (record.verdict, [finding.summary for finding in record.findings]) == ("pass", [])
 
 
@@ -61,6 +65,31 @@ def test_a_full_load_expects_no_more_than_the_narrowest_cut_carries(rig, wiring,
         round(each) for path, each in schedule.expected_gbps(fabric, paths).items() if schedule.ways(fabric, path)
     }
     assert crossing == set(map(round, gbps))
+
+
+def test_switches_whose_names_cannot_stand_in_an_inventory_go_by_their_guids(rig, init, tmp_path):
+    true = rig(inventory=NODES + LAYERS["infiniband"] + THREE_TIERS)
+    for name, called in {"a0": "row 1 (top)", "s1": "twin", "s3": "twin", "c2": "the core"}.items():
+        true.transport._world.switches[name].state(SwitchIdentity).name = called
+    _, true.fabric, said = init(true)
+    assert (sum(name.startswith("0x") for name in true.fabric.topology.switches), said) == (4, [])
+    record = true.run(["check: cabling", "check: switch"])
+    assert (record.verdict, record.findings) == ("pass", [])
+
+
+@each_layer
+@pytest.mark.parametrize(
+    ("fault", "ends"),
+    [
+        ("link-down@s3:uplink1", r"s3 port \w*22\b.* to c2 port \w*3\b"),
+        ("slow-uplink@a1:uplink2", r"a1 port \w*13\b.* to s2 port \w*3\b"),
+    ],
+)
+def test_a_bad_cable_in_either_tier_is_named_by_its_stated_ports(rig, layer, fault, ends):
+    inventory = NODES + LAYERS[layer] + THREE_TIERS + "  os: cumulus\n" * (layer == "ethernet")
+    (finding,) = rig(fault, inventory=inventory).run("cluster").findings
+    assert (finding.cause, finding.parts[0]) == tuple(fault.split("@"))
+    assert re.search(ends, finding.summary)
 
 
 def test_a_slow_core_is_one_finding_that_suspects_it(rig):
@@ -95,7 +124,7 @@ def init(rig, railcheck, monkeypatch, tmp_path):
     """Gives the true fabric, the drafted one, and what the draft says to check."""
 
     def run(inventory, *faults, options=()):
-        true = rig(*faults, inventory=inventory)
+        true = rig(*faults, inventory=inventory) if isinstance(inventory, str) else inventory
         monkeypatch.setattr(transports, "over_ssh", lambda *_, **__: true.transport)
         text = railcheck("init", *(n.name for n in true.fabric.nodes), *options, "-o", "seen.yaml", "--json").json
         said = [line.removeprefix("# - ") for line in text["inventory"].splitlines() if line.startswith("# - ")]

@@ -359,7 +359,11 @@ class _Loads:
     def _field(self, switches: Collection[str]) -> schedule.Field:
         """The ports that this run has already sent across the spines, on the rails that use these switches."""
         context, topology = self._context, self._context.fabric.topology
-        rates = (r for r in context.earlier() if r.value and r.unit == "Gb/s" and r.parameters.get("hop") == "spine")
+        rates = (
+            r
+            for r in context.earlier()
+            if r.value and r.unit == "Gb/s" and r.parameters.get("hop") in ("spine", "core")
+        )
         proven, faulty = {part for result in rates for part in result.parts}, context.at_fault()
         # A cable that drops large frames would fail whatever flow took it.
         unsafe = {

@@ -146,7 +146,9 @@ def on_infiniband(fabric: Fabric, switches: Iterable[Switch], adapters: Mapping[
         if port.neighbor and (guid := port.neighbor.id or "") in adapters
     }
     votes = Counter((own, leaf.name) for port, (own, _) in plugs.items() if (leaf := topology.leaf(port)))
-    alike = [(name.lower(), name) for name in fabric.as_designed.topology.switches if name.lower() in by_name]
+    known_as = {f"0x{switch.id}": own for own, switch in by_name.items()} | {own: own for own in by_name}
+    designed = fabric.as_designed.topology.switches
+    alike = [(known_as[name.lower()], name) for name in designed if name.lower() in known_as]
     # Where half of a leaf's cables are astray, its name decides.
     by_nodes = sorted(votes, key=lambda pair: (-votes[pair], pair not in alike))
     stated = fabric.switching and fabric.switching.leaf_names

@@ -162,7 +162,7 @@ async def sminfo(process: Process, args: list[str]) -> None:
     port, *_ = _open(process, args)
     if not port.active:
         process.warn(f"ibwarn: [{process.pid}] mad_rpc: _do_madrpc failed; dport (DR path slid 0; dlid 0; 0)")
-        process.fail("sminfo: iberror: failed: query", status=255)
+        process.quit("sminfo: iberror: failed: query", status=255)
     activity = int(process.world.clock.now_s) + 7311
     process.say(
         f"sminfo: sm lid 1 sm guid 0x2c90300a1b2c0, activity count {activity} priority 15 state 3 SMINFO_MASTER"
