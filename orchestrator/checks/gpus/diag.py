@@ -187,7 +187,7 @@ class GpuDiag(Benchmark):
         None, ge=5, le=86_400, description="For the diagnostic. Default: three times that, and 5 minutes."
     )
     throughput_s: int = Field(
-        120, ge=60, le=3600, description="How long the matrices take. The figure moves in steps of about 1 s."
+        120, ge=60, le=3600, description="How long the matrices take. The figure moves in steps of 1 to 2 s."
     )
     peer_loss_percent: PeerLoss = 6
 

@@ -31,8 +31,10 @@ _TESTS = {
     "diagnostic": ("Hardware", 3, 180),
     "memtest": ("Stress", 4, 600),
 }
-# Each with its products in a pass, for one of FP64, and a guess at an H100's TFLOPS. Every model is given those.
+# Each with its products in a pass, for one of FP64, and a guess at an H100's TFLOPS.
 _PRECISIONS = {"h": (4, 600), "s": (2, 50), "d": (1, 50)}
+_BLACKWELL, _BLACKWELL_GAIN = re.compile(r"\bG?B[23]00\b"), 2.27
+"""By the data sheets' dense FP16, 2,250 and 989 TFLOPS. All other models are given the H100's rates."""
 _MATRIX = 8192
 _STRESS_TARGET_SHARE = 0.75
 """Of what a healthy GPU gives (nvvs/diag-skus.yaml.in)."""
@@ -173,6 +175,7 @@ def _gflops(gpu: SimGpu, share: float, seconds: float, precisions: str) -> float
     """The pass that is under way when the time is up is finished and counted, and its extra time is not."""
     products, each_gflop = math.floor(0.9 * (gpu.free_mib << 20) / (8 * _MATRIX**2)), 2 * _MATRIX**3 / 2**30
     passes = [(count * products * each_gflop, rate) for key, (count, rate) in _PRECISIONS.items() if key in precisions]
+    share *= _BLACKWELL_GAIN if _BLACKWELL.search(gpu.name) else 1
     done_gflop, elapsed_s, turn = 0.0, 0.0, 0
     while products > 0 and elapsed_s <= seconds:
         gflop, tflops = passes[turn % len(passes)]
