@@ -218,6 +218,7 @@ def port_counters(socket: Socket, errors: Counts, data: Counts) -> PortCounters:
         errors={name: counts.get(name, 0) for name in _DAMAGE},
         discards=counts.get(_DISCARDS, 0),
         link_changes=counts.get(_DOWNS, 0),
+        waits=counts.get("PortXmitWait", 0),
         saturated=stuck,
     )
 

@@ -46,6 +46,8 @@ class PortCounters:
     rx_pauses: int | None = None
     tx_pauses: int | None = None
     ecn_marks: int | None = None
+    waits: int | None = None
+    """InfiniBand's PortXmitWait: ticks in which it had data to send and no credit. It stops when it is full."""
     saturated: frozenset[str] = frozenset()
     """The counters that have stopped at their largest value, and so can show nothing new."""
 

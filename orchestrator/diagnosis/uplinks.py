@@ -8,7 +8,7 @@ import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -23,8 +23,7 @@ _LEAST_CHANCE, _NO_COINCIDENCE = 0.1, 1e-4
 _SPINE_WITNESSES = 3
 # Flows that took two cables together, before no other partner is hoped for.
 _IN_SERIES = 16
-# How many times as many ECN marks for its bytes a bottleneck has as a cable that only feeds it.
-_MARKED = 4
+_FAR_MORE = 4
 
 
 def one_flow_each(field: schedule.Field, rails_at_once: int, uplinks: Mapping[str, int], turn: int) -> list[Path]:
@@ -48,7 +47,9 @@ class Sample(NamedTuple):
     upwards: bool
     share: float
     """Of what the fastest flow of that load sent."""
-    marks_per_byte: float | None = None
+    marks_per_byte: float = 0
+    waits_per_byte: float = 0
+    """Of its sender, for InfiniBand's credits."""
 
 
 @dataclass(frozen=True)
@@ -117,20 +118,23 @@ class Trace:
         if len(tried) >= _SPINE_WITNESSES and low.keys() >= set(tried) and len(under) > 1:
             return [replace(slow(*tried), spine=spine)] if len(proven) >= _SPINE_WITNESSES else []
         suspects = [cable for cable in tried if cable in low]
-        # One that is sound the other way was more likely fed by the slow one.
-        always = [cable for cable in suspects if len(low[cable]) == len(self._samples[cable])]
-        if len(always) == 1:
-            return [slow(*always)] if always[0] in proven else []
-        if len(suspects) != 2 or any(len(under[self.ends[cable][0]]) > 1 for cable in suspects):
-            # A slow cable holds back those of other leaves that feed it, so only the best proven leaf's count.
-            leaf = self.ends[max(proven, key=lambda cable: len(low[cable]))][0]
-            return [slow(cable) for cable in proven if self.ends[cable][0] == leaf]
-        # Each is its leaf's only way to this spine, so every flow of one may have taken the other.
-        marks = {cable: max(sample.marks_per_byte or 0 for sample in low[cable]) for cable in suspects}
-        least, most = sorted(suspects, key=marks.__getitem__)
-        if marks[most] > _MARKED * marks[least]:
-            return [slow(most)] if most in proven else []
-        sound = [each.marks_per_byte or 0 for own in self._samples.values() for each in own if each.share >= _LOW]
-        in_spine = len(tried) == 2 and marks[least] > _MARKED * statistics.median(sound or [math.inf])
-        both = replace(slow(most, least), spine=spine if len(tried) == 2 else None, undecided=not in_spine)
-        return [both] if len(proven) == 2 else []
+        # One that is sound the other way was more likely fed by a slow one.
+        suspects = [cable for cable in suspects if len(low[cable]) == len(self._samples[cable])] or suspects
+        if len(suspects) != 2 or len({self.ends[cable][0] for cable in suspects}) == 1:
+            leaf = self.ends[max(suspects, key=lambda cable: len(low[cable]))][0]
+            return [slow(cable) for cable in suspects if cable in proven and self.ends[cable][0] == leaf]
+        # Every flow of one may have taken the other. Packets are marked where their queue is, and wait before that.
+        marked = self._outstanding(suspects, lambda sample: sample.marks_per_byte)
+        waiting = self._outstanding(suspects, lambda sample: sample.waits_per_byte * sample.upwards)
+        holding = marked or [cable for cable in suspects if waiting and waiting != [cable]]
+        if len(holding) == 1:
+            return [slow(cable) for cable in holding if cable in proven]
+        both = replace(slow(*suspects), spine=spine if len(tried) == 2 else None)
+        return [replace(both, undecided=not (holding and both.spine))] if set(suspects) <= set(proven) else []
+
+    def _outstanding(self, cables: Sequence[str], sign: Callable[[Sample], float]) -> list[str]:
+        """Those that have far more of it than sound cables, and not far less than each other."""
+        sound = [sign(each) for own in self._samples.values() for each in own if each.share >= _LOW]
+        most = {cable: max(sign(each) for each in self._samples[cable]) for cable in cables}
+        least = max(_FAR_MORE * statistics.median(sound or [math.inf]), max(most.values()) / _FAR_MORE)
+        return [cable for cable in cables if most[cable] > least]

@@ -50,6 +50,8 @@ class PortState:
     pauses: int
     """As many were sent as received."""
     ecn_marks: int
+    waits: int = 0
+    """For credits, behind a slow cable further on."""
     discards: int = 0
     bgp_established: bool | None = None
     """None where it has no session."""
@@ -97,6 +99,7 @@ def _to_switch(world: World, cable: SimUplink, near: SimEnd, far: SimEnd) -> Por
         far=far,
         serial=cable.serial,
         link_downs=counters.BRING_UP_FLAPS + cable.link_downs + flaps,
+        waits=near.counts["waits"],
         bgp_established=None if world.fabric.infiniband else cable.up and cable.routed,
         **_signal(world, near.signal, up=cable.up, lit=cable.plugged),
         **traffic | {"ecn_marks": traffic["ecn_marks"] + near.counts["ecn_marks"]},

@@ -167,6 +167,9 @@ class RdmaFlow(SharedLoad):
             # The queue builds where the flow is held back, and that is where packets are marked.
             if self._uplink_share < 1 and cable.left == self._uplink_share:
                 counts["ecn_marks"] += round(packets * _MARKED_SHARE)
+            # Without credits from the spine, the leaf before it waits.
+            if way == "up" and any(each.left == self._uplink_share < 1 for each, on in self._hops if on == "down"):
+                counts["waits"] += round(packets * _MARKED_SHARE)
 
 
 @cache

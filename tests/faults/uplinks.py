@@ -38,6 +38,12 @@ TABLES = {
         ],
         "cluster",
     ),
+    # Each leaf has one cable to a spine, so every flow of one takes another, and only waits tell them apart.
+    "in-series": (
+        f"{RAIL}link_layer: infiniband\nnodes: [a, b, c, d]\nswitches: {{nodes_per_leaf: 2, uplinks: 2, spines: 2}}\n",
+        [("slow-uplink@leaf1:uplink0=12%", "leaf1:uplink0"), ("bad-leaf-spine@spine1", "spine1")],
+        "cluster",
+    ),
 }
 # A dead node keeps no Ethernet switch from being read, and the next node can ask InfiniBand's.
 ATTENDED = {"switch"}

@@ -419,9 +419,9 @@ class _Loads:
         fastest = max((grown(found.plug(*socket)).tx_bytes or 0 for socket in sockets), default=0)
         fastest = fastest or statistics.median_high(carried.values() or [1])
         return [
-            Sample(str(cable.part), upwards, count / fastest, None if marks is None else marks / count)
+            Sample(str(cable.part), upwards, count / fastest, (own.ecn_marks or 0) / count, (own.waits or 0) / count)
             for (cable, upwards), count in carried.items()
-            for marks in [grown(cable.lower if upwards else cable.upper).ecn_marks]
+            for own in [grown(cable.lower if upwards else cable.upper)]
         ]
 
     def _suspects(self) -> list[Cable]:

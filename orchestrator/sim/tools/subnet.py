@@ -188,7 +188,7 @@ def _errors(state: PortState) -> dict[str, int]:
         "LinkDownedCounter": state.link_downs,
         "PortRcvErrors": state.damaged_frames,
         "PortXmitDiscards": state.discards,
-        "PortXmitWait": state.pauses,
+        "PortXmitWait": min(state.pauses + state.waits, 2**32 - 1),
     }
     return {name: count for name, count in counts.items() if count}
 
