@@ -71,6 +71,17 @@ class SmiHealth:
 
 
 @dataclass(frozen=True)
+class GpuLabel:
+    """What a return form asks for. The module is its socket, as the baseboard's maker numbers them."""
+
+    serial: str | None
+    board_part: str | None
+    gpu_part: str | None
+    board_id: str | None
+    module_id: str | None
+
+
+@dataclass(frozen=True)
 class SmiGpu:
     """A field is None where the driver lacks it, or gave an excuse such as N/A."""
 
@@ -87,6 +98,7 @@ class SmiGpu:
     fabric: GpuFabric
     processes: tuple[SmiProcess, ...]
     health: SmiHealth
+    label: GpuLabel
 
 
 @dataclass(frozen=True)
@@ -176,6 +188,10 @@ def _gpu(index: int, gpu: ElementTree.Element, driver: str | None) -> SmiGpu | N
         fabric=GpuFabric(*(_text(gpu, f"fabric/{tag}") for tag in ("state", "status", "clusterUuid", "cliqueId"))),
         processes=tuple(_process(uuid, element) for element in gpu.findall("processes/process_info")),
         health=_health(gpu),
+        label=GpuLabel(
+            *(_text(gpu, tag) for tag in ("serial", "board_part_number", "gpu_part_number", "board_id")),
+            module_id=_text(gpu, "platformInfo/module_id") or _text(gpu, "gpu_module_id"),
+        ),
     )
 
 

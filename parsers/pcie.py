@@ -76,6 +76,17 @@ def _link(line: str | None) -> LspciLink | None:
     return LspciLink(first_float(rf"Speed ({DECIMAL}) ?GT/s", [line]), first_int(rf"Width x({INTEGER})", [line]))
 
 
+_VPD_FIELD = re.compile(r"^([0-9a-f:.]{12,16}):\s++\[([PS]N)\] [\w ]{1,30}: (.{0,1020})\n", re.MULTILINE)
+
+
+def parse_grepped_vpd(text: str) -> dict[str, dict[str, str]]:
+    """From `ADDRESS:LINE` of `lspci -vv`: by address, the PN and SN of its vital product data, without padding."""
+    found: dict[str, dict[str, str]] = {}
+    for address, keyword, value in _VPD_FIELD.findall(text):
+        found.setdefault(address, {}).setdefault(keyword, value.replace("\\x00", "").strip())
+    return found
+
+
 _RESULT = re.compile(r"(OK|FAIL)\s++(\S.*)")
 _NO_TOPOLOGY = r"^E: No (?:ConnectX DMA Direct functions|supported topology) detected"
 _REFUSAL = (

@@ -32,7 +32,7 @@ TOWERS = ("dgx-station-gb300", "dgx-station-gb300", "dgx-spark", "rtx-pro-8")
 TRAYS_IN_A_RACK = 18
 # A sound fabric can have these, they only warn, or they play a person's part in a drill.
 HARMLESS = {"gid-index-drift", "firmware-skew", "ssh-on-rail", "clock-skew", "lldp-silent", "pulled"}
-HARMLESS |= {"router-advertisement"}
+HARMLESS |= {"router-advertisement", "part-replaced"}
 # Rails are found whatever their names, and nothing bounces a link without --apply.
 HARMLESS |= {"hca-set-differs", "slow-retrain"}
 # Only the switches show these, and `switches.py` draws them.

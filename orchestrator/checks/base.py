@@ -101,6 +101,8 @@ class Requires:
     partly: tuple[str, ...] = ()
     """Tools without which some of the check's results are missing, but not all."""
     root: bool = False
+    tries_mlxlink: bool = False
+    """Under sudo, on the nodes that have it."""
     locked_memory: bool = False
     gpu_perftest: bool = False
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from orchestrator.diagnosis.rounds import Parallel, Procedure, Round
 from orchestrator.lists import grouped
-from orchestrator.record import causes
+from orchestrator.record import causes, identity
 from orchestrator.record.results import (
     Comparison,
     Problem,
@@ -161,7 +161,7 @@ class Regression:
             uncompared=len(news),
             missing=_hardware({part for part in expected - touched if node_of(part) not in troubled}),
             new=_hardware({part for check, result in news for part in self._reference.lacking(check, result)}),
-            config_changes=tuple(config_changes(baseline, record.facts, record.counters)),
+            config_changes=tuple(config_changes(baseline, identity.facts_of(record), record.counters)),
         )
 
     def _has_own_figure(self, step: StepRecord, result: Result) -> bool:

@@ -12,6 +12,7 @@ from orchestrator.checks.base import Check
 from orchestrator.engine.replay import Recording
 from orchestrator.probes import replay_key
 from orchestrator.probes.nodes import Nodes
+from orchestrator.record.identity import UNKNOWN
 from orchestrator.record.results import Evidence, Result, amount, loss, node_of, within
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
@@ -213,5 +214,7 @@ def _step_key(record: Record, number: int) -> str:
 def _same(before: Mapping[str, Mapping[str, object]], now: Mapping[str, Mapping[str, object]], parts: set[str]) -> bool:
     """In all that both runs know of these parts."""
     return all(
-        before.get(part, {}).get(name, value) == value for part in parts for name, value in now.get(part, {}).items()
+        before.get(part, {}).get(name, value) in (value, UNKNOWN) or value == UNKNOWN
+        for part in parts
+        for name, value in now.get(part, {}).items()
     )

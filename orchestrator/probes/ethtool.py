@@ -7,6 +7,7 @@ from functools import lru_cache
 from orchestrator.probes import pci, rdma
 from orchestrator.probes.answers import Answer, Obstacle, last_lines
 from orchestrator.probes.nodes import Session
+from orchestrator.record import identity
 from orchestrator.topology.model import Port
 from orchestrator.transport.requests import RemoteGrep
 from parsers import ethtool
@@ -87,5 +88,4 @@ async def cable_facts(session: Session, port: Port) -> dict[str, str]:
         cable = ethtool.parse_transceiver(answer.output.stdout)
     except NotThisTool:
         return {}
-    facts = {"cable vendor": cable.vendor, "cable part": cable.part_number, "cable serial": cable.serial}
-    return {name: value for name, value in facts.items() if value}
+    return identity.cable(cable.vendor, cable.part_number, cable.serial)

@@ -1,11 +1,12 @@
 """A port's signal and its transceiver, as the NIC's firmware sees them. It takes root."""
 
 import asyncio
+from collections.abc import Sequence
 
 from orchestrator.probes import host, pci
 from orchestrator.probes.answers import Obstacle, attempt, tool_missing
 from orchestrator.probes.nodes import Session, cached
-from orchestrator.record import causes
+from orchestrator.record import causes, identity
 from orchestrator.record.results import Problem, fault
 from orchestrator.topology.model import Port
 from orchestrator.transport.requests import Command
@@ -50,6 +51,13 @@ async def transceiver(session: Session, port: Port) -> MlxlinkTransceiver:
     if isinstance(first, Obstacle):
         raise first
     return first.module
+
+
+def cable_facts(planes: Sequence[MlxlinkReport | Obstacle]) -> dict[str, str]:
+    """Always the first plane's, so that two runs can be compared."""
+    if not planes or isinstance(planes[0], Obstacle):
+        return {}
+    return identity.cable(planes[0].module.vendor, planes[0].module.part_number, planes[0].module.serial)
 
 
 async def _planes(session: Session, port: Port) -> list[MlxlinkReport | Obstacle]:

@@ -11,6 +11,7 @@ from orchestrator.probes import host
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import RunState, Session, cached
 from orchestrator.record import causes
+from orchestrator.record.identity import stated
 from orchestrator.record.results import Problem, fault
 from orchestrator.spec.fabric import Fabric
 from orchestrator.topology.ip import Address
@@ -23,6 +24,8 @@ DEVICES = "/sys/class/infiniband"
 _HEADROOM_BYTES = 96
 FULL_MEMBER = 0x8000
 """The bit of a partition key that lets its holder talk to every other."""
+_GUID = "sys_image_guid"
+"""The card's, which anybody may read."""
 _GID_TABLES = ("gids", "gid_attrs/types", "gid_attrs/ndevs")
 _LINK_LAYER = re.compile(rf"{DEVICES}/([^/]+)/ports/([0-9]{{1,3}})/link_layer")
 _USUAL_GID = 3
@@ -156,9 +159,10 @@ async def facts(session: Session, port: Port) -> dict[str, str]:
 
 async def node_facts(session: Session, node: str) -> dict[Port, dict[str, str]]:
     names = {"fw_ver": "firmware", "board_id": "board"}
-    found = await host.read_whole(session, node, *(f"{DEVICES}/*/{file}" for file in names))
+    found = await host.read_whole(session, node, *(f"{DEVICES}/*/{file}" for file in (*names, _GUID)))
     return {
         port: {name: text for file, name in names.items() if (text := found.get(f"{DEVICES}/{port.device}/{file}"))}
+        | stated({"nic guid": found.get(f"{DEVICES}/{port.device}/{_GUID}")})
         for port in session.fabric.node(node).ports
     }
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from orchestrator.frozen import Frozen
+from orchestrator.lists import some
 from orchestrator.record.results import Finding, Result, Status
 from orchestrator.record.switches import SeenCable, SeenSwitch
 from orchestrator.spec.fabric import Declinable, Waiver
@@ -55,6 +56,8 @@ class LastReading(Frozen):
     """A run has since failed its cable, node or leaf, so somebody may have worked on that."""
     strict: bool = False
     """Growth may fail this run. Between the runs that people attend, they also plug cables."""
+    serials: dict[str, str] = {}
+    """Of its NIC and its cable at that time, named as in the facts."""
 
 
 class GpuTotals(Frozen):
@@ -122,13 +125,29 @@ class Invocation(Frozen):
     baselines_dir: str
 
 
+Hardware = Literal["chassis", "GPU", "NIC", "cable", "far transceiver"]
+
+
 class ConfigChange(Frozen):
     part: str
     name: str
     before: str
     after: str
+    replaced: Hardware | None = None
+    """Another piece is in this place. `before` and `after` are then their serials, or failing that their UUIDs."""
+    moved_from: str | None = None
+    """Where the new one was."""
+    also: tuple[str, ...] = ()
+    """The other ports of that NIC or cable."""
+
+    @property
+    def now(self) -> str:
+        return self.after + (f", moved from {self.moved_from}" if self.moved_from else "")
 
     def __str__(self) -> str:
+        if self.replaced:
+            piece = "" if self.replaced in ("chassis", "GPU") else f"the {self.replaced} of "
+            return f"{piece}{some((self.part, *self.also))} was replaced ({self.before} -> {self.now})"
         return f"{self.part} " + ("restarted" if self.name == BOOT else f"{self.name}: {self.before} -> {self.after}")
 
 

@@ -203,6 +203,8 @@ class Simulator:
         return Output(_text(process.stdout))
 
     async def _remote_grep(self, host: Host, grep: RemoteGrep) -> Output:
+        if grep.sudo and not host.sudo:
+            return _NO_ROOT
         shell = self._process(host, grep, None)
 
         async def script(program: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from orchestrator.sim import counters, pci, versions
+from orchestrator.sim import counters, pci, serials, versions
 from orchestrator.sim.files import Entry, FileSnapshot, FileTree, Private, Symlink
 from orchestrator.sim.hosts import Host, stable_uuid
 from orchestrator.sim.ports import FULL_MEMBER, Interface, RailPort
@@ -65,6 +65,7 @@ def _root(world: World, host: Host) -> Entry:
     if (image := world.fabric.tools.image or "").startswith("/") and host.software.has_image:
         parent, _, name = image.rpartition("/")
         directory(parent)[name] = None
+    directory("/sys/class/dmi/id").update(serials.dmi(host))
     directory("/etc")["machine-id"] = stable_uuid(host.name, "machine").hex
     return root
 
@@ -160,6 +161,7 @@ def _rdma_device(world: World, ports: dict[int, RailPort], home: str) -> Entry:
     files: dict[str, Entry] = {
         "fw_ver": partial(versions.nic_firmware, first),
         "node_guid": first.guid,
+        "sys_image_guid": next(each for each in (*first.host.ports, first) if each.function is first.function).guid,
         "ports": {str(number): _rdma_port(world, port) for number, port in ports.items()},
     }
     if home == _VIRTUAL:

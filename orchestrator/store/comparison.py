@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from orchestrator.lists import grouped
+from orchestrator.record import identity
 from orchestrator.record.results import Comparison, Key, Result, keys, loss, node_of
 from orchestrator.record.run import BOOT, ConfigChange, Facts
 from orchestrator.store.baselines import Baseline, Measured, Measurement
@@ -233,26 +234,29 @@ class Reference:
 
 
 def config_changes(baseline: Baseline, facts: Facts, counters: Counters) -> list[ConfigChange]:
-    """What differs, of all that both sides know. Error counters are there where they grew."""
+    """What differs, of all that both sides know, replaced parts first. Error counters are there where they grew."""
+    new = grouped(identity.swaps(baseline.configuration, facts))
     changes = [
         ConfigChange(part=part, name=name, before=before[name], after=value)
         for part, now in facts.items()
         if (before := baseline.configuration.get(part))
         for name, value in now.items()
-        if before.get(name, value) != value
+        if before.get(name, value) != value and identity.UNKNOWN not in (value, before[name])
     ]
     restarted = {change.part for change in changes if change.name == BOOT}
+    changes = [change for change in changes if not any(change.name in each.facts for each in new.get(change.part, ()))]
     for part, totals in counters.items():
         pairs = {name: (then, totals[name]) for name, then in baseline.counters.get(part, {}).items() if name in totals}
         # After a restart they count from zero, and hold the flaps of coming up.
-        if node_of(part) in restarted:
+        if node_of(part) in restarted or part in new:
             continue
         if any(after < then for then, after in pairs.values()):
             changes.append(ConfigChange(part=part, name="error counters", before="counting", after="cleared"))
         else:
             grown = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
             changes += [ConfigChange(part=part, name=n, before=str(a), after=str(b)) for n, (a, b) in grown.items()]
-    return sorted(changes, key=lambda change: (change.part, change.name))
+    changes.sort(key=lambda change: (change.part, change.name))
+    return [*identity.replacements(baseline.configuration, facts), *changes]
 
 
 class Difference(Measured):

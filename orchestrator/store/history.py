@@ -9,6 +9,7 @@ import pandas as pd
 
 from orchestrator.frozen import Frozen
 from orchestrator.lists import grouped
+from orchestrator.record import identity
 from orchestrator.record.results import Key, amount, loss
 from orchestrator.record.run import ConfigChange, Facts, Record, Verdict
 from orchestrator.spec.slurm import hostlist
@@ -57,8 +58,8 @@ def make_baseline(records: Sequence[Record], *, saved_by: str = "", why: str = "
     left_out = comparison.find_outliers(samples)
     kept = grouped(((sample.key, sample.unit), sample.value) for sample in samples if sample not in left_out)
     configuration: Facts = {}
-    for part, facts in (pair for record in records for pair in record.facts.items()):
-        configuration.setdefault(part, {}).update(facts)
+    for part, facts in (pair for record in records for pair in identity.facts_of(record).items()):
+        configuration[part] = identity.updated(configuration.get(part, {}), facts)
     return Baseline(
         fabric=last.fabric,
         version=0,

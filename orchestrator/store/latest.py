@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
+from orchestrator.record import identity
 from orchestrator.record.causes import UNFINISHED
 from orchestrator.record.results import Finding, within
 from orchestrator.record.run import BETWEEN_RUNS, BOOT, LastGpuReading, LastReading, Record
@@ -162,6 +163,7 @@ def last_readings(
                         changed=not around.isdisjoint(changed),
                         repaired=not around.isdisjoint(failed),
                         strict=unattended,
+                        serials=identity.serials(record.facts.get(port.name, {})),
                     )
         left -= any("counters" in step.traits and step.status != "skipped" for step in record.steps)
         if len(found) == len(fabric.ports) or not left:

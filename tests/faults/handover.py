@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from tests.faults.small import FOUR_WITH_GPUS
+from tests.faults.small import FOUR_WITH_GPUS, STATIONS
 
 _FIRMWARE = ["check: access", "check: firmware, needs: [1]"]
 _NODE_ITEMS = ("kernel", "nic_driver", "rdma_core", "nic_psid", "gpu_driver", "gpu_vbios", "nccl")
@@ -20,6 +20,7 @@ TABLES = {
         ],
         _FIRMWARE,
     ),
+    "spares": (STATIONS, [("part-replaced@a", "")]),
 }
 WARNINGS = {"firmware-skew"}
 ATTENDED = {"manual"}

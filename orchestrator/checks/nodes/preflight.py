@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from orchestrator.checks.base import (
@@ -20,7 +20,7 @@ from orchestrator.checks.base import (
 )
 from orchestrator.checks.gpus import gpu_readiness
 from orchestrator.diagnosis.rounds import T
-from orchestrator.probes import host, image, network, perftest, rdma
+from orchestrator.probes import host, image, mlxlink, network, perftest, rdma, serials
 from orchestrator.probes.answers import Obstacle, attempt, tool_missing
 from orchestrator.probes.nodes import Session
 from orchestrator.record import causes
@@ -65,11 +65,16 @@ class Readiness:
     """Those of the needed tools that the image has."""
     limited: Requires = _ALL_RDMA
     """What the login's limit on locked memory holds for."""
+    serials: Sequence[Facts] = ()
 
 
 def uses_root(context: Context) -> bool:
     """Whether the run asks for root anyway. What is merely nice to know is no reason to."""
     return context.apply or any(check.requires(context.fabric).root for check in context.checks)
+
+
+def tries_mlxlink(context: Context) -> bool:
+    return any(check.requires(context.fabric).tries_mlxlink for check in context.checks)
 
 
 def judge_tools(node: str, found: Sequence[str], needed: Iterable[str]) -> list[Result]:
@@ -140,7 +145,7 @@ class Preflight(Check):
     """Lists everything that the run's other steps need and a node lacks: tools, suitable builds, sudo, locked memory.
 
     What is lacking blocks only the steps that need it. Two names for one machine is an error. A login that rides on
-    a compute rail is a warning.
+    a compute rail is a warning. It records the serials of chassis, GPUs and NICs.
     """
 
     name = "preflight"
@@ -162,6 +167,20 @@ class Preflight(Check):
             programs = (await image.container(session, node)).programs
             return [tool for tool in tools if tool in programs]
 
+        needs_gpus, reads_signal = any(check.uses_gpus for check in context.checks), tries_mlxlink(context)
+
+        async def identities(node: Node, seen: Readiness) -> list[Facts]:
+            session, name = context.nodes.session(), node.name
+            root = isinstance(seen.sudo, str) or (
+                reads_signal and not needs_root and isinstance(await attempt(mlxlink.usable(session, name)), str)
+            )
+            root = root or await attempt(host.is_root(session, name)) is True
+            asked = [serials.chassis(session, name, root=root), serials.nics(session, node, root=root)]
+            hung = isinstance(seen.gpudirect, Obstacle) and seen.gpudirect.problem.cause == causes.TOOL_HANGS
+            if needs_gpus and context.fabric.gpus.count and not hung:
+                asked.append(serials.of_gpus(session, name))
+            return [Facts(part, own) for found in await asyncio.gather(*asked) for part, own in found.items()]
+
         async def collect(session: Session, node: Node) -> Readiness:
             async def ask(needed: object, probe: Callable[[Session, str], Awaitable[T]]) -> T | Obstacle | None:
                 return await attempt(probe(session, node.name)) if needed else None
@@ -178,11 +197,13 @@ class Preflight(Check):
                 ask(any(need.gpu_perftest for need in needs), gpu_readiness.means),
             )
             limited = await ask(locks, partial(_limited, needs=needs))
-            return Readiness(tools, found, *readings, held, limited if isinstance(limited, Requires) else _ALL_RDMA)
+            seen = Readiness(tools, found, *readings, held, limited if isinstance(limited, Requires) else _ALL_RDMA)
+            return replace(seen, serials=await identities(node, seen))
 
         return collect
 
     def judge(self, fabric: Fabric, node: Node, seen: Readiness) -> Iterator[Observation]:
+        yield from seen.serials
         yield from judge_image(fabric, node.name, seen)
         yield judged("identity", seen.aliases, judge_names)
         if isinstance(rails := seen.login_rails, Obstacle):

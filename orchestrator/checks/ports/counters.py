@@ -3,19 +3,30 @@
 import asyncio
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Final, Literal
 
 from pydantic import Field
 
-from orchestrator.checks.base import Check, Collect, Context, Observation, Requires, Totals, judged, passed, per_node
+from orchestrator.checks.base import (
+    Check,
+    Collect,
+    Context,
+    Facts,
+    Observation,
+    Requires,
+    Totals,
+    judged,
+    passed,
+    per_node,
+)
 from orchestrator.diagnosis import rounds
 from orchestrator.diagnosis.limits import swap_test
 from orchestrator.probes import counters, host, mlxlink, network, pci
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.mlxlink import NoSignal
 from orchestrator.probes.nodes import RunState, Session
-from orchestrator.record import causes
+from orchestrator.record import causes, identity
 from orchestrator.record.causes import Cause
 from orchestrator.record.results import Limit, Problem, Result, Status, fault, severity
 from orchestrator.record.run import BETWEEN_RUNS, LastReading
@@ -235,6 +246,8 @@ class CountersReading:
     address: Address | Obstacle | None = None
     """None for a port that was never seen to have one."""
     signal: Sequence[MlxlinkReport | Obstacle] = ()
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """The port's, from the earlier steps."""
 
 
 LAST_READINGS = RunState(dict[str, LastReading])
@@ -364,6 +377,7 @@ class Counters(Check):
         return Requires(
             tools=(*(["ip"] if fabric.addressed else []), *([] if fabric.infiniband else ["ethtool"])),
             root=self.ber == "require",
+            tries_mlxlink=self.ber != "skip",
         )
 
     def gaps(self, fabric: Fabric, *, handover: bool) -> list[Result]:
@@ -407,15 +421,25 @@ class Counters(Check):
             after = await snapshot(session, port)
             since, intervals[port] = intervals.get(port), None
             signal = [] if self.ber == "skip" else await mlxlink.read(session, port)
-            return CountersReading(before, after, since, await attempt(address(session, port)), signal)
+            facts = context.facts_seen().get(port.name, {})
+            return CountersReading(before, after, since, await attempt(address(session, port)), signal, facts)
 
         return collect
 
     def judge(self, fabric: Fabric, port: Port, seen: CountersReading) -> Iterator[Observation]:
         yield Totals(port.name, _watched(seen.after))
         yield from judge_growth(fabric, port, seen.before, seen.after)
-        if seen.since_last_run:
-            yield from judge_since_last_run(fabric, port, seen.since_last_run, sees_cage=seen.before.sees_cage)
+        facts = identity.known(seen.facts)
+        learned = {name: value for name, value in mlxlink.cable_facts(seen.signal).items() if name not in facts}
+        facts |= learned
+        if learned:
+            yield Facts(port.name, learned)
+        if since := seen.since_last_run:
+            if new := next((each for each in identity.COMPONENTS if each.swapped(since.last.serials, facts)), None):
+                reason = f"its {new.hardware} was replaced after run {since.last.run_id}"
+                yield Result(metric=f"flaps {BETWEEN_RUNS}", status="skipped", reason=reason)
+            else:
+                yield from judge_since_last_run(fabric, port, since, sees_cage=seen.before.sees_cage)
         if seen.address:
             yield judged("address", seen.address, lambda address: passed("address", f"still {address}"))
         if seen.signal:

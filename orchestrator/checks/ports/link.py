@@ -18,12 +18,13 @@ from orchestrator.checks.base import (
     passed,
     per_node,
 )
-from orchestrator.checks.nodes.preflight import uses_root
+from orchestrator.checks.nodes.preflight import tries_mlxlink, uses_root
 from orchestrator.probes import counters, ethtool, host, mlxlink, network, rdma
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.probes.rdma import PortStatus
 from orchestrator.record import causes
+from orchestrator.record.identity import CABLE
 from orchestrator.record.results import Limit, Problem, Result, amount, fault
 from orchestrator.record.run import Change
 from orchestrator.spec.fabric import Fabric, Infiniband
@@ -214,7 +215,7 @@ class Link(Check):
         return fabric.ports
 
     async def collector(self, context: Context) -> Collect[LinkReading]:
-        fabric, has_root = context.fabric, uses_root(context)
+        fabric, has_root, reads_signal = context.fabric, uses_root(context), tries_mlxlink(context)
         statuses, known = await asyncio.gather(per_node(context, _statuses), per_node(context, rdma.node_facts))
 
         async def state(session: Session, port: Port) -> State:
@@ -234,7 +235,11 @@ class Link(Check):
                 facts = {"netdev": await rdma.netdev(uncited, port), **facts}
                 if has_root or await host.is_root(uncited, port.node):
                     facts |= await ethtool.cable_facts(uncited, port)
-            return LinkReading(near, far if isinstance(far, State) else None, index, mtu, facts, losses)
+            far = far if isinstance(far, State) else None
+            # `counters` reads the other cables, but a link that fails here blocks it.
+            if reads_signal and CABLE.serial not in facts and judge_speed(fabric, near, far).status == "fail":
+                facts |= mlxlink.cable_facts(await mlxlink.read(uncited, port))
+            return LinkReading(near, far, index, mtu, CABLE.read({}) | facts, losses)
 
         return collect
 

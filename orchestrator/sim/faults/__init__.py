@@ -86,7 +86,7 @@ def _sites(world: World, fault: Fault) -> Iterator[Site]:
         host = world.hosts[fault.node]
         ports = [p for p in host.ports if fault.rail in (None, p.rail) and fault.plane in (None, p.design.plane)]
         cards = [gpu for n, gpu in enumerate(host.compute_gpus) if fault.rail is None and fault.gpu in (None, n)]
-        yield Site(world, host, ports if fault.gpu is None else [], cards, fault.value)
+        yield Site(world, host, ports if fault.gpu is None else [], cards, fault.value, fault.part == fault.node)
         return
     for host in world.hosts.values():
         if ports := [port for port in host.ports if port.switch and port.switch.name == fault.switch]:

@@ -54,6 +54,8 @@ class Site:
     ports: list[RailPort]
     gpus: list[SimGpu]
     value: str | None
+    whole: bool = False
+    """The fault names the node itself."""
 
     def set_ports(self, **state: object) -> None:
         for port in self.ports:

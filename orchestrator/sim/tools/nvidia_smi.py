@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from uuid import UUID
 from xml.sax.saxutils import escape
 
-from orchestrator.sim import versions
+from orchestrator.sim import serials, versions
 from orchestrator.sim.hosts import SimGpu
 from orchestrator.sim.process import Process, has_gpus, installed
 from orchestrator.sim.tools import cuda
@@ -161,8 +161,13 @@ def _xml(process: Process) -> None:
         fields: dict[str, object] = {
             "product_name": gpu.name,
             "product_brand": "GeForce" if "GeForce" in gpu.name else "NVIDIA RTX" if "RTX" in gpu.name else "NVIDIA",
+            "serial": (serial := serials.of_gpu(process.host, gpu)),
             "uuid": gpu.uuid,
             "vbios_version": gpu.state(versions.GpuVersions).vbios,
+            "board_id": hex(gpu.function.domain << 16 | gpu.function.bus << 8),
+            "board_part_number": "N/A" if serial == "N/A" else "SIM-BOARD-01",
+            "gpu_part_number": "SIM-GPU-A1",
+            **({"platformInfo": {"module_id": index + 1}} if branch >= 570 else {"gpu_module_id": index + 1}),
             "pci": {"pci_bus_id": bus_id(gpu), "replay_counter": 0},
             "fb_memory_usage": {tag: "N/A" if unified else f"{mib} MiB" for tag, mib in memory.items()},
             **_health(process, gpu),

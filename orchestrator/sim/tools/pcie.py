@@ -2,7 +2,7 @@
 
 import json
 
-from orchestrator.sim import pci
+from orchestrator.sim import pci, serials
 from orchestrator.sim.hosts import Host
 from orchestrator.sim.process import SBIN, Exit, Process, installed
 from orchestrator.sim.sysfs import current_speed_gts
@@ -65,6 +65,13 @@ def _capabilities(process: Process, device: pci.PciDevice) -> list[str]:
         "\t\tLnkCtl:\tASPM Disabled; RCB 64 bytes, Disabled- CommClk+",
         f"\t\tLnkSta:\tSpeed {speed_gts:g}GT/s{slow}, Width x{device.width}{narrow}",
     ]
+    if ports := [port for port in (*process.host.ports, *process.host.other_ports) if port.function is device]:
+        lines += [
+            *("\tCapabilities: [48] Vital Product Data", "\t\tRead-only fields:"),
+            f"\t\t\t[PN] Part number: {'SIM-NIC-01':<25}",
+            f"\t\t\t[SN] Serial number: {serials.of_nic(ports):<15}",
+            "\t\tEnd",
+        ]
     if faces_down:
         lines += [
             "\tCapabilities: [170 v1] Access Control Services",

@@ -106,6 +106,6 @@ def _baseline(record: Record) -> Iterator[str]:
     for label, parts in (("In the baseline, but not measured", use.missing), ("Not in the baseline", use.new)):
         if parts:
             yield f"- {label}: {_text(brief(parts))}"
-    changes = ((c.part, c.name, c.before, c.after) for c in use.config_changes[:_MOST_ROWS])
+    changes = ((c.part, c.name, c.before, c.now) for c in use.config_changes[:_MOST_ROWS])
     yield from _table("Configuration changes", ("Part", "Setting", "Baseline", "Now"), changes)
     yield from _left_out(use.config_changes)
