@@ -1,9 +1,16 @@
-"""Seeded small clusters whose switches can be read, and single faults on their uplinks, spines and settings."""
+"""Seeded small clusters whose switches can be read, and single faults on their uplinks, spines and settings.
 
+Run by itself, it gives the simulated time that reading 48 switches of 64 ports adds to a run.
+"""
+
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator import sim
+from orchestrator.launch.request import Request
+from orchestrator.launch.run import Launch
 
 SYSTEMS = ("cumulus", "eos", "sonic", "infiniband")
 MATRIX = "matrix.yaml"
@@ -94,3 +101,27 @@ def _shows(one, other):
     """Where no port is stated, a swap is a fault only if it changes how many cables join two switches."""
     differ = [near.device != far.device for near, far in zip(one.ends, other.ends, strict=True)]
     return one is not other if one.ends[1].label else all(differ)
+
+
+def reading_s(system):
+    """Both readings. The step also waits until 5 s have passed between them, which no whole run has to."""
+    rails = "link_layer: infiniband" if system == "infiniband" else "link_layer: ethernet\nsubnet: 10.0.0.0/8"
+    login = "" if system == "infiniband" else f", os: {system}"
+    design = f"switches: {{nodes_per_leaf: 32, uplinks: 32, spines: 16{login}}}"
+    steps = ("link", "switch")
+    with tempfile.TemporaryDirectory() as name:
+        home, took_s = Path(name), []
+        (home / "fabric.yaml").write_text(f"platform: hgx-h100\nnodes: n[1-128]\n{rails}\n{design}\n")
+        for checks in (steps[:-1], steps):
+            lines = (f"  - {{number: {n}, title: {check}, check: {check}}}\n" for n, check in enumerate(checks, 1))
+            (home / "playbook.yaml").write_text("steps:\n" + "".join(lines))
+            places = {"inventory": home / "fabric.yaml", "runs_dir": home / "runs", "baselines_dir": home / "baselines"}
+            record = Launch(Request(sim=True, playbook=str(home / "playbook.yaml"), **places)).run()
+            took_s.append(record.duration_s)
+    assert (record.verdict, sum(switch.read for switch in record.switches)) == ("pass", 48), record.findings[:1]
+    return took_s[1] - took_s[0]
+
+
+if __name__ == "__main__":
+    for each in SYSTEMS:
+        print(f"{each}: {reading_s(each):.1f} s", flush=True)

@@ -364,7 +364,10 @@ class _Loads:
             for r in context.earlier()
             if r.value and r.unit == "Gb/s" and r.parameters.get("hop") in ("spine", "core")
         )
-        proven, faulty = {part for result in rates for part in result.parts}, context.at_fault()
+        proven = {part for result in rates for part in result.parts}
+        # Only a miss inside a leaf is surely the port's. Across the spines, it may be what is being looked for.
+        missed = (r for r in context.earlier() if r.status == "fail" and r.parameters.get("hop") == "switch")
+        faulty = {part for result in missed if result.problem for part in result.problem.parts}
         # A cable that drops large frames would fail whatever flow took it.
         unsafe = {
             end.switch
