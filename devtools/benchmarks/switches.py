@@ -104,11 +104,11 @@ def _shows(one, other):
 
 
 def reading_s(system):
-    """Both readings. The step also waits until 5 s have passed between them, which no whole run has to."""
+    """Both readings. As in the shipped playbooks, the first is taken beside that of `counters`."""
     rails = "link_layer: infiniband" if system == "infiniband" else "link_layer: ethernet\nsubnet: 10.0.0.0/8"
     login = "" if system == "infiniband" else f", os: {system}"
     design = f"switches: {{nodes_per_leaf: 32, uplinks: 32, spines: 16{login}}}"
-    steps = ("link", "switch")
+    steps = ("link", "counters", "switch")
     with tempfile.TemporaryDirectory() as name:
         home, took_s = Path(name), []
         (home / "fabric.yaml").write_text(f"platform: hgx-h100\nnodes: n[1-128]\n{rails}\n{design}\n")

@@ -10,4 +10,4 @@ cable_firmware: 46.140.*
 gpu_driver: [580.95.05, 580.105.08]
 gpu_vbios: 97.00.9A.00.0F
 nccl: ">=2.28.3"
-switch_software: 5.11.*
+switch_software: 5.14.*
