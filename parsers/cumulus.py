@@ -42,12 +42,14 @@ def platform(output: str) -> Facts:
 def neighbors(output: str) -> Facts:
     found = {}
     for name, entry in q.document(output).items():
-        heard = ((each["chassis"], each["port"]) for each in entry.get("lldp", {}).get("neighbor", {}).values())
-        far = (
-            q.neighbor(box.get("system-name"), port["name"], port.get("description"), box.get("system-description"))
-            for box, port in heard
-        )
-        found[name] = {"neighbor": q.nearest(far)}
+        heard = []
+        for each in entry.get("lldp", {}).get("neighbor", {}).values():
+            box, port = each["chassis"], each["port"]
+            far = q.neighbor(
+                box.get("system-name"), port["name"], port.get("description"), box.get("system-description")
+            )
+            heard.append((far, -float(each.get("age", 0))))
+        found[name] = {"neighbor": q.present(heard)}
     return Facts(found)
 
 

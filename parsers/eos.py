@@ -50,8 +50,9 @@ def neighbors(output: str) -> Facts:
         for each in entry["lldpNeighborInfo"]:
             port = each["neighborInterfaceInfo"]
             port_id, description = port.get("interfaceId_v2") or port["interfaceId"], port.get("interfaceDescription")
-            heard.append(q.neighbor(each.get("systemName"), port_id, description, each.get("systemDescription")))
-        found[name] = {"neighbor": q.nearest(heard)}
+            far = q.neighbor(each.get("systemName"), port_id, description, each.get("systemDescription"))
+            heard.append((far, float(each.get("lastContactTime", 0))))
+        found[name] = {"neighbor": q.present(heard)}
     return Facts(found)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,19 +17,19 @@ _UP = {"up": True, "down": False, "N/A": False}
 Row = dict[str, str]
 
 
-def _tables(output: str) -> Iterator[dict[str, Row]]:
-    """Each table's rows, by their first cell. The rule under the heading gives the columns, since cells have spaces."""
+def _tables(output: str) -> Iterator[list[tuple[str, Row]]]:
+    """Each table's rows, with their first cell. The rule under the heading gives the columns, since cells have spaces."""
     lines = output.split("\n")[:-1]
     rules = [number for number, line in enumerate(lines) if number and re.fullmatch(r"-+(  -+)+\s*", line)]
     for rule, end in zip(rules, [*rules[1:], len(lines)], strict=True):
         columns = [slice(*dashes.span()) for dashes in re.finditer("-+", lines[rule])]
         heading, _, *rows = ([line[column].strip() for column in columns] for line in lines[rule - 1 : end])
-        yield {row[0]: dict(zip(heading, row, strict=True)) for row in rows}
+        yield [(row[0], dict(zip(heading, row, strict=True))) for row in rows]
 
 
 def _rows(output: str) -> Iterator[tuple[str, Row]]:
     (table,) = _tables(output)
-    return q.named(table, _PORT)
+    return q.named(dict(table), _PORT)
 
 
 def ports(output: str) -> Facts:
@@ -64,12 +65,12 @@ def neighbors(output: str) -> Facts:
     """A SONiC neighbour gives its port's alias."""
     listed, closing, _ = output.partition("Total entries displayed")
     (table,) = _tables(listed if closing else "")
-    found = {}
-    for name, row in q.named(table, _PORT, required=False):
+    heard = defaultdict(list)
+    for name, row in (each for each in table if re.fullmatch(_PORT, each[0])):
         far = q.neighbor(row["RemoteDevice"], row["RemotePortID"], row["RemotePortDescr"])
         forwards = far and far.is_switch is None and set(row["Capability"]) & set("BR")
-        found[name] = {"neighbor": replace(far, is_switch=True) if far and forwards else far}
-    return Facts(found)
+        heard[name].append((replace(far, is_switch=True) if far and forwards else far, 0))
+    return Facts({name: {"neighbor": q.present(own)} for name, own in heard.items()})
 
 
 def counters(output: str) -> Facts:
@@ -101,7 +102,7 @@ def pauses(output: str) -> Facts:
     def frames(row: Row) -> int | None:
         return q.total(row[f"PFC{priority}"] for priority in range(8))
 
-    rx, tx = _tables(output)
+    rx, tx = map(dict, _tables(output))
     return Facts({name: {"rx_pauses": frames(row), "tx_pauses": frames(tx[name])} for name, row in q.named(rx, _PORT)})
 
 

@@ -100,10 +100,10 @@ def document(output: str) -> Any:
     return json.loads(output[start.start() if start else 0 :])
 
 
-def named(entries: Mapping[str, T], pattern: str, *, required: bool = True) -> Iterator[tuple[str, T]]:
+def named(entries: Mapping[str, T], pattern: str) -> Iterator[tuple[str, T]]:
     """The entries of front-panel ports."""
     found = [(name, entry) for name, entry in entries.items() if re.fullmatch(pattern, name)]
-    if required and not found:
+    if not found:
         raise ValueError("no ports")
     return iter(found)
 
@@ -164,6 +164,11 @@ def neighbor(device: object, port_id: object, description: object, system: objec
     return Neighbor(name, port, None, is_switch) if name or port else None
 
 
-def nearest(neighbors: Iterable[Neighbor | None]) -> Neighbor | None:
-    """A NIC's firmware may announce itself too, without a name."""
-    return max(filter(None, neighbors), key=lambda each: bool(each.device), default=None)
+def present(heard: Iterable[tuple[Neighbor | None, float]]) -> Neighbor | None:
+    """Of a port's neighbours, each with when it was heard of. None where that does not tell them apart.
+
+    A moved cable's former one stays listed for minutes. A NIC's firmware may announce itself too, without a name.
+    """
+    ranks = {each: (bool(each.device), time_s) for each, time_s in heard if each}
+    best = [each for each, rank in ranks.items() if rank == max(ranks.values())]
+    return best[0] if len(best) == 1 else None

@@ -11,6 +11,7 @@ from parsers.text import NotThisTool
 from tests.parsers.logs import CORPUS, manifest
 
 UNNUMBERED = tuple(BgpSession(f"fe80::{n}%Et{4 - n}", "Established", port=f"Ethernet{4 - n}") for n in (1, 2, 3))
+AGES = (("old", "900"), ("new", "5"), ("older", "7000"))
 SWP52 = BgpSession("swp52", "Established", 0, "swp52")
 # A file, its parser, and what it says: by port, and under "" of the switch.
 READ = [
@@ -209,6 +210,30 @@ def test_a_nameless_neighbor_gives_way():
     said = cumulus.neighbors(json.dumps({"swp1": {"lldp": {"neighbor": heard}}}))
     assert said.ports["swp1"]["neighbor"] == Neighbor("n1", "rail0", "020000000002", False)
     assert neighbor("spine1", '"Ethernet1/1"', "to leaf1") == Neighbor("spine1", "Ethernet1/1")
+
+
+def test_a_moved_cable_s_former_neighbor_is_never_taken_for_the_present_one():
+    heard = {name: {"age": age, "chassis": {"system-name": name}, "port": {"name": "swp1"}} for name, age in AGES}
+    said = cumulus.neighbors(json.dumps({"swp1": {"lldp": {"neighbor": heard}}}))
+    assert said.ports["swp1"]["neighbor"].device == "new"
+    port = {"interfaceId": "swp1"}
+    heard = [
+        {"lastContactTime": 1e9 - int(age), "systemName": name, "neighborInterfaceInfo": port} for name, age in AGES
+    ]
+    said = eos.neighbors(json.dumps({"lldpNeighbors": {"Ethernet1": {"lldpNeighborInfo": heard}}}))
+    assert said.ports["Ethernet1"]["neighbor"].device == "new"
+    table = """LocalPort    RemoteDevice    RemotePortID    Capability    RemotePortDescr
+-----------  --------------  --------------  ------------  -----------------
+Ethernet0    old             etp1            BR
+Ethernet0    new             etp1            BR
+Ethernet4    spine1          etp2            BR            to leaf1
+--------------------------------------------------
+Total entries displayed:  3
+"""
+    assert sonic.neighbors(table).ports == {
+        "Ethernet0": {"neighbor": None},
+        "Ethernet4": {"neighbor": Neighbor("spine1", "etp2", None, True)},
+    }
 
 
 def test_bgp_in_every_vrf_and_family_counts_a_session_once():

@@ -31,6 +31,7 @@ class LeafSpine:
                 self.hosts[leaf].sh(f"ip address add {net}.0/31 dev swp{port}")
                 node.sh(f"ip address add {net}.1/31 dev rail0; ip route add 10.9.0.0/16 via {net}.0")
                 node.show_rdma_port("mlx5_0", "rail0")
+                node.sh("mkdir /run/sys; mount -t sysfs none /run/sys; ln -s /run/sys/class/net /sys/class/net")
                 node.write("/etc/lldpd.conf", _LLDPD.format(name))
                 node.sh("lldpd -I rail0 </dev/null >/dev/null 2>&1")
         self.cables = {}

@@ -27,11 +27,17 @@ def interface(name):
     return {"link": said, "type": "swp"}
 
 
+def age_s(heard):
+    return sum(int(n) * unit for n, unit in zip(re.findall("[0-9]+", heard["age"]), (86400, 3600, 60, 1), strict=True))
+
+
 def neighbors():
     found = {name: {"lldp": {"neighbor": {}}} for name in LINKS}
-    for heard in json.loads(output("sudo", "lldpctl", "-f", "json0"))["lldp"][0].get("interface", ()):
+    listed = json.loads(output("sudo", "lldpctl", "-f", "json0"))["lldp"][0].get("interface", ())
+    for heard in sorted(listed, key=age_s, reverse=True):
         chassis, port = heard["chassis"][0], heard["port"][0]
         found[heard["name"]]["lldp"]["neighbor"][chassis["name"][0]["value"]] = {
+            "age": str(age_s(heard)),
             "chassis": {"system-name": chassis["name"][0]["value"], "system-description": chassis["descr"][0]["value"]},
             "port": {"name": port["id"][0]["value"], "description": port["descr"][0]["value"]},
         }
