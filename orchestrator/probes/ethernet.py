@@ -26,13 +26,13 @@ async def read(session: Session, name: str) -> Switch:
 
 
 async def neighbors(session: Session, name: str) -> Switch:
-    """Its name, its ports and where they lead."""
+    """Its name, its ports and where they lead. The ports have the names by which their neighbours know them."""
     listing, *others = _queries(session)
     wanted = [query for query in others if {"neighbors", "hostname", "version"} & set(query.topics)]
     switch = _assembled(session, name, await _ask(session, name, [listing, *wanted]))
     if why := switch.unread.get("neighbors"):
         raise _unusable(session, name, why)
-    return switch
+    return replace(switch, ports=tuple(replace(port, name=port.alias or port.name) for port in switch.ports))
 
 
 async def counters(session: Session, name: str) -> Mapping[str, PortCounters]:

@@ -166,3 +166,11 @@ def test_48_switches_are_read_twice_within_30_simulated_seconds(tmp_path, system
 def test_only_what_is_read_only_can_be_asked_of_a_switch(line):
     with pytest.raises(ValueError, match="read-only"):
         Show((line,))
+
+
+def test_sonic_s_ports_are_drafted_and_stated_by_the_aliases_that_nodes_hear(tmp_path):
+    wiring = '{a: {"etp[1-2]": "n[1-2]:rail0", "etp[8-9]": "s:etp[3-4]"}}'
+    design = DESIGN.partition("switches:")[0].format(nodes=2) + f"switches: {{os: sonic, wiring: {wiring}}}\n"
+    rig = Rig(tmp_path, design, ())
+    assert [port.name for port in ask(rig, ethernet.neighbors, "a").ports] == ["etp1", "etp2", "etp8", "etp9"]
+    assert rig.run(["check: cabling", "check: switch"]).verdict == "pass"

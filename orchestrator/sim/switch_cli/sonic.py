@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import starmap
 from typing import Any
 
@@ -25,7 +26,10 @@ def answer(view: View, line: str, root: bool) -> Output:
     # What each prints, and the seconds that it takes for each port.
     answers: dict[str, Callable[[], tuple[object, float]]] = {
         "show version": lambda: (f"\nSONiC Software Version: SONiC.{view.version}\n\nHwSKU: {view.model}", 0.01),
-        "show interfaces status": lambda: (table("Interface,Speed,MTU,FEC,Alias,Vlan,Oper,Admin,Type", _status), 0.01),
+        "show interfaces status": lambda: (
+            table("Interface,Speed,MTU,FEC,Alias,Vlan,Oper,Admin,Type", partial(_status, view)),
+            0.01,
+        ),
         "show interfaces fec status": lambda: (table("Interface,FEC Oper,FEC Admin", _fec_status), 0.005),
         "show interfaces counters": lambda: (table("IFACE,STATE,RX_ERR,RX_DRP,TX_ERR,TX_DRP", _counters), 0.01),
         "show interfaces counters fec-stats": lambda: (
@@ -85,9 +89,18 @@ def _fec(port: PortState) -> str:
     return "none" if port.fec == "off" else port.fec
 
 
-def _status(port: PortState) -> Iterable[object]:
+def _status(view: View, port: PortState) -> Iterable[object]:
     state, module = "up" if port.up else "down", "OSFP 8X Pluggable Transceiver"
-    return f"{port.speed_gbps:g}G", port.mtu, _fec(port), alias(port.number), "routed", state, "up", module
+    return (
+        f"{port.speed_gbps:g}G",
+        port.mtu,
+        _fec(port),
+        alias(view.world, view.switch, port.number),
+        "routed",
+        state,
+        "up",
+        module,
+    )
 
 
 def _counters(port: PortState) -> Iterable[object]:

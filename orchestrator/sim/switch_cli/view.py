@@ -1,6 +1,7 @@
 """What every simulated command line knows of its switch: names, versions, ports and neighbours."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from orchestrator.transport.requests import Output
 CHARGED_PORTS = 128
 """A command takes as long as on a full switch, however few ports the design cables."""
 LANES = 4
+_SONIC_NAME = re.compile(r"Ethernet\d+")
 _OTHER_SPELLINGS = {
     "eos": {"5.14.0": "4.34.2F", "5.13.1": "4.33.1F"},
     "sonic": {"5.14.0": "202505.12", "5.13.1": "202411.31"},
@@ -64,28 +66,34 @@ def version(world: World, switch: Switch) -> str:
     return _OTHER_SPELLINGS.get(system_of(world), {}).get(own, own)
 
 
-def port_name(world: World, switch: Switch, number: int) -> str:
+def _label(world: World, switch: Switch, number: int) -> str:
     stated = world.state(_Labels).stated
     if not stated:
         design = world.fabric.as_designed.topology
         stated |= {
             (end.device, end.number): end.label for link in (*design.links, *design.uplinks()) for end in link.ends
         }
-    if (label := stated.get((switch.name, number))) and not label.isdecimal():
+    label = stated.get((switch.name, number)) or ""
+    return "" if label.isdecimal() else label
+
+
+def port_name(world: World, switch: Switch, number: int) -> str:
+    if (label := _label(world, switch, number)) and (system_of(world) != "sonic" or _SONIC_NAME.fullmatch(label)):
         return label
     names = {"cumulus": f"swp{number}", "eos": f"Ethernet{number}/1", "sonic": f"Ethernet{LANES * (number - 1)}"}
     return names[system_of(world)]
 
 
-def alias(number: int) -> str:
-    return f"etp{number}"
+def alias(world: World, switch: Switch, number: int) -> str:
+    label = _label(world, switch, number)
+    return label if label and not _SONIC_NAME.fullmatch(label) else f"etp{number}"
 
 
 def announcement(world: World, switch: Switch, number: int) -> Announcement:
     """SONiC gives a port's alias as its id."""
     system, name = system_of(world), port_name(world, switch, number)
     description = _DESCRIPTIONS[system].format(version(world, switch), _MODELS[system])
-    port = ("local", alias(number)) if system == "sonic" else ("ifname", name)
+    port = ("local", alias(world, switch, number)) if system == "sonic" else ("ifname", name)
     return Announcement(chassis_id(switch).hex(":"), host_name(switch), description, *port, name)
 
 

@@ -50,7 +50,9 @@ def lab(built, monkeypatch, tmp_path):
 def run(railcheck, network, lab):
     def running(design=COUNTED, *options, transport="asyncssh"):
         if design:
-            Path("fabric.yaml").write_text(INVENTORY.format(config=network.ssh_config, transport=transport, design=design))
+            Path("fabric.yaml").write_text(
+                INVENTORY.format(config=network.ssh_config, transport=transport, design=design)
+            )
         Path("steps.yaml").write_text(STEPS)
         record = railcheck("run", "steps.yaml", "--json", *options).json
         return record, [(each["cause"], each["parts"], each["summary"]) for each in record["findings"]]
