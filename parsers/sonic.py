@@ -18,7 +18,7 @@ Row = dict[str, str]
 
 
 def _tables(output: str) -> Iterator[list[tuple[str, Row]]]:
-    """Each table's rows, with their first cell. The rule under the heading gives the columns, since cells have spaces."""
+    """Each table's rows, with their first cell. Cells have spaces, so the heading's rule gives the columns."""
     lines = output.split("\n")[:-1]
     rules = [number for number, line in enumerate(lines) if number and re.fullmatch(r"-+(  -+)+\s*", line)]
     for rule, end in zip(rules, [*rules[1:], len(lines)], strict=True):

@@ -1,6 +1,5 @@
 """Ethernet switches, over SSH. What to ask each operating system is in its module of `parsers`."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -69,13 +68,13 @@ async def _ask(session: Session, name: str, queries: Sequence[Query]) -> dict[Qu
 
 async def _ask_at_once(session: Session, name: str, queries: Sequence[Query]) -> dict[Query, Facts | str]:
     shows = [Show((query.command,), DEADLINE_S, sudo=query.sudo) for query in queries]
-    asked = await asyncio.gather(*(session.ask(name, show, together=True) for show in shows), return_exceptions=True)
-    found = {}
-    for query, answer in zip(queries, asked, strict=True):
-        if isinstance(answer, BaseException):
-            raise answer
-        found[query] = _facts(query, answer)
-    return found
+    try:
+        # Not through `session.ask`, whose batches put root's commands last. The slowest have to start first.
+        answers = await session.nodes.run(name, shows, together=True)
+    except Obstacle as obstacle:
+        session.evidence += obstacle.evidence
+        raise
+    return {query: _facts(query, session.cite(answer)) for query, answer in zip(queries, answers, strict=True)}
 
 
 def _facts(query: Query, answer: Answer) -> Facts | str:
