@@ -316,6 +316,8 @@ class _Matcher:
         numbered = {labels.numbers(port.name)[:1]: port.name for port in (switch.ports if switch else ())}
         guess = {numbered.get((link.ends[0].number or 0,)): link.ends[1].device for link in links}
         patterns.append({port: far for port, far in guess.items() if port and far in above})
+        if len(up) == len(links):
+            patterns.append({port: link.ends[1].device for port, link in zip(up, links, strict=True)})
         fitting = (pattern for pattern in patterns if pattern.keys() >= up.keys())
         return max(fitting, key=lambda pattern: sum(pattern[port] == far for port, (far, _) in up.items()), default={})
 

@@ -19,7 +19,12 @@ ssh: {{config: {config}, transport: {transport}}}
 switches:
   os: cumulus
 {design}"""
-COUNTED = "  nodes_per_leaf: 2\n  uplinks: 2\n  spines: 2\n  leaf_names: [leaf-a, leaf-b]\n  spine_names: [spine-a, spine-b]\n"
+COUNTED = """  nodes_per_leaf: 2
+  uplinks: 2
+  spines: 2
+  leaf_names: [leaf-a, leaf-b]
+  spine_names: [spine-a, spine-b]
+"""
 STATED = """  wiring:
     leaf-a: {"swp[1-2]": "n[1-2]:rail0", swp51: "spine-a:swp1", swp52: "spine-b:swp1"}
     leaf-b: {"swp[1-2]": "n[3-4]:rail0", swp51: "spine-a:swp2", swp52: "spine-b:swp2"}
