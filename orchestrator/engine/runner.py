@@ -279,14 +279,8 @@ class Runner:
 
     def _report_unproven(self, log: StepLog) -> None:
         """Each once, in the first step that it stands in the way of."""
-        context = log.context
         held = {part for each in log.results if each.status == "blocked" and not each.problem for part in each.parts}
-
-        def in_the_way(port: str) -> bool:
-            block = None if held.isdisjoint(within(port)) else context.block_on([port])
-            return bool(block and block.step == context.step.number)
-
-        due = [result for result in self._unreported if any(map(in_the_way, result.parts))]
+        due = [result for result in self._unreported if any(held.intersection(within(port)) for port in result.parts)]
         self._unreported = [result for result in self._unreported if result not in due]
         log.add(*due)
 
