@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from orchestrator.lists import grouped
 from orchestrator.record import causes
-from orchestrator.record.results import Problem, Result, node_of
+from orchestrator.record.results import Problem, Result, node_of, within
 from orchestrator.record.run import Record
 from orchestrator.topology.parts import Part
 
@@ -23,7 +24,9 @@ class Reach:
 
     def __init__(self, record: Record) -> None:
         self._switches = {switch.name: switch for switch in record.switches}
-        self._leaf = {port: switch.name for switch in record.switches for port in switch.ports}
+        # A result may be of a whole rail, whose planes have a leaf each.
+        ports = ((port, switch.name) for switch in record.switches for port in switch.ports)
+        self._leaves = grouped((part, leaf) for port, leaf in ports for part in within(port)[:-1])
         self._above = {switch.name: self._all_above(switch.name) for switch in record.switches}
 
     def _all_above(self, name: str) -> set[str]:
@@ -39,7 +42,7 @@ class Reach:
         renamed = seen.cause in _SEEN_FROM_NODES or (seen.cause == _SAME_THING.get(fault.cause) and not read_off)
         if not (renamed or (seen.cause.symptom and seen.cause != causes.SWITCH_UNREAD)):
             return False
-        leaves = {self._leaf[part] for part in result.parts if part in self._leaf}
+        leaves = {leaf for part in result.parts for leaf in self._leaves.get(part, ())}
         named = {node_of(part) for part in seen.parts if Part(part).kind == "uplinks" or part in self._switches}
         return any(self._through(Part(part), result, leaves, named) for part in fault.parts)
 
@@ -48,7 +51,9 @@ class Reach:
             return False
         if part.kind == "device" and part in (*leaves, *named):
             return True
-        under = {name for name in self._leaf.values() if part.device in (name, *self._above[name])}
+        under = {
+            name for name, own in self._switches.items() if own.ports and part.device in (name, *self._above[name])
+        }
         beside = {leaf for leaf in leaves if any(self._above[leaf] & self._above[own] for own in under)}
         if len(result.parts) == 1 and beside:
             # A port's total or its counters do not say who its partners were.

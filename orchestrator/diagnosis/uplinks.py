@@ -21,7 +21,7 @@ _LOW = 0.96
 # The least chance that a sound uplink is low in one load, and how unlikely it has to be that any was so every time.
 _LEAST_CHANCE, _NO_COINCIDENCE = 0.1, 1e-4
 _SPINE_WITNESSES = 3
-# Flows that took two cables together, before no other partner is hoped for.
+# After so many flows, a cable that has always fed the slow one will get no other partner.
 _IN_SERIES = 16
 _FAR_MORE = 4
 
@@ -82,9 +82,9 @@ class Trace:
     def settled(self, suspects: Collection[str]) -> bool:
         """Whether more loads would add nothing. `suspects` are the cables that have to have been tried."""
         low, slow = self._low(), self.slow()
-        told = (each for each in slow if not each.undecided or each.loads >= _IN_SERIES)
+        told = (each for each in slow if not each.undecided)
         blamed = {cable for each in told for cable in each.cables} | self._whole_bundles(low)
-        if any(each.spine and not each.undecided for each in slow):
+        if any((each.spine and not each.undecided) or each.loads >= _IN_SERIES for each in slow):
             return True
         return all(self._samples[cable] for cable in suspects) and low.keys() <= blamed
 
@@ -106,7 +106,15 @@ class Trace:
             if cable not in bundled and chance ** len(own) * 2 * len(self.ends) < _NO_COINCIDENCE
         }
         by_spine = grouped((self.ends[cable][1], cable) for cable in proven)
-        return [each for spine, own in by_spine.items() for each in self._under(spine, own, low)]
+        found = [each for spine, own in by_spine.items() for each in self._under(spine, own, low)]
+        # Through the cores a flow takes four cables, and a slow one makes the others just as slow.
+        if {upper for _, upper in self.ends.values()}.isdisjoint(lower for lower, _ in self.ends.values()):
+            return found
+        return [
+            each
+            for each in found
+            if not any(other.loads > each.loads and abs(other.share - each.share) < 1 - _LOW for other in found)
+        ]
 
     def _under(self, spine: str, proven: Sequence[str], low: Mapping[str, Sequence[Sample]]) -> list[Slow]:
         def slow(*cables: str) -> Slow:

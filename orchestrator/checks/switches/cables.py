@@ -315,9 +315,11 @@ def together(readings: Readings, problems: Mapping[Cable, Problem | None]) -> di
     by_switch = grouped((end.switch, (cable, end)) for cable in problems for end in cable.ends)
     leaves = {leaf.name for leaf in readings.fabric.topology.leaves}
     for name, own in sorted(by_switch.items(), key=lambda item: item[0] not in leaves):
-        first = problems[own[0][0]]
-        alike = first and all((each := problems[cable]) and each.cause == first.cause for cable, _ in own)
-        peers = {end.switch for cable, _ in own for end in cable.ends} - {name}
+        # Only the switches below can speak for one that is silent.
+        known = [cable for cable, _ in own if cable.joined or cable.lower.switch in readings.switches]
+        first = problems[known[0]] if known else None
+        alike = first and all((each := problems[cable]) and each.cause == first.cause for cable in known)
+        peers = {end.switch for cable in known for end in cable.ends} - {name}
         if first and alike and first.cause in _OF_EVERY_CABLE and len(peers) > 1:
             whole = _whole_switch(readings, own[0][1], first, len(own), is_leaf=name in leaves)
             joined |= {cable: whole for cable, _ in own}

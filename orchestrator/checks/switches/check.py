@@ -67,11 +67,19 @@ class Survey:
         return {name: {port.name: port.counters for port in own.ports} for name, own in self.found.switches.items()}
 
 
+@dataclass(frozen=True)
+class _Counted:
+    """One reading of the counters alone."""
+
+    by_switch: Counters
+    """On InfiniBand by GUID, since which switch is which may not be known yet."""
+    evidence: dict[str, list[int]]
+    unread: dict[str, Problem]
+
+
 @dataclass
 class _First:
-    by_switch: Counters = field(default_factory=dict)
-    """On InfiniBand by GUID, since which switch is which may not be known yet."""
-    evidence: dict[str, list[int]] = field(default_factory=dict)
+    counted: _Counted = field(default_factory=lambda: _Counted({}, {}, {}))
     time_s: float = 0
 
 
@@ -111,16 +119,17 @@ async def _survey(context: Context) -> Survey:
     return Survey(found, unread, {name: own.evidence for name, own in sessions.items()})
 
 
-async def _counters(context: Context, names: Collection[str]) -> tuple[Counters, dict[str, list[int]]]:
-    """Of those that can be read, by name or GUID, and the evidence by name."""
+async def _counters(context: Context, names: Collection[str]) -> _Counted:
     if context.fabric.infiniband:
         seen = await _subnets(context, session := context.nodes.session())
         by_guid: Counters = {each.id or "": {port.name: port.counters for port in each.ports} for each in seen.switches}
-        return by_guid, dict.fromkeys(names, session.evidence)
+        unread = {name: _declinable(obstacle) for obstacle in seen.obstacles[:1] for name in names}
+        return _Counted(by_guid, dict.fromkeys(names, session.evidence), unread)
     sessions = {name: context.nodes.session() for name in names}
     answers = await asyncio.gather(*(attempt(ethernet.counters(own, name)) for name, own in sessions.items()))
     read: Counters = {name: each for name, each in zip(names, answers, strict=True) if not isinstance(each, Obstacle)}
-    return read, {name: own.evidence for name, own in sessions.items()}
+    unread = {name: _declinable(each) for name, each in zip(names, answers, strict=True) if isinstance(each, Obstacle)}
+    return _Counted(read, {name: own.evidence for name, own in sessions.items()}, unread)
 
 
 def _by_name(fabric: Fabric, found: Found, counters: Counters) -> Counters:
@@ -177,7 +186,7 @@ class SwitchCheck(Check):
 
     async def begin(self, context: Context) -> list[Observation]:
         first = _FIRST.of(context.nodes)
-        first.by_switch, first.evidence = await _counters(context, context.fabric.topology.switches)
+        first.counted = await _counters(context, context.fabric.topology.switches)
         first.time_s = asyncio.get_running_loop().time()
         return []
 
@@ -206,7 +215,9 @@ class _Look:
     def __init__(self, context: Context, survey: Survey) -> None:
         self.context, self.survey = context, survey
         fabric, found = context.fabric, survey.found
-        self.readings = Readings(fabric, found.switches, _by_name(fabric, found, _FIRST.of(context.nodes).by_switch))
+        self.readings = Readings(
+            fabric, found.switches, _by_name(fabric, found, _FIRST.of(context.nodes).counted.by_switch)
+        )
         installed = (row for check in context.checks if isinstance(check, Cabling) for row in check.uplinks)
         drills = context.checks if context.operator.allows_drills else ()
         self._drilled = {check.switch for check in drills if isinstance(check, Drill) and check.switch}
@@ -255,7 +266,7 @@ class _Look:
         yield from self._untested(seen, [port for port in fabric.topology.plugs if port not in plugs])
 
     def _about(self, subject: str, switches: Collection[str], result: Result) -> Result:
-        sources = (_FIRST.of(self.context.nodes).evidence, self.survey.evidence)
+        sources = (_FIRST.of(self.context.nodes).counted.evidence, self.survey.evidence)
         evidence = [number for own in sources for name in switches for number in own.get(name, ())]
         evidence += self._cited.get(subject, ())
         return about(Group(str(subject), (str(subject),)), result.having(evidence=tuple(evidence)))
@@ -264,7 +275,8 @@ class _Look:
         """Where a switch could not be read, that is why its ports were not."""
         if not problem or problem.cause != causes.SWITCH_UNREAD:
             return problem
-        return self.survey.unread.get(problem.parts[0]) or self.survey.unread.get("") or problem
+        unread = _FIRST.of(self.context.nodes).counted.unread | self.survey.unread
+        return unread.get(problem.parts[0]) or unread.get("") or problem
 
     def _of_switch(self, name: str, without: Collection[Topic]) -> Iterator[Result]:
         fabric, switch = self.context.fabric, self.survey.found.switches.get(name)
@@ -401,9 +413,9 @@ class _Loads:
         context, found = self._context, self._look.survey.found
         results = await runs.bandwidth(context.nodes, paths, writes)
         await asyncio.sleep(0 if context.fabric.infiniband else _REFRESH_S)
-        read, evidence = await _counters(context, {end.switch: None for cable in self._cables for end in cable.ends})
-        before, self._counters = self._counters, _by_name(context.fabric, found, read)
-        self.evidence += {number: None for own in evidence.values() for number in own}
+        read = await _counters(context, {end.switch: None for cable in self._cables for end in cable.ends})
+        before, self._counters = self._counters, _by_name(context.fabric, found, read.by_switch)
+        self.evidence += {number: None for own in read.evidence.values() for number in own}
 
         def grown(plug: Plug) -> PortCounters:
             then, now = (each.get(plug.switch, {}).get(plug.name or "") for each in (before, self._counters))

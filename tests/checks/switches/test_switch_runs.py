@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.views.cables import sheet_csv
 from orchestrator.views.reports.ports import heat_maps
-from tests.faults.uplinks import ETHERNET, INFINIBAND, SIX
+from tests.faults.uplinks import ETHERNET, INFINIBAND, RAIL, SIX
 
 ALONE = ["title: Links, check: link", "title: Switches, check: switch"]
 
@@ -91,3 +91,27 @@ def test_the_schedules_uplinks_are_judged_and_a_replay_needs_no_file(railcheck, 
         assert [(f["cause"], f["parts"]) for f in record["findings"]] == [
             ("cables-swapped", ["leaf0:uplink0", "leaf0:uplink1"])
         ]
+
+
+PODS = f"""{RAIL}link_layer: infiniband
+nodes: n[1-8]
+switches:
+  wiring:
+    a: {{1-2: "n[1-2]:rail0", 5-6: "s[1-2]:1"}}
+    b: {{1-2: "n[3-4]:rail0", 5-6: "s[1-2]:2"}}
+    c: {{1-2: "n[5-6]:rail0", 5-6: "s[3-4]:1"}}
+    d: {{1-2: "n[7-8]:rail0", 5-6: "s[3-4]:2"}}
+""" + "".join(f'    s{n}: {{9-10: "c[1-2]:{n}"}}\n' for n in range(1, 5))
+SPARKS = "platform: dgx-spark\nnodes: n[1-4]\nswitches: {nodes_per_leaf: 2, uplinks: 2, spines: 2, os: sonic}\n"
+
+
+@pytest.mark.parametrize(
+    ("inventory", "fault"),
+    [
+        *((PODS, fault) for fault in ("switch-down@s3", "slow-uplink@s2:uplink1", "slow-uplink@a:uplink1")),
+        (SPARKS, "slow-uplink@leaf1:uplink1"),
+    ],
+    ids=lambda each: each[:24],
+)
+def test_three_tiers_and_halved_ports_give_one_finding_too(rig, inventory, fault):
+    assert found(rig(fault, inventory=inventory).run("cluster")) == [tuple(fault.split("@"))]
