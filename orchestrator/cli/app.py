@@ -333,13 +333,18 @@ def report(
         Literal["html", "md", "csv", "junit"] | None,
         Option("--format", help="Left out, it follows a FILE that ends in .md, .csv or .xml, and is otherwise html."),
     ] = None,
+    part: Annotated[
+        str | None, Option("--part", metavar="PART", help="Only this part, for its vendor. FILE is then a .zip.")
+    ] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Left out, it is printed.")] = None,
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
 ) -> int:
-    """Write a run as a hand-over page, Markdown, CSV or JUnit."""
+    """Write a run as a hand-over page, Markdown, CSV or JUnit, or one part as an archive."""
     from orchestrator.cli import report
 
+    if part is not None:
+        return report.for_vendor(runs_dir, name, part, kind, output, as_json)
     return report.report(runs_dir, name, kind, output, as_json)
 
 

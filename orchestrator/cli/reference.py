@@ -29,6 +29,7 @@ from orchestrator.views import documents as d
 from orchestrator.views import terminal
 from orchestrator.views.logs import log_model
 from orchestrator.views.summary import RunSummary
+from orchestrator.views.vendor.report import PartReport
 from parsers.registry import TOOLS
 
 
@@ -122,6 +123,7 @@ OUTPUTS: dict[str, tuple[Any, str]] = {
     "tools-copy": (d.CopiedTools, "`tools copy`"),
     "runs": (d.RunList, "`runs`"),
     "report": (d.WrittenReport, "`report`"),
+    "report-part": (PartReport, "`report --part`"),
     "matrix-draft": (d.DraftedMatrix, "`matrix`"),
     "history": (History, "`history`"),
     "prune": (d.Pruned, "`prune`"),

@@ -13,6 +13,8 @@ from orchestrator.store.runs import Runs
 from orchestrator.views import terminal, words
 from orchestrator.views.documents import DraftedMatrix, WrittenReport
 from orchestrator.views.reports import junit, markdown, page, table
+from orchestrator.views.vendor import archive
+from orchestrator.views.vendor import report as vendor
 
 _Kind = Literal["html", "md", "csv", "junit"]
 _BY_SUFFIX: dict[str, _Kind] = {".md": "md", ".csv": "csv", ".xml": "junit"}
@@ -21,6 +23,8 @@ _BY_SUFFIX: dict[str, _Kind] = {".md": "md", ".csv": "csv", ".xml": "junit"}
 def report(runs_dir: Path, name: str, kind: _Kind | None, output: Path | None, as_json: bool) -> int:
     if output:
         require_writable(output)
+        if output.suffix.lower() == ".zip":
+            raise Refusal("bad-usage", "An archive is of one part. Say which with --part, as in --part gpu01:rail3.")
     kind = kind or _BY_SUFFIX.get(output.suffix.lower() if output else "", "html")
     run = Runs(runs_dir).find(name)
     record = run.record()
@@ -44,6 +48,24 @@ def report(runs_dir: Path, name: str, kind: _Kind | None, output: Path | None, a
         answer(WrittenReport.of(record, kind=kind, missing_evidence=missing, path=None, text=text), (), as_json=True)
     else:
         as_file(text)
+    return 0
+
+
+def for_vendor(runs_dir: Path, name: str, part: str, kind: _Kind | None, output: Path | None, as_json: bool) -> int:
+    if kind or (output and output.suffix.lower() != ".zip"):
+        raise Refusal("bad-usage", "--part writes an archive. Give -o a name that ends in .zip, and no --format.")
+    if output:
+        require_writable(output)
+    runs = Runs(runs_dir)
+    found = vendor.build(runs, runs.find(name), part.strip())
+    if output:
+        files.replace(output, archive.archive(found))
+        lines = [f"Wrote {output}. Its first page is README.txt.", *found.withheld]
+        answer(found.having(path=str(output), commands=None), map(terminal.text, lines), as_json=as_json)
+    elif as_json:
+        answer(found, (), as_json=True)
+    else:
+        as_file(f"{archive.page(found)}\n`-o FILE.zip` writes this page with the commands and their output.\n")
     return 0
 
 

@@ -522,7 +522,10 @@ def _nothing_measured(record: Record) -> Finding:
 def _beside_changes(record: Record, finding: Finding) -> Finding:
     nodes = {node_of(part) for part in finding.parts}
     changes = record.baseline.config_changes if record.baseline else ()
-    return finding.having(config_changes=tuple(str(c) for c in changes if node_of(c.part) in nodes))
+    near = [c for c in changes if node_of(c.part) in nodes or any(node_of(part) in nodes for part in c.also)]
+    # Only the first few are shown.
+    near.sort(key=lambda c: not (c.replaced and not {c.part, *c.also}.isdisjoint(finding.parts)))
+    return finding.having(config_changes=tuple(map(str, near)))
 
 
 def _with_inventory_advice(record: Record, findings: list[Finding]) -> Iterator[Finding]:

@@ -8,13 +8,9 @@ from itertools import takewhile
 
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.playbook import Playbook
-from orchestrator.spec.secrets import Secret, holds_mark
+from orchestrator.spec.secrets import Secret, distinctive, holds_mark
 from orchestrator.transport.base import Serving, Transport
 from orchestrator.transport.requests import Command, Output, Request, Server
-
-_DISTINCTIVE_LETTERS, _DISTINCTIVE_DIGITS, _DISTINCTIVE_MIXED = 8, 12, 5
-_PATH = re.compile(r"/(opt|usr|lib|lib64|bin|etc|dev|var|tmp|home|root|mnt|srv|data|scratch)(/|$)")
-_PIECE = re.compile(r"[\w+-]{8,}")
 
 
 def with_secrets(transport: Transport, fabric: Fabric, playbook: Playbook | None = None) -> Transport:
@@ -30,17 +26,6 @@ def _replacing(table: Mapping[str, str]) -> Callable[[str], str]:
     """In one pass, so that nothing which was put in is replaced in its turn."""
     pattern = re.compile("|".join(map(re.escape, sorted(table, key=len, reverse=True))))
     return lambda text: pattern.sub(lambda found: table[found[0]], text)
-
-
-def _distinctive(value: str) -> list[str]:
-    """The value and its pieces, such as the password of a URL, unless a tool may well print them by chance."""
-
-    def rare(text: str) -> bool:
-        if text.replace(".", "").isdecimal():
-            return len(text) >= _DISTINCTIVE_DIGITS
-        return len(text) >= (_DISTINCTIVE_LETTERS if text.isalpha() else _DISTINCTIVE_MIXED)
-
-    return [] if _PATH.match(value) else list(filter(rare, (value, *_PIECE.findall(value))))
 
 
 def _in_context(secret: Secret) -> str:
@@ -65,7 +50,7 @@ class _SecretsTransport:
     def __init__(self, transport: Transport, by_mark: Mapping[str, Secret], public: str) -> None:
         self._transport, secrets = transport, by_mark.items()
         self._reveal = _replacing({mark: secret.value for mark, secret in secrets})
-        self._alone = {text: mark for mark, secret in secrets for text in _distinctive(secret.value)}
+        self._alone = {text: mark for mark, secret in secrets for text in distinctive(secret.value)}
         self._marks = self._alone | {secret.value: mark for mark, secret in secrets}
         longest_first = sorted(by_mark.values(), key=lambda secret: -len(secret.value))
         self._contexts = re.compile("|".join(map(_in_context, longest_first)))

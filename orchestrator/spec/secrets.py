@@ -93,6 +93,9 @@ _SETS_VARIABLE = ("-e", "--env", "--setenv")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*")
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")
 _MARK = "<hidden $"
+_DISTINCTIVE_LETTERS, _DISTINCTIVE_DIGITS, _DISTINCTIVE_MIXED = 8, 12, 5
+_PATH = re.compile(r"/(opt|usr|lib|lib64|bin|etc|dev|var|tmp|home|root|mnt|srv|data|scratch)(/|$)")
+_PIECE = re.compile(r"[\w+-]{8,}")
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,17 @@ class Secret:
 def holds_mark(text: str) -> bool:
     """Also for a stored fabric, which has the marks and not the secrets."""
     return _MARK in text
+
+
+def distinctive(value: str) -> list[str]:
+    """The value and its pieces, such as the password of a URL, unless a tool may well print them by chance."""
+
+    def rare(text: str) -> bool:
+        if text.replace(".", "").isdecimal():
+            return len(text) >= _DISTINCTIVE_DIGITS
+        return len(text) >= (_DISTINCTIVE_LETTERS if text.isalpha() else _DISTINCTIVE_MIXED)
+
+    return [] if _PATH.match(value) else list(filter(rare, (value, *_PIECE.findall(value))))
 
 
 @dataclass(frozen=True)

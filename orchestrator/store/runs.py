@@ -181,15 +181,19 @@ class Run:
         """Its events, also those still to be written. At the end of them, `wait` says whether to look again."""
         return files.follow_lines(self._readable(_EVENTS), TypeAdapter[Event](Event), wait)
 
-    def evidence(self, ids: Collection[int] | None = None) -> list[Evidence]:
+    def evidence(self, ids: Collection[int] | None = None, *, or_of: Collection[str] = ()) -> list[Evidence]:
+        """`or_of` are nodes, all of whose evidence is wanted too."""
         numbers = None if ids is None else set(ids)
+        nodes = tuple(f'"node":{json.dumps(node, ensure_ascii=False)},'.encode() for node in or_of)
 
         def wanted(line: bytes) -> bool:
             # A cluster's evidence is a hundred megabytes, and one result cites a few lines of it.
-            return numbers is None or not (found := _EVIDENCE_ID.match(line)) or int(found[1]) in numbers
+            if numbers is None or not (found := _EVIDENCE_ID.match(line)):
+                return True
+            return int(found[1]) in numbers or line.startswith(nodes, found.end())
 
         entries = files.read_lines(self._readable(_EVIDENCE), TypeAdapter(Evidence), wanted)
-        return [entry for entry in entries if numbers is None or entry.id in numbers]
+        return [entry for entry in entries if numbers is None or entry.id in numbers or entry.node in or_of]
 
     def missing_evidence(self, record: Record) -> set[int]:
         """The ids that its results cite and its evidence lacks."""
