@@ -189,7 +189,10 @@ def _gpu(index: int, gpu: ElementTree.Element, driver: str | None) -> SmiGpu | N
         processes=tuple(_process(uuid, element) for element in gpu.findall("processes/process_info")),
         health=_health(gpu),
         label=GpuLabel(
-            *(_text(gpu, tag) for tag in ("serial", "board_part_number", "gpu_part_number", "board_id")),
+            serial=_text(gpu, "serial"),
+            board_part=_text(gpu, "board_part_number"),
+            gpu_part=_text(gpu, "gpu_part_number"),
+            board_id=_text(gpu, "board_id"),
             module_id=_text(gpu, "platformInfo/module_id") or _text(gpu, "gpu_module_id"),
         ),
     )

@@ -58,6 +58,8 @@ SESSION = [
     ("show latest 99", 2, "error"),
     ("report latest --format md", 0, "report"),
     ("report latest -o page.html", 0, "report"),
+    ("report latest --part station-a:rail0", 0, "report-part"),
+    ("report latest --part station-a -o part.zip", 0, "report-part"),
     ("history", 0, "history"),
     ("run --resume latest --summary", 0, "summary"),
     ("run --sim --steps 3", 0, "record"),

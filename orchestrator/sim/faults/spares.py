@@ -12,7 +12,7 @@ def _check(fault: Fault, fabric: Fabric) -> None:
     if fault.rail is not None:
         require(fault.value in (None, "cable", "nic"), f"the value must be cable or nic, not {fault.value!r}")
     elif fault.value:
-        gpus = (Part.gpu(node.name, n) for node in fabric.nodes for n in range(fabric.gpus.count))
+        gpus = {Part.gpu(node.name, n) for node in fabric.nodes for n in range(fabric.gpus.count)}
         require(fault.gpu is not None, "a whole node takes no value")
         require(fault.value in gpus, f"there is no GPU {fault.value!r} to change places with")
 
