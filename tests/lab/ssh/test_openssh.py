@@ -64,6 +64,7 @@ async def test_a_live_master_that_has_gone_silent_is_replaced(network, host, rea
     jump = "Host n1\n ProxyJump edge" * (borrowed == "edge")
     network.configure(f"ConnectTimeout 3\nHost {borrowed}\n ControlPath {path}\n{jump}")
     with running(path, "ssh", "-MNF", network.ssh_config, borrowed):
+        assert wait_until(lambda: server.sh("ps -o pid= -u tester || true"))
         server.sh("kill -STOP $(ps -o pid= -u tester)")
         async with reach(["n1"]) as transport:
             assert await says(transport) == "tester"
