@@ -39,6 +39,7 @@ _HICCUP = 0.10
 # A cluster is tight if it spreads less than a slice out of a wider one would, and only this share lies above it.
 _TIGHT, _STRAYS = 0.0125, 0.04
 _SIGMAS_PER_MEDIAN_DEVIATION = 1.4826
+_PAYLOAD_SHARE = 0.98
 MOST_NOISE = 0.04
 """Figures that spread more than this do so by hashing or by a fault."""
 
@@ -64,7 +65,8 @@ class Usual:
 def usual(figures: Iterable[float], most: float = math.inf) -> Usual:
     """Of the fastest cluster among them, since three quarters may be slow. A fault leaves its upper half as it is.
 
-    `most` is all that the design asks of them, though they may give more.
+    `most` is all that the design asks of them, though they may give more. One that a link does hold to that much
+    still spends some of it on headers.
     """
     ordered = sorted(figures)
     if (top := ordered[math.ceil(0.85 * (len(ordered) - 1))]) <= 0:
@@ -74,7 +76,8 @@ def usual(figures: Iterable[float], most: float = math.inf) -> Usual:
     faster = sum(figure > cluster[-1] for figure in ordered)
     if spread > _TIGHT or faster > _STRAYS * len(ordered):
         middle, spread, cluster = _cluster(ordered, middle, widening=True)
-    return Usual(min(middle, most), spread if len(cluster) >= _ENOUGH_PEERS else None, len(cluster))
+    figure = middle if middle <= most else most * _PAYLOAD_SHARE
+    return Usual(figure, spread if len(cluster) >= _ENOUGH_PEERS else None, len(cluster))
 
 
 def _cluster(ordered: Sequence[float], middle: float, *, widening: bool) -> tuple[float, float, list[float]]:

@@ -90,6 +90,12 @@ def test_noise_fails_nothing(run, inventory, noise):
     assert [run(inventory, noise=noise, seed=seed)["verdict"] for seed in range(3)] == ["pass"] * 3
 
 
+def test_a_fabric_with_more_uplinks_than_its_design_asks_passes(run):
+    switches = "{nodes_per_leaf: 2, uplinks: 2, spines: 2, oversubscription: 2}"
+    inventory = f"platform: hgx-h100\nnodes: n[1-5]\nswitches: {switches}\n"
+    assert [run(inventory, noise=0.01, seed=seed)["verdict"] for seed in range(3)] == ["pass"] * 3
+
+
 @pytest.mark.parametrize("fault", ["slow-path@n3:rail2=2%", "nccl-slow@n2=2%", "nvlink-degraded@n2:gpu1=2%"])
 def test_a_part_as_close_as_healthy_ones_are_passes(run, fault):
     assert found(run(TRAYS, fault)) == ("pass", [])
