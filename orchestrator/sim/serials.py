@@ -45,5 +45,5 @@ def board(host: Host, gpu: SimGpu) -> list[SimGpu]:
 
 
 def of_nic(ports: list[RailPort]) -> str:
-    """`ports` are all those of the card."""
-    return f"MT2340J{number(5, ports[0].mac)}"
+    """`ports` are all those of the card. A Spark's has two PCIe links."""
+    return f"MT2340J{number(5, ports[0].halves[0].mac)}"

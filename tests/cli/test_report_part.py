@@ -118,6 +118,7 @@ def test_a_gpu_that_is_lost_keeps_its_serial_and_its_history_shows_the_swap(rig,
     [
         ("gpu10:gpu1 and gpu1:gpu10", "gpu10:gpu1 and <other node>:gpu10"),
         ("srun -w gpu[1-2,10] -H gpu1:8,gpu2:8,gpu10:8", "srun -w <other nodes> -H <other nodes>,gpu10:8"),
+        ("gpu[1-2]:gpu[0-7]", "<other nodes>:gpu[0-7]"),
         ("GPU2.example.org", "<other node>.example.org"),
         ("from 203.0.113.9: fe80::1b:21ff:fe00:9%eth0", "from <withheld>: <withheld>%eth0"),
         ("GID: 00:00:00:00:00:00:00:00:00:00:255:255:203:00:113:09", "GID: <withheld>"),
