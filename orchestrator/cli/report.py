@@ -27,14 +27,15 @@ def report(runs_dir: Path, name: str, kind: _Kind | None, output: Path | None, a
             raise Refusal("bad-usage", "An archive is of one part. Say which with --part, as in --part gpu01:rail3.")
     kind = kind or _BY_SUFFIX.get(output.suffix.lower() if output else "", "html")
     run = Runs(runs_dir).find(name)
-    record = run.record()
+    # In this order, a run that ends meanwhile never lends its hash to an unfinished record.
+    sha256, record = run.record_sha256(), run.record()
     missing = len(run.missing_evidence(record))
     if missing:
         note(words.missing_evidence(missing))
     if kind == "html":
-        text = page.render(record, run.fabric(), run.evidence, missing)
+        text = page.render(record, run.fabric(), run.evidence, missing, sha256)
     elif kind == "md":
-        text = markdown.render(record, run.fabric(), missing)
+        text = markdown.render(record, run.fabric(), missing, sha256)
     else:
         text = {"csv": table, "junit": junit}[kind].render(record)
     if output:

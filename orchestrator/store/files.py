@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk leaves what was there whole, and reading them back."""
 
 import gzip
+import hashlib
 import io
 import json
 import os
@@ -118,6 +119,11 @@ def opened(path: Path) -> IO[bytes]:
         return path.open("rb")
     except FileNotFoundError:
         return cast(IO[bytes], gzip.open(_gzipped(path)))
+
+
+def sha256(path: Path) -> str:
+    with _reading(path), opened(path) as file:
+        return hashlib.sha256(file.read()).hexdigest()
 
 
 def append_durably(path: Path, entry: BaseModel) -> None:

@@ -95,6 +95,10 @@ class Run:
         """It is written last and at once, so a run without one is going on or was killed."""
         return files.stored(self.directory / _RECORD)
 
+    def record_sha256(self) -> str | None:
+        """Of the bytes as they were written, so that neither gzip nor a later release's model changes it."""
+        return files.sha256(self.directory / _RECORD) if self.record_file.exists() else None
+
     def _source_bytes(self) -> int:
         """Of the file that `record` reads."""
         sources = self.record_file, files.stored(self.directory / _EVENTS)

@@ -1,10 +1,13 @@
 """The few figures that a fabric was bought for, which every view leads with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from orchestrator.record.figures import Figure
-from orchestrator.record.results import severity
+from orchestrator.record.results import is_benchmark, severity
+from orchestrator.record.run import Record
 
+_OWN_CHOICE = "All-reduce as jobs run it"
+"""It may use NVLink or SHARP and exceed line rate, so it never stands for the ring that proves the rails."""
 _HEADLINES = {
     "RDMA write, a rail": (("gpudirect-bw", "bandwidth"), ("write-bw", "bandwidth")),
     "All rails of a node": (("all-rails", "total"),),
@@ -13,6 +16,8 @@ _HEADLINES = {
     "GPU to GPU": (("nvbandwidth", "device_to_device"),),
     "NCCL all-reduce": (("nccl", "all_reduce"),),
     "NCCL all-to-all": (("nccl", "alltoall"),),
+    _OWN_CHOICE: (("nccl", "all_reduce"),),
+    "GPU compute": (("gpu-diag", "throughput"),),
 }
 """Each is the first of its checks and metrics that was measured."""
 
@@ -21,10 +26,28 @@ def headlines(figures: Sequence[Figure]) -> dict[str, Figure]:
     """By title. Of several with the same metric, it is the widest job, the largest message and the worst hop."""
     found = {}
     for title, choices in _HEADLINES.items():
-        measured = ([each for each in figures if (each.check, each.metric) == choice] for choice in choices)
+        eligible = [each for each in figures if ("algorithm" in each.parameters) == (title == _OWN_CHOICE)]
+        measured = ([each for each in eligible if (each.check, each.metric) == choice] for choice in choices)
         if alike := next(filter(None, measured), None):
             found[title] = min(alike, key=_rank)
     return found
+
+
+def unmeasured(record: Record, found: Mapping[str, Figure]) -> list[str]:
+    """The titles that the run set out to measure and has no figure for."""
+    tried = {
+        (step.check, metric, step.settings.get("algorithm") == "auto")
+        for step in record.steps
+        if step.status in ("fail", "error", "blocked")
+        for metric in step.settings.get("collectives") or [None]
+        if not any(map(is_benchmark, step.results)) or metric
+    }
+    return [
+        title
+        for title, choices in _HEADLINES.items()
+        if title not in found
+        and any((check, name, title == _OWN_CHOICE) in tried for check, metric in choices for name in (metric, None))
+    ]
 
 
 def _rank(figure: Figure) -> tuple[float, ...]:

@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +13,7 @@ from orchestrator.record.run import Record, StepRecord, Verdict
 from orchestrator.spec.fabric import Declinable
 from orchestrator.views.documents import AboutRun
 from orchestrator.views.headline import headlines
-from orchestrator.views.words import caveats, round_robin
+from orchestrator.views.words import caveats, varied
 
 MAX_BYTES = 4000
 _NAME_BYTES = 80
@@ -93,7 +92,7 @@ def summarise(record: Record, runs_dir: Path) -> RunSummary:
     place = ["--runs-dir", str(runs_dir)]
     notes = caveats(record)
     steps = [_step(record, step) for step in sorted(record.steps, key=lambda step: severity(step.status))]
-    findings = _varied(record.findings)
+    findings = varied(record.findings)
     leading = [_figure(title, figure) for title, figure in headlines(figures(record)).items()]
 
     def holding(counts: Counter[str]) -> RunSummary:
@@ -140,13 +139,6 @@ def summarise(record: Record, runs_dir: Path) -> RunSummary:
 
 def _printed_bytes(summary: RunSummary) -> int:
     return len(json.dumps(summary.model_dump(), indent=1)) + len("\n")
-
-
-def _varied(findings: Sequence[Finding]) -> list[Finding]:
-    """One of each cause before a second of any, so that a hundred dead links do not hide one unreachable node."""
-    worst_first = sorted(findings, key=lambda finding: severity(finding.status))
-    mixed = round_robin(worst_first, lambda finding: (finding.cause, finding.status))
-    return sorted(mixed, key=lambda finding: finding.status == "warn")
 
 
 def _step(record: Record, step: StepRecord) -> BriefStep:

@@ -3,11 +3,11 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from orchestrator.lists import grouped
-from orchestrator.record.results import Result, amount, severity
+from orchestrator.record.results import Finding, Result, amount, severity
 from orchestrator.record.run import Record, Stall, StepRecord, fit_for_a_job
 from orchestrator.spec.fabric import DECLINABLE, Declinable
 from orchestrator.spec.kubernetes import Kubernetes
@@ -83,36 +83,43 @@ def stall(seen: Stall) -> str:
 
 def caveats(record: Record) -> list[str]:
     """What a reader must know before trusting the verdict."""
-    notes = []
+    return [note for notes in caveats_by_kind(record).values() for note in notes]
+
+
+def caveats_by_kind(record: Record) -> dict[str, list[str]]:
+    return dict(grouped(_caveats(record)))
+
+
+def _caveats(record: Record) -> Iterator[tuple[str, str]]:
     if record.simulated:
         faults = record.simulation.faults if record.simulation else ()
-        notes.append("SIMULATED: no hardware was measured." + (f" Faults: {', '.join(faults)}." if faults else ""))
+        yield "simulated", "SIMULATED: no hardware was measured." + (f" Faults: {', '.join(faults)}." if faults else "")
     if record.replay_of:
-        notes.append(f"REPLAY of {record.replay_of}: its raw output was judged again, and no node was contacted.")
+        yield "replay", f"REPLAY of {record.replay_of}: its raw output was judged again, and no node was contacted."
     if record.declined:
-        notes.append(declined(record.declined))
+        yield "declined", declined(record.declined)
     if record.absent:
-        notes.append(absent(record.absent))
+        yield "absent", absent(record.absent)
     if record.narrowed:
-        notes.append(narrowed(record.narrowed, record.nodes, record.partners))
+        yield "narrowed", narrowed(record.narrowed, record.nodes, record.partners)
     elif record.finished:
         for layer in (layer for layer in layers(record) if layer.steps and layer.verdict == "not covered"):
             why = next((result.reason for step in layer.steps for result in step.results), "it was skipped")
-            notes.append(f"NOT COVERED: layer {layer.number}, {layer.title}: {why.rstrip('.')}.")
-    if record.resumed_from:
+            yield "layers", f"NOT COVERED: layer {layer.number}, {layer.title}: {why.rstrip('.')}."
+    if earlier := record.resumed_from:
         carried = sum(bool(result.carried_from) for _, result in record.results())
-        notes.append(f"RESUMED from {record.resumed_from}: {carried} measurements were carried over, not taken again.")
-    notes += map(stall, record.stalls[:_STALLS_SHOWN])
+        yield "resumed", f"RESUMED from {earlier}: {carried} measurements were carried over, not taken again."
+    yield from (("stalls", stall(each)) for each in record.stalls[:_STALLS_SHOWN])
     if more := record.stalls[_STALLS_SHOWN:]:
-        notes.append(f"STALL: and {len(more)} more.")
+        yield "stalls", f"STALL: and {len(more)} more."
     if record.baseline and record.baseline.marks:
-        notes.append(f"FORCED baseline {record.baseline.version}: {'; '.join(record.baseline.marks)}.")
+        yield "baseline", f"FORCED baseline {record.baseline.version}: {'; '.join(record.baseline.marks)}."
     for waiver in record.waivers:
         state = "EXPIRED WAIVER" if waiver.expires < record.started.date() else "WAIVER"
         what = f"{waiver.check}{f' ({waiver.cause})' if waiver.cause else ''} on {waiver.part}"
         bound = f", down to {waiver.down_to}" if waiver.down_to else ""
-        notes.append(f"{state} of {what}{bound}, until {waiver.expires}: {waiver.reason}")
-    return [*notes, *(f"UNTESTED: {what}" for what in record.untested)]
+        yield "waivers", f"{state} of {what}{bound}, until {waiver.expires}: {waiver.reason}"
+    yield from (("untested", f"UNTESTED: {what}") for what in record.untested)
 
 
 def missing_evidence(commands: int) -> str:
@@ -197,3 +204,10 @@ def by_finding(record: Record, results: Iterable[Result]) -> list[Result]:
     """The findings take turns, so that a bad leaf's hundred paths do not hide one bad port's."""
     finding_of = {result: index for index, finding in enumerate(record.findings) for result in finding.results}
     return round_robin(results, lambda result: finding_of.get(result.id))
+
+
+def varied(findings: Sequence[Finding]) -> list[Finding]:
+    """One of each cause before a second of any, so that a hundred dead links do not hide one unreachable node."""
+    worst_first = sorted(findings, key=lambda finding: severity(finding.status))
+    mixed = round_robin(worst_first, lambda finding: (finding.cause, finding.status))
+    return sorted(mixed, key=lambda finding: finding.status == "warn")

@@ -334,7 +334,7 @@ def test_the_heat_map_puts_a_bad_path_at_the_end_that_is_blamed():
 
 def test_the_widest_collective_is_drawn_first_however_many_nodes_ran_alone():
     def collective(*parts, status="pass"):
-        return Result(metric="all_reduce", status=status, parts=parts, curve=((8, 1),))
+        return Result(metric="all_reduce", status=status, parts=parts, curve=((8, 1), (16, 2)))
 
     alone, slow, whole = [collective(f"n{n}") for n in range(20)], collective("x", status="fail"), collective("a", "b")
     assert page.results_with_curves([*alone, slow, whole])[:3] == [slow, whole, alone[0]]

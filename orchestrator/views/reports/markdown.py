@@ -8,7 +8,7 @@ from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
 from orchestrator.views import layers, words
 from orchestrator.views.ranges import brief, fold
-from orchestrator.views.reports import results
+from orchestrator.views.reports import opening, results
 from orchestrator.views.reports.results import account, worst_first
 
 _MOST_ROWS = 40
@@ -17,8 +17,10 @@ _MOST_SUSPECTS = 16
 _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 
-def render(record: Record, fabric: Fabric, missing_evidence: int = 0) -> str:
-    return "\n".join(_lines(record, fabric, missing_evidence)) + "\n"
+def render(record: Record, fabric: Fabric, missing_evidence: int = 0, sha256: str | None = None) -> str:
+    """`sha256` is the stored record's, where there is one."""
+    first = opening.opening(record, fabric, missing_evidence)
+    return "\n".join([*_opening(record, first), *_details(record, fabric), *_ending(record, sha256)]) + "\n"
 
 
 def _text(text: str) -> str:
@@ -36,17 +38,48 @@ def _left_out(items: Sequence[object]) -> list[str]:
     return ["", f"And {more} more, which `railcheck show` has."] if more > 0 else []
 
 
-def _lines(record: Record, fabric: Fabric, missing_evidence: int) -> Iterator[str]:
+def _opening(record: Record, first: opening.Opening) -> Iterator[str]:
     yield f"# {record.verdict.upper()}: {_text(record.playbook)} on {_text(record.fabric)}"
-    yield ""
-    when = f"{record.started:%Y-%m-%d %H:%M %Z}"
-    yield _text(f"Run {record.run_id}, {when}, platform {record.platform}, railcheck {record.railcheck_version}.")
-    for note in words.caveats(record):
+    yield from ("", first.meaning)
+    for note in first.banners:
         yield from ("", f"> {_text(note)}")
-    if missing_evidence:
-        yield from ("", f"> {_text(words.missing_evidence(missing_evidence))}")
+    yield ""
+    yield from (f"- **{name}:** {_text(text)}" for name, text in first.facts.items())
+    rows = (
+        (r.status.upper(), r.title, r.scope, "; ".join(filter(None, (r.measured, r.regression))), r.limit, r.ideal)
+        for r in first.headlines
+    )
+    yield from _table("Headline figures", ("Status", "Figure", "Over", "Measured", "Limit", "Of line rate"), rows)
+    if any(row.provisional for row in first.headlines):
+        yield from ("", _text(opening.PROVISIONAL))
+    lines = ((line.finding.status.upper(), line.parts, line.text) for line in first.findings)
+    yield from _table("Findings", ("Status", "Part", "Seen"), lines) or ("", "## Findings", "", "None.")
+    if more := len(record.findings) - len(first.findings):
+        yield from ("", f"And {more} more, below.")
+    if first.drain:
+        yield from ("", _text(first.drain))
+    covered = ", ".join(f"{each.done:,} of {each.of:,} {each.what}" for each in first.extents)
+    yield from ("", "## What was covered", "", f"{covered}.", "", "## What was not", "")
+    yield from [f"- {_text(text)}" for text in first.exceptions] or [opening.NO_EXCEPTIONS]
+    # What had to be cut to fit a sheet.
+    if cut := [note for note in words.caveats(record) if not any(note in t for t in first.banners + first.exceptions)]:
+        yield from ("", "In full:", "", *(f"- {_text(note)}" for note in cut))
+
+
+def _ending(record: Record, sha256: str | None) -> Iterator[str]:
+    yield from ("", "## Signatures", "")
+    if not sha256:
+        yield opening.UNSIGNABLE
+        return
+    yield from (_text(opening.statement(record)), "", f"| | {' | '.join(opening.SIGNERS)} |", "|---|---|---|")
+    yield from (f"| {blank} | | |" for blank in opening.BLANKS)
+    yield from ("", f"SHA-256 of the record: `{sha256}`", "", "To check it, in the directory of runs:", "")
+    yield f"    {words.printable(opening.hash_command(record))}"
+
+
+def _details(record: Record, fabric: Fabric) -> Iterator[str]:
     if record.findings:
-        yield from ("", "## Findings")
+        yield from ("", "## Findings in full")
     if record.drain:
         yield from ("", f"Suggested to take out of service: {_text(fold(record.drain))}.")
     for finding in record.findings[:_MOST_ROWS]:
@@ -72,9 +105,8 @@ def _layers(record: Record, fabric: Fabric) -> Iterator[tuple[str, str, str]]:
 
 
 def _finding(record: Record, finding: Finding) -> Iterator[str]:
-    yield from ("", f"### {finding.status.upper()} {_text(finding.cause)}", "")
-    if finding.parts:
-        yield f"- **Parts:** {_text(brief(finding.parts))}"
+    about = f"{brief(finding.parts) or 'The run'}: {finding.status.upper()} {finding.cause}"
+    yield from ("", f"### {_text(about)}", "")
     yield f"- **Seen:** {_text(finding.summary)}"
     for rank, suspect in enumerate(finding.suspects[:_MOST_SUSPECTS], 1):
         about = f"{suspect.cause} on {brief(suspect.parts)}. To confirm: {suspect.test}."
@@ -87,8 +119,12 @@ def _finding(record: Record, finding: Finding) -> Iterator[str]:
 
 
 def _measurements(record: Record) -> Iterator[str]:
+    def seen(each: results.MetricSeries) -> str:
+        before = each.regression or (each.baseline and f"baseline {each.baseline}")
+        return f"{each.range}; {before}" if before else each.range
+
     series = (
-        (str(s.step.number), s.status.upper(), f"{s.step.check} {s.metric}", str(len(s.results)), s.range, s.bound)
+        (str(s.step.number), s.status.upper(), f"{s.step.check} {s.metric}", str(len(s.results)), seen(s), s.bound)
         for s in results.series(record)
     )
     yield from _table("Measurements", ("Step", "Worst", "Metric", "Count", "Measured", "Limit"), series)

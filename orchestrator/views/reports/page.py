@@ -1,9 +1,10 @@
 """The hand-over page: one HTML file with no script and nothing to fetch."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import get_args
 
@@ -11,15 +12,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from orchestrator.lists import grouped
+from orchestrator.record import identity
 from orchestrator.record.results import Evidence, Result, Status, amount
 from orchestrator.record.run import Facts, Record, StepRecord
 from orchestrator.record.versions import readings
 from orchestrator.spec.fabric import Fabric
+from orchestrator.spec.slurm import by_number
 from orchestrator.topology.parts import Part
-from orchestrator.views import layers, ranges, words
-from orchestrator.views.reports import ports
+from orchestrator.views import blame, layers, ranges, words
+from orchestrator.views.reports import gpus, opening, ports, switches
 from orchestrator.views.reports import results as outcomes
-from orchestrator.views.reports.results import worst_first
+from orchestrator.views.reports.results import size_text, worst_first
 from orchestrator.views.words import round_robin
 
 _SIZE_LABELS = 4
@@ -32,16 +35,13 @@ class Chart:
     sizes: list[tuple[float, str]]
     levels: list[tuple[float, str]]
     floor: float | None
-
-
-def size_text(count_bytes: int) -> str:
-    power = min(max(count_bytes.bit_length() - 1, 0) // 10, 3)
-    return amount(count_bytes / 1024**power, ("B", "KiB", "MiB", "GiB")[power])
+    baseline: tuple[float, float] | None
+    """Its figure, which is of the size that is judged, and its height."""
 
 
 def results_with_curves(results: Iterable[Result]) -> list[Result]:
     """Those with a curve: the worst first, and then each collective at each size of group, the largest first."""
-    curved = sorted((result for result in results if result.curve), key=lambda result: -len(result.parts))
+    curved = sorted((result for result in results if result.curve[1:]), key=lambda result: -len(result.parts))
     return worst_first(round_robin(curved, lambda result: (result.status, result.metric, len(result.parts))))
 
 
@@ -49,7 +49,8 @@ def chart(result: Result) -> Chart:
     """Sizes are on a logarithmic axis, and values on one that starts at zero."""
     curve = sorted(result.curve)
     floor = result.limit.min if result.limit else None
-    highest = max(floor or 0, *(value for _, value in curve)) or 1
+    before = found.expected if (found := outcomes.compared(result, "baseline")) else None
+    highest = max(floor or 0, before or 0, *(value for _, value in curve)) or 1
     decade = 10 ** math.floor(math.log10(highest / 5))
     tick = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor * 5 >= highest)
     ticks = math.floor(highest / tick) + 1
@@ -63,6 +64,7 @@ def chart(result: Result) -> Chart:
         sizes=[(xs[index], size_text(curve[index][0])) for index in labelled],
         levels=[(index / ticks, amount(tick * index, None)) for index in range(ticks + 1)],
         floor=None if floor is None else floor / top,
+        baseline=None if before is None else (before, before / top),
     )
 
 
@@ -158,22 +160,6 @@ def _fill(groups: Iterable[EvidenceGroup], entries: dict[int, Evidence], shown: 
                 shown.add(entry.id)
 
 
-def design_sentence(fabric: Fabric) -> str:
-    said = [f"Nodes: {len(fabric.nodes)}", f"GPUs in each: {fabric.gpus.count}"]
-    rails = [f"{fabric.rails} \N{MULTIPLICATION SIGN} {amount(fabric.speed_gbps, 'Gb/s')}"]
-    rails += [f"each in {fabric.planes} {'PCIe halves' if fabric.halves else 'planes'}"] if fabric.planes > 1 else []
-    rails += ["InfiniBand" if fabric.infiniband else f"RoCE, MTU {fabric.mtu}"]
-    rails += [f"routed by {fabric.routed}"] if fabric.routed else []
-    said.append(f"Rails: {', '.join(rails) if fabric.rails else 'none'}")
-    if fabric.switching:
-        said.append(f"Leaves: {len(fabric.topology.leaves)}")
-    if fabric.switching and fabric.topology.spines:
-        said.append(
-            f"Spines: {len(fabric.topology.spines)}, oversubscription at most {fabric.switching.oversubscription:g}:1"
-        )
-    return ". ".join(said) + "."
-
-
 @dataclass(frozen=True)
 class Version:
     """One version of one item, and the parts that have it."""
@@ -200,10 +186,21 @@ class FactTable:
 
 
 def fact_tables(facts: Facts) -> list[FactTable]:
-    kinds: dict[str, Facts] = defaultdict(dict)
-    for part in sorted(facts):
-        kinds[{"gpu": "GPUs", "device": "Nodes"}.get(Part(part).kind, "Ports")][part] = facts[part]
-    return [_fact_table(title, kinds[title]) for title in ("Nodes", "Ports", "GPUs") if title in kinds]
+    """Serials first, and apart from settings, so that each table fits a sheet. An uplink's are with its switches."""
+    names = {name for each in identity.COMPONENTS for name in (each.serial, *each.ids)}
+    tables: dict[str, Facts] = defaultdict(dict)
+    for part in sorted(facts, key=by_number):
+        kind = {"gpu": "GPUs", "device": "Nodes", "uplink": ""}.get(Part(part).kind, "Ports")
+        for name, value in facts[part].items():
+            tables[f"Serials: {kind}" if name in names else kind].setdefault(part, {})[name] = value
+    titles = (prefix + kind for prefix in ("Serials: ", "") for kind in ("Nodes", "Ports", "GPUs"))
+    return [_fact_table(title, tables[title]) for title in titles if title in tables]
+
+
+def serials(facts: Facts, part: str) -> str:
+    """What is on the labels of the hardware in this place."""
+    own = identity.known(facts.get(part, {}))
+    return ", ".join(f"{each.hardware} {own[each.serial]}" for each in identity.COMPONENTS if each.serial in own)
 
 
 def _fact_table(title: str, parts: Facts) -> FactTable:
@@ -214,11 +211,11 @@ def _fact_table(title: str, parts: Facts) -> FactTable:
 
 
 # How many of each the page lists, worst first. It says how many it left out.
-_MOST = {"findings": 200, "parts": 32, "links": 8, "rows": 200, "charts": 12}
+_MOST = {"findings": 200, "parts": 32, "links": 8, "rows": 200, "listed": 2000, "charts": 12}
 
 
-def render(record: Record, fabric: Fabric, load: Loader, missing_evidence: int = 0) -> str:
-    """`load` gives the evidence that has the given ids."""
+def render(record: Record, fabric: Fabric, load: Loader, missing_evidence: int = 0, sha256: str | None = None) -> str:
+    """`load` gives the evidence that has the given ids. `sha256` is the stored record's, where there is one."""
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -231,7 +228,7 @@ def render(record: Record, fabric: Fabric, load: Loader, missing_evidence: int =
     results = [result for _, result in record.results()]
     series = outcomes.series(record)
     curved = results_with_curves(results)
-    plugs = ports.plugs(record, fabric)
+    plugs, facts = ports.plugs(record, fabric), identity.facts_of(record)
     environment.globals.update(
         amount=amount,
         words=words,
@@ -243,7 +240,6 @@ def render(record: Record, fabric: Fabric, load: Loader, missing_evidence: int =
         statuses=get_args(Status),
         record=record,
         fabric=fabric,
-        tally=Counter(result.status for result in results),
         by_id={result.id: result for result in results},
         gaps=outcomes.gaps(record),
         waived=[result for result in results if result.waiver],
@@ -256,9 +252,17 @@ def render(record: Record, fabric: Fabric, load: Loader, missing_evidence: int =
         curved=curved,
         charts=[chart(result) for result in curved[: _MOST["charts"]]],
         compared=outcomes.against_baseline(record),
-        design=design_sentence(fabric),
+        opening=opening.opening(record, fabric, missing_evidence),
+        signing=opening,
+        sha256=sha256,
+        layout=switches,
+        all_switches=blame.switches(record, fabric.topology),
+        uplinks=blame.uplinks(record, fabric.topology),
+        gpu_readings=gpus.readings(record),
+        gpus_by_node=gpus.by_node(record, fabric),
+        serials=partial(serials, facts),
         versions_seen=versions(record.facts),
-        fact_tables=fact_tables(record.facts),
+        fact_tables=fact_tables(facts),
         selection=selection,
         missing_evidence=missing_evidence,
         with_evidence={result.id for group in selection.groups for result in group.results},

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.checks.cabling.placement import switch_of
 from orchestrator.lists import grouped
@@ -11,6 +11,7 @@ from orchestrator.record.run import Record, StepRecord
 from orchestrator.spec.fabric import Fabric
 from orchestrator.topology.model import Port
 from orchestrator.topology.parts import Part
+from orchestrator.views.blame import marks
 from orchestrator.views.reports.results import worst_first
 
 SHADES = 5
@@ -32,7 +33,7 @@ class Plug:
     switch: str
     """The one that it should be on, where a design or a schedule names it."""
     switch_findings: tuple[Finding, ...]
-    """Those that name that switch or its uplinks."""
+    """Those that name that switch, or its uplinks as a whole."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Wire:
 class Cell:
     result: Result
     """The worst one."""
+    state: str
+    """Its status, or `involved` where it did not pass and the finding names another part."""
     value: float | None = None
     shade: int = 0
 
@@ -62,14 +65,24 @@ class HeatMap:
     unit: str | None
     cells: dict[str, Cell]
 
+    @property
+    def nodes(self) -> set[str]:
+        return set(map(node_of, self.cells))
+
+
+def _naming(marked: dict[str, Finding], port: str) -> Finding | None:
+    """The finding on a port or its rail. One on its whole node, such as a wrong clock, marks no port."""
+    return next((marked[part] for part in within(port)[:-1] if part in marked), None)
+
 
 def plugs(record: Record, fabric: Fabric) -> dict[str, Plug]:
     seen = _by_port((r.subject, r) for step, r in record.results() if "cables" in step.traits)
     ports = {port.name: port for port in fabric.ports}
     blamed: dict[str, dict[Finding, None]] = defaultdict(dict)
     for finding in record.findings:
-        for part in finding.parts:
+        for part in (part for part in finding.parts if Part(part).kind != "uplink"):
             blamed[node_of(part)][finding] = None
+    marked = marks(record)
 
     def meant(port: Port) -> str:
         leaf = fabric.topology.leaf(port) if fabric.switching else None
@@ -93,7 +106,10 @@ def plugs(record: Record, fabric: Fabric) -> dict[str, Plug]:
         )
         findings = tuple(blamed.get(leaf.name, ())) if leaf else ()
         name = "" if meant(port) == switch_of(fabric, port) else meant(port)
-        return Plug(port, status, results[0].reason, far_port, far_switch, crossed, name, findings)
+        reason = results[0].reason
+        if (own := _naming(marked, port.name)) and status != own.status == worst([status, own.status]):
+            status, reason = own.status, f"A finding names it: {own.cause}."
+        return Plug(port, status, reason, far_port, far_switch, crossed, name, findings)
 
     return {port.name: plug(port) for port in fabric.ports}
 
@@ -126,37 +142,54 @@ def heat_maps(record: Record, fabric: Fabric) -> list[HeatMap]:
     }
     switches = {port.name: (leaf.name, leaf.uplinks_name) for leaf in fabric.topology.leaves for port in leaf.ports}
 
-    def ends(result: Result) -> Sequence[str]:
+    def at_fault(result: Result) -> Sequence[str]:
         """A bad path counts only at the end that its finding names, or whose leaf that names."""
-        parts = blamed.get(result.id, set())
-        at_fault = [end for end in result.parts if not parts.isdisjoint((*within(end), *switches.get(end, ())))]
-        return at_fault or result.parts
+        if result.id not in blamed:
+            return result.parts
+        return [end for end in result.parts if not blamed[result.id].isdisjoint((*within(end), *switches.get(end, ())))]
 
-    # Where the switches have named an uplink or a spine, no port is any the worse for it.
-    above = {switch.name for switch in record.switches if switch.tier}
-    beyond = {key for key, parts in blamed.items() if all(p in above or Part(p).kind == "uplink" for p in parts)}
-    telling = (result for _, result in record.results() if own(result) and result.id not in beyond)
-    pairs = ((part, result) for result in telling for part in ends(result))
-    maps = [HeatMap(None, None, {name: Cell(results[0]) for name, results in _by_port(pairs).items()})]
+    marked = marks(record)
+
+    def cell(name: str, results: list[Result]) -> Cell:
+        def state(result: Result) -> str:
+            elsewhere = result.id in blamed and blamed[result.id].isdisjoint(within(name))
+            return "involved" if elsewhere and result.status in ("fail", "error", "warn") else result.status
+
+        lead = next((result for result in results if result.problem and state(result) != "involved"), results[0])
+        return Cell(lead, state(lead))
+
+    # A port is none the worse for a path that a GPU, an uplink or a spine has slowed.
+    pairs = ((part, result) for _, result in record.results() if own(result) for part in at_fault(result))
+    overall = {name: cell(name, results) for name, results in _by_port(pairs).items()}
+    for name, each in overall.items():
+        if finding := _naming(marked, name):
+            overall[name] = replace(each, state=finding.status)
+    maps = [HeatMap(None, None, overall)]
     for step in record.steps:
-        sent = list(filter(own, step.results))
-        if any(len(result.parts) == 2 and result.unit == "Gb/s" for result in sent):
-            maps.append(_bandwidth_map(step, sent, ends, fabric))
+        sent = [result for result in step.results if own(result) and (result.is_path or result.status == "blocked")]
+        if any(result.unit == "Gb/s" for result in sent):
+            maps.append(_bandwidth_map(step, sent, at_fault, cell, fabric))
     return maps
 
 
 def _bandwidth_map(
-    step: StepRecord, sent: list[Result], ends: Callable[[Result], Sequence[str]], fabric: Fabric
+    step: StepRecord,
+    sent: list[Result],
+    at_fault: Callable[[Result], Sequence[str]],
+    cell: Callable[[str, list[Result]], Cell],
+    fabric: Fabric,
 ) -> HeatMap:
+    sent = [result for result in sent if result.unit == "Gb/s" or result.value is None]
     best = max(result.value or 0 for result in sent) or 1
     # A whole node may be blocked by one result.
-    blocked = {result.subject: Cell(result) for result in step.results if result.status == "blocked"}
+    blocked = {result.subject: Cell(result, "blocked") for result in step.results if result.status == "blocked"}
     cells = {port.name: blocked[port.node] for port in fabric.ports if port.node in blocked}
     # A sender has a path that is blamed on its far end only if it has no other.
-    shown = _by_port((result.parts[0], result) for result in sent) | _by_port((ends(r)[0], r) for r in sent)
+    shown = _by_port((r.parts[0], r) for r in sent) | _by_port(((at_fault(r) or r.parts)[0], r) for r in sent)
     for name, results in shown.items():
         low = min((result.value for result in results if result.value is not None), default=None)
-        cells[name] = Cell(results[0], low, min(int((1 - (low or 0) / best) / SHADE_STEP), SHADES - 1))
+        shade = min(int((1 - (low or 0) / best) / SHADE_STEP), SHADES - 1)
+        cells[name] = replace(cell(name, results), value=low, shade=shade)
     return HeatMap(step, "Gb/s", cells)
 
 

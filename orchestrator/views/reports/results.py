@@ -1,7 +1,7 @@
 """What every report says about results: like measurements together, and what was not measured by its reason."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -33,6 +33,25 @@ def difference(comparison: Comparison) -> str:
     return "none" if share == "0.0%" else f"{share} {'worse' if comparison.loss > 0 else 'better'}"
 
 
+def regression(results: Iterable[Result]) -> str:
+    """Why figures that are within their limit can still fail: the worst loss against a baseline or the fleet."""
+    losses = [each for result in results for each in result.comparisons if each.regressed]
+    if not losses:
+        return ""
+    lost = max(losses, key=lambda each: (each.against == "baseline", each.loss))
+    return f"{difference(lost)} than {lost.against} {amount(lost.expected, None)}"
+
+
+def span(values: Collection[float], unit: str | None) -> str:
+    low, high = amount(min(values), None), amount(max(values), unit)
+    return high if low == amount(max(values), None) else f"{low} to {high}"
+
+
+def size_text(count_bytes: int) -> str:
+    power = min(max(count_bytes.bit_length() - 1, 0) // 10, 3)
+    return amount(count_bytes / 1024**power, ("B", "KiB", "MiB", "GiB")[power])
+
+
 def account(result: Result) -> list[str]:
     """A result's figure, its reason and its waiver, as far as it has them."""
     waiver = f"Waived until {result.waiver.expires}: {result.waiver.reason}" if result.waiver else ""
@@ -59,9 +78,16 @@ class MetricSeries:
 
     @property
     def range(self) -> str:
-        values = [result.value for result in self.results if result.value is not None]
-        low, high = amount(min(values), None), amount(max(values), self.unit)
-        return high if low == amount(max(values), None) else f"{low} to {high}"
+        return span([result.value for result in self.results if result.value is not None], self.unit)
+
+    @property
+    def baseline(self) -> str:
+        expected = [found.expected for result in self.results if (found := compared(result, "baseline"))]
+        return span(expected, None) if expected else ""
+
+    @property
+    def regression(self) -> str:
+        return regression(self.results)
 
     @property
     def bound(self) -> str:

@@ -1,0 +1,255 @@
+"""What a signer reads first and signs last. The page and the Markdown share it, and it is cut to fit one sheet."""
+
+import math
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestrator.record.figures import Figure, figures
+from orchestrator.record.results import Finding, Result, Status, amount, is_benchmark, node_of
+from orchestrator.record.run import Record
+from orchestrator.spec.fabric import Fabric
+from orchestrator.views import blame, words
+from orchestrator.views.headline import headlines, unmeasured
+from orchestrator.views.ranges import brief, fold, ranged
+from orchestrator.views.reports.results import regression, size_text, span
+
+MOST_FINDINGS = 8
+# A Letter sheet, which is shorter than A4, in the widest usual font. The rest of its lines go to headings and coverage.
+_SHEET_LINES, _FIXED_LINES, _SHEET_COLUMNS, _FINDING_COLUMNS = 58, 24, 100, 85
+# In characters.
+_NAME, _PARTS, _LINE, _BANNER, _ALL_EXCEPTIONS = 60, 44, 160, 200, 900
+_HOPS = {"switch": "within leaves", "spine": "across spines", "core": "across cores"}
+_MEMORY = {"gpu": "GPU memory", "host": "host memory"}
+SIGNERS = ("Tested by", "Accepted by")
+BLANKS = ("Name", "Organisation", "Date", "Signature")
+UNSIGNABLE = "The run has not finished and has no record yet, so there is nothing to sign."
+PROVISIONAL = "* Provisional: no measurement on such hardware is behind this limit."
+NO_EXCEPTIONS = "Nothing in this playbook was declined, waived, skipped or left untested."
+
+
+@dataclass(frozen=True)
+class Headline:
+    title: str
+    status: Status = "blocked"
+    scope: str = ""
+    measured: str = "no figure"
+    limit: str = ""
+    ideal: str = ""
+    """The lowest figure as a share of line rate, or of the most that the collective could reach."""
+    shares: tuple[float, float] | None = None
+    """That share, and the limit's."""
+    regression: str = ""
+    provisional: bool = False
+
+
+@dataclass(frozen=True)
+class Line:
+    finding: Finding
+    parts: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Extent:
+    done: int
+    of: int
+    what: str
+
+
+@dataclass(frozen=True)
+class Opening:
+    name: str
+    meaning: str
+    """Of the verdict."""
+    banners: list[str]
+    """The caveats that change what the verdict is about."""
+    facts: dict[str, str]
+    headlines: list[Headline]
+    findings: list[Line]
+    extents: list[Extent]
+    exceptions: list[str]
+    """One for each kind, so that many of one cannot hide another."""
+    drain: str
+
+    @property
+    def scale(self) -> float:
+        """What it is printed at to stay on one sheet. Under 1 only where much is wrong."""
+        texts = (*self.banners, *self.facts.values(), *self.exceptions, self.drain)
+        lines = _FIXED_LINES + sum(1 + bool(row.regression) for row in self.headlines)
+        lines += sum(math.ceil(len(text) / _SHEET_COLUMNS) for text in texts)
+        lines += sum(math.ceil(len(line.text) / _FINDING_COLUMNS) for line in self.findings)
+        return round(min(_SHEET_LINES / lines, 1), 2)
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1].rstrip()}…"
+
+
+def lead_and_rest(finding: Finding) -> tuple[str, str]:
+    """The summary's first sentence says what is wrong, and the others how that was seen."""
+    lead, *rest = re.split(r"(?<=\.) (?=\S)", finding.summary, maxsplit=1)
+    return lead, "".join(rest)
+
+
+def _line(finding: Finding) -> Line:
+    """Serials and the bases of limits, which are in brackets, give way to what is wrong."""
+    lead = lead_and_rest(finding)[0]
+    text = lead if len(lead) <= _FINDING_COLUMNS else re.sub(r" \([^()]*\)", "", lead)
+    return Line(finding, clipped(fold(finding.parts), _PARTS) or "The run", clipped(text, _LINE))
+
+
+def opening(record: Record, fabric: Fabric, missing_evidence: int) -> Opening:
+    caveats = words.caveats_by_kind(record)
+    banners = [clipped(note, _BANNER) for kind in ("simulated", "replay", "narrowed") for note in caveats.pop(kind, ())]
+    lost = [words.missing_evidence(missing_evidence)] if missing_evidence else []
+    kinds = [notes for notes in (_not_measured(record), lost, *caveats.values()) if notes]
+    return Opening(
+        name=clipped(record.fabric, _NAME),
+        meaning=_meaning(record, exceptions=bool(kinds)),
+        banners=banners,
+        facts={name: clipped(text, _BANNER) for name, text in _facts(record, fabric)},
+        headlines=list(_headlines(record)),
+        findings=list(map(_line, words.varied(record.findings)[:MOST_FINDINGS])),
+        extents=[each for each in _extents(record, fabric) if each.of],
+        exceptions=_exceptions([*kinds, _skipped(record)]),
+        drain=f"Suggested to take out of service: {clipped(brief(record.drain), _NAME)}." if record.drain else "",
+    )
+
+
+def _meaning(record: Record, *, exceptions: bool) -> str:
+    counts = Counter(finding.status for finding in record.findings)
+    if record.verdict == "fail":
+        found = words.count(counts["fail"], "fault was", "faults were") if counts["fail"] else "A fault was"
+        return f"{found} found. This run does not accept the fabric."
+    if record.verdict == "incomplete":
+        return "Something could not be measured. This run does not accept the fabric."
+    notes = [words.count(counts["warn"], "warning")] * bool(counts["warn"]) + ["the exceptions"] * exceptions
+    said = "Nothing failed" if counts["warn"] else "Everything that was measured is within its limits"
+    return f"{said}. Read {' and '.join(notes)} below." if notes else f"{said}."
+
+
+def _facts(record: Record, tested: Fabric) -> Iterator[tuple[str, str]]:
+    fabric = tested.as_designed
+    topology, nodes = fabric.topology, len(fabric.nodes)
+    models = Counter(own["model"] for part, own in record.facts.items() if "model" in own and part != node_of(part))
+    gpus = (
+        words.count(nodes * fabric.gpus.count, "GPU")
+        + " in all" * (nodes > 1)
+        + (f" ({', '.join(models)})" if models else "")
+    )
+    names = ranged(node.name for node in fabric.nodes)
+    yield "Nodes", f"{nodes} \N{MULTIPLICATION SIGN} {record.platform}, {gpus}: {names}"
+    rails = [f"{fabric.rails} \N{MULTIPLICATION SIGN} {amount(fabric.speed_gbps, 'Gb/s')} a node"]
+    rails += [f"each in {fabric.planes} {'PCIe halves' if fabric.halves else 'planes'}"] if fabric.planes > 1 else []
+    rails += ["InfiniBand" if fabric.infiniband else f"RoCE, MTU {fabric.mtu}"]
+    rails += [f"routed by {fabric.routed}"] if fabric.routed else []
+    yield "Rails", ", ".join(rails) + ", with no switch" * topology.switchless if fabric.rails else "none"
+    if topology.leaves:
+        tiers = [words.count(len(topology.leaves), "leaf", "leaves")]
+        tiers += [words.count(len(own), n) for own, n in ((topology.spines, "spine"), (topology.cores, "core")) if own]
+        if fabric.switching and topology.spines:
+            tiers.append(f"oversubscription at most {fabric.switching.oversubscription:g}:1")
+        yield "Switches", ", ".join(tiers)
+    took = f"took {words.duration(record.duration_s)}{' of simulated time' * record.simulated}"
+    yield "Tested", f"{record.started:%Y-%m-%d %H:%M %Z}, {took if record.finished else 'not finished'}"
+    how = ["with --apply"] * record.apply + ["with drills"] * bool(record.invocation and record.invocation.allow_drills)
+    how = how or ["read-only"]
+    how += [f"against baseline {record.baseline.version}"] if record.baseline else []
+    yield "Run", f"{record.run_id}: {record.playbook}, {', '.join(how)}; railcheck {record.railcheck_version}"
+
+
+def _headlines(record: Record) -> Iterator[Headline]:
+    found = headlines(figures(record))
+    for title, figure in found.items():
+        own = [
+            result
+            for step, result in record.results()
+            if (step.check, result.metric, result.parameters) == (figure.check, figure.metric, figure.parameters)
+        ]
+        limit, bound, ideal, shares = figure.limit, "none", "", None
+        if limit:
+            bound = f"≤ {amount(limit.max or 0, None)}" if limit.min is None else f"≥ {amount(limit.min, None)}"
+            bound += "*" * limit.provisional
+        if limit and limit.reference and limit.min is not None:
+            shares = figure.low / limit.reference, limit.min / limit.reference
+            ideal = f"{shares[0]:.0%} of {amount(limit.reference, None)}"
+        measured = span((figure.low, figure.high), figure.unit)
+        scope, guessed = _scope(figure, own[0]), bool(limit and limit.provisional)
+        yield Headline(title, figure.status, scope, measured, bound, ideal, shares, regression(own), guessed)
+    yield from map(Headline, unmeasured(record, found))
+
+
+def _scope(figure: Figure, example: Result) -> str:
+    given = figure.parameters
+    if "nodes" in given:
+        jobs = f"{figure.count} \N{MULTIPLICATION SIGN} " * (figure.count > 1) + words.count(
+            int(given["nodes"]), "node"
+        )
+        size = size_text(int(given["size_bytes"])) if "size_bytes" in given else ""
+        return ", ".join(filter(None, (jobs, size, clipped(str(given.get("algorithm", "")), _PARTS))))
+    what = "path" if example.is_path else "node" if figure.check == "all-rails" else "GPU"
+    counted = f"{words.count(figure.count, what)} {_HOPS.get(str(given.get('hop')), '')}".strip()
+    return ", ".join(filter(None, (counted, _MEMORY.get(str(given.get("memory"))))))
+
+
+def _extents(record: Record, tested: Fabric) -> Iterator[Extent]:
+    """Out of the whole design, so that absent nodes and a narrowed run show."""
+    fabric = tested.as_designed
+    reached = sum("hostname" in record.facts.get(node.name, {}) for node in fabric.nodes)
+    loaded = {p for _, r in record.results() if is_benchmark(r) and r.is_path and r.unit == "Gb/s" for p in r.parts}
+    yield Extent(reached, len(fabric.nodes), "nodes reached")
+    yield Extent(sum(port.name in loaded for port in fabric.ports), len(fabric.ports), "ports loaded")
+    yield Extent(len(record.gpus), len(fabric.nodes) * fabric.gpus.count, "GPUs' health read")
+    yield Extent(sum(each.read for each in record.switches), len(fabric.topology.switches), "switches read")
+    uplinks = blame.uplinks(record, fabric.topology)
+    yield Extent(sum(bool(each.seen and each.seen.loaded) for each in uplinks), len(uplinks), "uplinks seen loaded")
+
+
+def _not_measured(record: Record) -> list[str]:
+    open_ended = [step for step in record.steps if step.status == "blocked" and not step.results]
+    missed = [result for _, result in record.results() if result.status in ("error", "blocked")]
+    said = [words.count(len(open_ended), "step")] * bool(open_ended)
+    if missed:
+        nodes = brief(list(dict.fromkeys(part for r in missed if r.problem for part in r.problem.parts)))
+        steps = words.count(len({result.step for result in missed}), "step")
+        said.append(f"{words.count(len(missed), 'result')} in {steps}, blocked or in error")
+        said[-1] += f"; the errors are on {nodes}" if nodes else ""
+    return [f"NOT MEASURED: {', and '.join(said)}."] if said else []
+
+
+def _skipped(record: Record) -> list[str]:
+    """What is declined or untested is already said."""
+    steps = (step for step in record.steps if step.status == "skipped")
+    titles = [step.title for step in steps if not any(r.declined or r.untested for r in step.results)]
+    return [f"SKIPPED steps: {'; '.join(titles)}."] if titles else []
+
+
+def _exceptions(kinds: Sequence[list[str]]) -> list[str]:
+    """The short ones leave their room to the long ones."""
+    whole = {" ".join(notes): len(notes) for notes in kinds if notes}
+    room, cut = _ALL_EXCEPTIONS, dict[str, str]()
+    for text in sorted(whole, key=len):
+        cut[text] = clipped(text, room // (len(whole) - len(cut)))
+        room -= len(cut[text])
+    return [cut[text] + f" ({count} in all)" * (cut[text] != text and count > 1) for text, count in whole.items()]
+
+
+def statement(record: Record) -> str:
+    """What a signature says."""
+    what = f"Run {record.run_id} of {record.fabric} has the verdict {record.verdict.upper()}."
+    if record.simulated:
+        return f"{what} It was simulated, so a signature accepts no hardware."
+    if record.verdict != "pass":
+        return f"{what} A signature records that result, and does not accept the fabric."
+    if record.replay_of:
+        return f"{what} It is a replay, so it accepts nothing: sign the report of run {record.replay_of}."
+    extent = "only what it was narrowed to" if record.narrowed else "the fabric as this run measured it"
+    return f"{what} A signature accepts {extent}, with the warnings and exceptions in this report."
+
+
+def hash_command(record: Record) -> str:
+    """gzip finds the file with or without .gz, and passes a plain one through."""
+    return f"gzip -cdf {shlex.quote(f'{record.run_id}/record.json')} | sha256sum"
