@@ -1,8 +1,8 @@
 """What configures a node's interfaces: netplan's YAML, and NetworkManager's nmcli."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
@@ -59,3 +59,68 @@ def parse_nmcli_devices(text: str) -> dict[str, str]:
     if not rows:
         raise NotThisTool("nmcli device status")
     return {re.sub(r"\\(.)", r"\1", row[1]): row[2] for row in rows}
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One of NetworkManager's."""
+
+    uuid: str
+    type: str
+    device: str
+    """Empty unless it is active."""
+    file: str
+    properties: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.properties["connection.id"]
+
+    @property
+    def priority(self) -> int:
+        return int(self.properties["connection.autoconnect-priority"])
+
+    @property
+    def last_used(self) -> int:
+        return int(self.properties["connection.timestamp"])
+
+    @property
+    def starts_at_boot(self) -> bool:
+        """Of the files under /run, only netplan's are made again. A user's own profile waits for that user's login."""
+        lasts = "/netplan-" in self.file or (self.file and "/run/" not in self.file)
+        own = self.properties["connection.permissions"]
+        return bool(lasts and not own and self.properties["connection.autoconnect"] == "yes")
+
+    @property
+    def static(self) -> bool:
+        return "manual" in (self.properties.get("ipv4.method"), self.properties.get("ipv6.method"))
+
+    @property
+    def of_one_interface(self) -> bool:
+        return any(map(self.properties.get, ("connection.interface-name", "802-3-ethernet.mac-address", "vlan.id")))
+
+
+_NMCLI_CONNECTION = re.compile(r"([0-9a-f-]{36}):([\w-]++):((?:[^:\\]|\\.)*+):(.*)")
+_OF_EVERY_PROFILE = ("id", "interface-name", "autoconnect", "autoconnect-priority", "timestamp", "permissions")
+
+
+def parse_nmcli_connections(text: str) -> list[Profile]:
+    """Read `nmcli -t -f UUID,TYPE,DEVICE,FILENAME connection show`."""
+    *lines, cut = text.split("\n")
+    rows = [_NMCLI_CONNECTION.fullmatch(line) for line in lines if line]
+    if cut or not all(rows):
+        raise NotThisTool("nmcli connection show")
+    return [Profile(row[1], row[2], re.sub(r"\\(.)", r"\1", row[3]), row[4]) for row in rows if row]
+
+
+def with_properties(profiles: Sequence[Profile], text: str) -> list[Profile]:
+    """Add what `nmcli -t -f PROPERTIES connection show` printed for them. It escapes nothing there."""
+    blocks = (dict(line.partition(":")[::2] for line in block.split("\n")) for block in text.split("\n\n"))
+    by_uuid = {block.get("connection.uuid"): block for block in blocks}
+    found = [replace(each, properties=by_uuid.get(each.uuid, {})) for each in profiles]
+    for own in (each.properties for each in found):
+        numbers = (own.get(f"connection.{name}", "") for name in ("autoconnect-priority", "timestamp"))
+        whole = all(f"connection.{name}" in own for name in _OF_EVERY_PROFILE) and text.endswith("\n")
+        if not (whole and all(re.fullmatch(r"-?[0-9]{1,20}", number) for number in numbers)):
+            raise NotThisTool("nmcli connection show")
+    return found

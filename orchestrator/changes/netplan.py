@@ -1,49 +1,26 @@
-"""Keeping a port's address, MTU, VLAN and VRF over a restart, beside whatever the site has written.
+"""Keeping a port's address, MTU, routes, VLAN and VRF over a restart, beside whatever the site has written.
 
 netplan merges the definitions that have one id. Of two ids for one interface only one takes effect, and the other's
 routes are lost. So railcheck adds to the site's definition under the site's id, or else writes nothing.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from ipaddress import ip_interface
 from typing import Any
+from urllib.parse import quote
 
 import yaml
 
-from orchestrator.probes import host, netplan, network
+from orchestrator.changes.boot import ETHERNET_MTU, HEADING, IPOIB_MTU, Setup, declined, leases, left_to
+from orchestrator.probes import netplan, network
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.netplan import Definition, NetplanDevice
 from orchestrator.probes.nodes import Session
-from orchestrator.record import causes
-from orchestrator.record.results import Problem
 from orchestrator.topology.model import Port
 from parsers.iproute import IpInterface
 from parsers.netconfig import parse_netplan
-
-_HEADING = "# Written by `railcheck run --apply --persist`; `railcheck revert` removes it.\n"
-_ETHERNET_MTU, _IPOIB_MTU = 1500, 2044
-
-
-@dataclass(frozen=True)
-class Declined:
-    why: str
-    missing: Problem | None = None
-    """Where the reason is that the node has no netplan."""
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a port is to have at boot."""
-
-    parent: IpInterface
-    holder: IpInterface
-    """Of the address: `parent`, or a VLAN on it."""
-    address: str
-    table: int | None
-    """Of its VRF."""
-
 
 Sections = dict[str, dict[str, dict[str, Any]]]
 """Keys by section, and then by id."""
@@ -54,44 +31,51 @@ def path(netdev: str) -> str:
     return f"/etc/netplan/90-railcheck-{netdev}.yaml"
 
 
-async def read(session: Session, node: str, netdev: str) -> str | None:
-    text = (await host.read(session, node, path(netdev), sudo=True)).get(path(netdev))
-    return None if text is None else f"{text}\n"
+async def definitions(session: Session, port: Port, *trial: str) -> list[Definition]:
+    found = await attempt(netplan.definitions(session, port.node, *trial))
+    if isinstance(found, Obstacle):
+        raise declined(port, found.problem.summary.rstrip("."), found.problem.next)
+    return found
 
 
-async def wanted(session: Session, port: Port, setup: Setup, own: str | None) -> str | Declined | None:
-    """The text that railcheck's file should have in place of `own`. That is `own` itself where nothing is lacking."""
-    everything = await attempt(netplan.definitions(session, port.node))
-    if isinstance(everything, Obstacle):
-        problem = everything.problem
-        return Declined(problem.summary.rstrip("."), problem if problem.cause == causes.TOOL_MISSING else None)
-    entry = setup.parent
-    device = await netplan.device(session, port.node, entry.name)
-    found = [definition for definition in everything if _matches(definition, entry, device)]
-    if not found and (why := await _kept_elsewhere(session, port, entry, device)):
-        return Declined(why)
+def matching(everything: Sequence[Definition], entry: IpInterface, device: NetplanDevice) -> list[Definition]:
+    return [definition for definition in everything if _matches(definition, entry, device)]
+
+
+async def wanted(
+    session: Session, port: Port, setup: Setup, everything: Sequence[Definition], device: NetplanDevice, own: str | None
+) -> str | None:
+    """The text that railcheck's file should have in place of `own`, which netplan has tried. None if nothing lacks."""
+    entry, found = setup.parent, matching(everything, setup.parent, device)
+    if not found and entry.parent:
+        raise declined(port, f"it belongs to {entry.parent}, and netplan has no definition of it")
     if any("activation-mode" in definition.keys for definition in found):
-        return Declined("its netplan definition has an `activation-mode`, so it stays down at boot")
-    tagged = setup.holder.vlan and not _vlan_of(everything, found, setup.holder)
-    if tagged and (why := await _vlan_kept_elsewhere(session, port, setup.holder)):
-        return Declined(why)
+        raise declined(port, "its netplan definition has an `activation-mode`, so it stays down at boot")
+    if setup.holder.vlan and not _vlan_of(everything, found, setup.holder):
+        await _refuse_others_vlan(session, port, setup.holder)
     if found and not any(_sections(session, port, setup, definition, everything) for definition in found):
-        return own
+        return None
     if len(found) > 1:
-        return Declined(f"netplan has several definitions of it: {', '.join(each.id for each in found)}")
+        raise declined(port, f"netplan has several definitions of it: {', '.join(each.id for each in found)}")
     if found and not _of_one_interface(found[0]):
-        return Declined(f"its netplan definition, {found[0].id}, may match other interfaces too")
-    definition = found[0] if found else Definition(entry.name, {}, None, (), None)
+        raise declined(port, f"its netplan definition, {found[0].id}, may match other interfaces too")
+    # netplan would start systemd-networkd for this port alone, and some versions then hold up every boot.
+    by_manager = not device.networkd_runs and await network.manager_states(session, port.node)
+    fresh = {"dhcp4": False, "optional": True, **({"renderer": "NetworkManager"} if by_manager else {})}
+    definition = found[0] if found else Definition(entry.name, fresh, None, (), None)
     if not found and any(other.id == entry.name for other in everything):
-        return Declined(f"the netplan definition called {entry.name} matches another interface")
+        raise declined(port, f"the netplan definition called {entry.name} matches another interface")
     sections = _merged(_written(own), _sections(session, port, setup, definition, everything))
     # A VLAN or VRF can name only an id that this file or an earlier one has.
     keys = sections.setdefault("ethernets", {}).setdefault(definition.id, {})
     if not found:
-        keys |= {"dhcp4": False, "optional": True}
+        keys |= fresh
     if device.infiniband_mode and "infiniband-mode" not in definition.keys:
         keys["infiniband-mode"] = device.infiniband_mode  # Without it, NetworkManager gets an Ethernet profile.
-    return _HEADING + yaml.safe_dump({"network": {"version": 2, **dict(sorted(sections.items()))}}, sort_keys=False)
+    text = HEADING + yaml.safe_dump({"network": {"version": 2, **dict(sorted(sections.items()))}}, sort_keys=False)
+    if _overridden(text, await definitions(session, port, path(entry.name).rpartition("/")[2], text)):
+        raise declined(port, f"a later netplan file overrides {path(entry.name)}")
+    return text
 
 
 def _vlan_of(everything: Sequence[Definition], parents: Sequence[Definition], entry: IpInterface) -> Definition | None:
@@ -106,15 +90,16 @@ def _sections(
     """What netplan lacks."""
     fabric, holder = session.fabric, parent
     sections: Sections = {}
+    renderer = {key: value for key, value in parent.keys.items() if key == "renderer"}
     if vlan := setup.holder.vlan:
         known = _vlan_of(everything, [parent], setup.holder)
         holder = known or Definition(setup.holder.name, {}, None, (), None, "vlans")
-        parent_mtu = max(parent.mtu or _ETHERNET_MTU, fabric.mtu)
-        if parent_mtu != (parent.mtu or _ETHERNET_MTU):
+        parent_mtu = max(parent.mtu or ETHERNET_MTU, fabric.mtu)
+        if parent_mtu != (parent.mtu or ETHERNET_MTU):
             sections["ethernets"] = {parent.id: {"mtu": parent_mtu}}
         # A VLAN that states no MTU takes its parent's.
         keys = _lacking(session, replace(holder, mtu=holder.mtu or parent_mtu), setup)
-        keys = keys if known else {"id": vlan, "link": parent.id, "mtu": fabric.mtu} | keys
+        keys = keys if known else {"id": vlan, "link": parent.id, "mtu": fabric.mtu, "optional": True} | renderer | keys
     else:
         keys = _lacking(session, holder, setup)
     if keys:
@@ -123,7 +108,7 @@ def _sections(
         stated = next((each.keys for each in everything if (each.section, each.id) == ("vrfs", vrf)), {})
         if holder.id not in stated.get("interfaces", ()):
             table = int(stated["table"]) if "table" in stated else setup.table
-            sections["vrfs"] = {vrf: {"table": table, "interfaces": [holder.id]}}
+            sections["vrfs"] = {vrf: {"table": table, "interfaces": [holder.id], **({} if stated else renderer)}}
             sections.setdefault(holder.section, {}).setdefault(holder.id, {})
     return sections
 
@@ -150,34 +135,29 @@ def _of_one_interface(definition: Definition) -> bool:
     return "name" in match and set("*?[").isdisjoint(match["name"][0])
 
 
-async def _kept_elsewhere(session: Session, port: Port, entry: IpInterface, device: NetplanDevice) -> str | None:
-    if (entry.master and not entry.vrf) or (entry.parent and not entry.vlan):
-        return f"it belongs to {entry.master or entry.parent}, and netplan has no definition of it"
-    if device.networkd_file and "-netplan-" not in device.networkd_file:
-        return f"{device.networkd_file} configures it"
-    profiled = await network.manager_state(session, port.node, entry.name) == "connected"
-    return "a NetworkManager profile outside netplan configures it" if profiled else None
-
-
-async def _vlan_kept_elsewhere(session: Session, port: Port, entry: IpInterface) -> str | None:
-    if entry.name not in await network.interfaces(session, port.node):
-        return None
-    return await _kept_elsewhere(session, port, entry, await netplan.device(session, port.node, entry.name))
+async def _refuse_others_vlan(session: Session, port: Port, entry: IpInterface) -> None:
+    file = (await netplan.device(session, port.node, entry.name)).networkd_file
+    if file and "-netplan-" not in file:
+        raise left_to(port, file)
+    if await network.manager_state(session, port.node, entry.name) == "connected":
+        raise left_to(port, "a NetworkManager profile outside netplan")
 
 
 def _lacking(session: Session, definition: Definition, setup: Setup) -> dict[str, Any]:
     fabric, address, dhcp = session.fabric, setup.address, f"dhcp{session.fabric.ip_version}"
     keys: dict[str, Any] = {}
-    if not network.mtu_suits(fabric, definition.mtu or (_IPOIB_MTU if fabric.infiniband else _ETHERNET_MTU)):
+    if not network.mtu_suits(fabric, definition.mtu or (IPOIB_MTU if fabric.infiniband else ETHERNET_MTU)):
         keys["mtu"] = fabric.mtu
-    leases = [each.cidr for each in setup.holder.addresses if each.family == fabric.ip_version and each.dynamic]
+    held = leases(setup.holder, fabric.ip_version)
     asks_dhcp = definition.keys.get(dhcp) == "true"
     # A router's advertisement gives an IPv6 address with no key at all.
-    leased = address in leases and (asks_dhcp or fabric.ip_version == 6)
+    leased = address in held and (asks_dhcp or fabric.ip_version == 6)
     if ip_interface(address) not in map(ip_interface, definition.addresses) and not leased:
         keys["addresses"] = [address]
-        if asks_dhcp and not leases:
+        if asks_dhcp and not held:
             keys[dhcp] = False  # NetworkManager would drop the address each time that it gives up on DHCP.
+    if setup.routes and "routes" not in definition.keys:
+        keys["routes"] = [{"to": to, "via": via} for to, via in setup.routes]
     return keys
 
 
@@ -197,15 +177,20 @@ def _written(own: str | None) -> Sections:
         return {}
 
 
-async def objection(session: Session, node: str, text: str) -> str | None:
-    """Why a file that has just been written must not stay."""
-    merged = await attempt(netplan.definitions(session, node))
-    if isinstance(merged, Obstacle):
-        return merged.problem.summary.rstrip(".")
+def _overridden(text: str, merged: Sequence[Definition]) -> bool:
     for own in parse_netplan(text):
         found = next((each for each in merged if each.id == own.id), None)
         if not found and not own.keys:  # netplan does not print a definition that says nothing.
             continue
         if not found or own.mtu not in (None, found.mtu) or not set(own.addresses) <= set(found.addresses):
-            return "a later netplan file overrides it"
-    return None
+            return True
+    return False
+
+
+async def withdraw(session: Session, node: str, text: str) -> None:
+    """Take away what was generated from a file that has gone. `netplan apply` would disturb every interface."""
+    await session.run(node, "netplan", "generate", sudo=True)
+    if await network.manager_states(session, node):
+        generated = "/run/NetworkManager/system-connections/netplan-{}.nmconnection"
+        files = (generated.format(quote(each.id, safe="")) for each in parse_netplan(text))
+        await session.run(node, "nmcli", "connection", "load", *files, sudo=True)

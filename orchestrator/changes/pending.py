@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from ipaddress import IPv6Address
 from typing import cast
 
-from orchestrator.changes import netplan
-from orchestrator.probes import ethtool, network, qos, rdma
+from orchestrator.probes import ethtool, network, profiles, qos, rdma
 from orchestrator.probes.answers import Obstacle, attempt
-from orchestrator.probes.nodes import RunState, Session, cached
+from orchestrator.probes.nodes import Session, cached
 from orchestrator.record import causes
 from orchestrator.record.results import fault
 from orchestrator.record.run import Change, Setting
@@ -18,8 +17,6 @@ from orchestrator.topology.ip import Address, Subnet, with_prefix
 from orchestrator.topology.model import Port
 from parsers.iproute import IpInterface
 
-NOT_PERSISTED = RunState(dict[str, netplan.Declined])
-"""By port, why --persist writes nothing for it."""
 # Far from the numbers that people and routing daemons choose.
 _FIRST_TABLE = 479100
 _LONGEST_NAME = 15
@@ -68,7 +65,7 @@ async def planned_addresses(session: Session, subnet: Subnet) -> Mapping[Port, A
     return dict(zip(ports, assign(subnet, held), strict=True))
 
 
-async def _change(
+async def needed(
     session: Session,
     port: Port,
     setting: Setting,
@@ -122,11 +119,15 @@ async def link(session: Session, port: Port) -> list[Change]:
         manager = "connected"
     # A connected port has a working profile, whose addresses would go with it, or NetworkManager only watches it.
     # A routed port is left to it in any case, since railcheck could not give it an address instead.
-    settled = manager.startswith("connected") or session.fabric.routed
+    settled = manager.startswith("connected") or bool(session.fabric.routed)
+    if manager == "unavailable" and not settled:  # It has no link yet, so its profile has had no chance to work.
+        known = await attempt(profiles.read(session, port.node))
+        waiting = None if isinstance(known, Obstacle) else profiles.at_boot(known, holder or entry)
+        settled = bool(waiting and waiting.static)
     release, bring_up = f"take {entry.name} from NetworkManager", f"bring {entry.name} up"
     return [
-        *await _change(session, port, "managed", "no" if settled or manager == "unmanaged" else "yes", "no", release),
-        *await _change(session, port, "state", "up" if entry.up else "down", "up", bring_up, routes=addressed),
+        *await needed(session, port, "managed", "no" if settled or manager == "unmanaged" else "yes", "no", release),
+        *await needed(session, port, "state", "up" if entry.up else "down", "up", bring_up, routes=addressed),
     ]
 
 
@@ -139,14 +140,14 @@ async def link_local(session: Session, port: Port) -> list[Change]:
         return []
     mac = bytes.fromhex(entry.mac.replace(":", ""))
     address = IPv6Address(b"\xfe\x80" + bytes(6) + bytes([mac[0] ^ 2]) + mac[1:3] + b"\xff\xfe" + mac[3:6])
-    return await _change(session, port, "address", None, f"{address}/64", f"add {address}/64 to {entry.name}")
+    return await needed(session, port, "address", None, f"{address}/64", f"add {address}/64 to {entry.name}")
 
 
 async def _mtu(session: Session, port: Port, entry: IpInterface, *, at_least: bool = False) -> list[Change]:
     fabric = session.fabric
     mtu = entry.mtu if network.mtu_suits(fabric, entry.mtu) or (at_least and entry.mtu > fabric.mtu) else fabric.mtu
     summary = f"set the MTU of {entry.name} to {mtu}"
-    return await _change(session, port, "mtu", str(entry.mtu), str(mtu), summary, upper=entry.name)
+    return await needed(session, port, "mtu", str(entry.mtu), str(mtu), summary, upper=entry.name)
 
 
 async def _vlan(session: Session, port: Port, parent: IpInterface) -> tuple[IpInterface, list[Change]]:
@@ -156,7 +157,7 @@ async def _vlan(session: Session, port: Port, parent: IpInterface) -> tuple[IpIn
     name = name if len(name) <= _LONGEST_NAME and name not in taken else f"{port.rail_name}.v{vlan}"
     entry = IpInterface(name, parent.mac, session.fabric.mtu, True, parent.carrier, None, parent.name, (), "vlan", vlan)
     summary = f"create {name}, for VLAN {vlan} on {parent.name}"
-    return entry, await _change(session, port, "vlan", None, str(vlan), summary, upper=name)
+    return entry, await needed(session, port, "vlan", None, str(vlan), summary, upper=name)
 
 
 async def switch_vlan(session: Session, port: Port) -> list[Change]:
@@ -188,12 +189,12 @@ async def _vrf(session: Session, port: Port, entry: IpInterface, vrf: str) -> li
         not entry.vlan
     )
     return [
-        *await _change(session, port, "vrf-table", table if device else None, table, create, upper=vrf),
-        *await _change(session, port, "vrf", entry.vrf, vrf, join, upper=entry.name),
+        *await needed(session, port, "vrf-table", table if device else None, table, create, upper=vrf),
+        *await needed(session, port, "vrf", entry.vrf, vrf, join, upper=entry.name),
     ]
 
 
-async def addressing(session: Session, port: Port, *, persist: bool) -> list[Change]:
+async def addressing(session: Session, port: Port) -> list[Change]:
     fabric, subnet, vrf = session.fabric, session.fabric.topology.subnet(port), session.fabric.vrf(port)
     parent = await network.interface(session, port)
     entry = await network.find_rail_interface(session, port) if fabric.vlan(port) else parent
@@ -205,7 +206,7 @@ async def addressing(session: Session, port: Port, *, persist: bool) -> list[Cha
     if entry and entry is not parent:
         changes += await _mtu(session, port, entry)
         state, summary = "up" if entry.up or not parent.up else "down", f"bring {entry.name} up"
-        changes += await _change(session, port, "state", state, "up", summary, routes=bool(held), upper=entry.name)
+        changes += await needed(session, port, "state", state, "up", summary, routes=bool(held), upper=entry.name)
     if fabric.routed:
         # Only the switches' configuration says which subnet and gateway are this port's.
         return changes
@@ -221,15 +222,7 @@ async def addressing(session: Session, port: Port, *, persist: bool) -> list[Cha
     address = str(held or with_prefix((await planned_addresses(session, subnet))[port], subnet.prefixlen))
     if not held:
         summary = f"add {address} to {entry.name}"
-        changes += await _change(session, port, "address", None, address, summary, routes=True, upper=entry.name)
-    if persist:
-        before, table = await netplan.read(session, port.node, parent.name), vrf and await vrf_table(session, port)
-        after = await netplan.wanted(session, port, netplan.Setup(parent, entry, address, table or None), before)
-        if isinstance(after, netplan.Declined):
-            NOT_PERSISTED.of(session.nodes)[port.name] = after
-        elif after:
-            summary = f"write {netplan.path(parent.name)}"
-            changes += await _change(session, port, "netplan", before, after, summary, routes=True)
+        changes += await needed(session, port, "address", None, address, summary, routes=True, upper=entry.name)
     return changes
 
 
@@ -247,9 +240,9 @@ async def roce(session: Session, port: Port, found: qos.PortQos) -> list[Change]
                 changes += await _map_dscp(session, port, found, each, qos.default_priority(each))
         if setting == "pfc":  # The driver clears global pause as it sets PFC.
             pause = await ethtool.pause(session, port)
-            changes += await _change(session, port, "pause", pause, "rx off tx off", "switch global pause off")
+            changes += await needed(session, port, "pause", pause, qos.NO_PAUSE, "switch global pause off")
             summary += " (this takes the link down until it has retrained)"
-        changes += await _change(session, port, setting, before, after, summary)
+        changes += await needed(session, port, setting, before, after, summary)
     dscp, lossless = qos.roce_dscp(design), design.pfc or ()
     fixable = found.priorities and design.trust != "pcp" and not found.parent
     if fixable and dscp is not None and found.priorities[dscp] not in lossless:
@@ -260,4 +253,4 @@ async def roce(session: Session, port: Port, found: qos.PortQos) -> list[Change]
 
 async def _map_dscp(session: Session, port: Port, found: qos.PortQos, dscp: int, priority: int) -> list[Change]:
     before, after = f"{dscp},{found.priorities[dscp]}", f"{dscp},{priority}"
-    return await _change(session, port, "dscp", before, after, f"map DSCP {dscp} to priority {priority}")
+    return await needed(session, port, "dscp", before, after, f"map DSCP {dscp} to priority {priority}")

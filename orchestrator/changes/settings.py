@@ -2,8 +2,9 @@
 
 import asyncio
 
-from orchestrator.changes import netplan
-from orchestrator.probes import ethtool, network, qos
+from orchestrator.changes import netplan, profiles, unit
+from orchestrator.changes.boot import read_file
+from orchestrator.probes import ethtool, host, network, qos, systemd
 from orchestrator.probes.answers import Answer, Obstacle, attempt
 from orchestrator.probes.nodes import Session
 from orchestrator.record import causes
@@ -13,6 +14,8 @@ from orchestrator.transport.requests import Write
 from parsers.iproute import IpInterface
 
 _READ_BACK_RETRIES = 4
+FILES = {"netplan": netplan.path, "unit": unit.path}
+"""The settings that are a file's text, each with its path for an interface."""
 
 
 class Rejected(Obstacle):
@@ -31,8 +34,12 @@ async def current(session: Session, change: Change) -> str | None:
             else:
                 entry = await network.interface(session, port)
             return _of_interface(change, entry) if entry else None
-        case "netplan":
-            return await netplan.read(session, port.node, change.netdev)
+        case "netplan" | "unit":
+            return await read_file(session, port.node, FILES[change.setting](change.netdev))
+        case "enabled":
+            return await enabled(session, port.node, change.netdev)
+        case "profile":
+            return await profiles.current(session, port.node, str(change.profile), str(change.after))
         case "dscp":
             dscp = int(str(change.after).partition(",")[0])
             priorities = await qos.priorities(session, port)
@@ -42,6 +49,12 @@ async def current(session: Session, change: Change) -> str | None:
             return await ethtool.pause(session, port)
         case "trust" | "pfc" | "tos":
             return await qos.read(session, port, change.setting)
+
+
+async def enabled(session: Session, node: str, netdev: str) -> str:
+    """Of the port's unit."""
+    found = await host.resolve_whole(session, node, *unit.links(netdev))
+    return "yes" if len(found) == len(unit.links(netdev)) else "no"
 
 
 def _of_interface(change: Change, entry: IpInterface) -> str | None:
@@ -63,15 +76,28 @@ async def write(session: Session, change: Change, value: str | None) -> None:
     # A request is sent again after a stall, and `ip addr` and some versions of ethtool fail the second time.
     if not answer.ran().output.ok and await attempt(current(session, change)) != value:
         raise Rejected(_failed(change, answer.error_text))
-    new_file = change.setting == "netplan" and value == change.after
-    if new_file and (why := await netplan.objection(session, change.port.node, str(value))):
-        await write(session, change, change.before)
-        raise Rejected(_failed(change, f"{why}, so {netplan.path(change.netdev)} is as it was"))
+    await _follow_up(session, change, value)
     for _ in range(_READ_BACK_RETRIES):
         if await current(session, change) == value:
             return
         await asyncio.sleep(0.5)
     raise Obstacle(_failed(change, f"{answer.tool} reported success, but the setting did not change"))
+
+
+async def _follow_up(session: Session, change: Change, value: str | None) -> None:
+    node = change.port.node
+    if change.setting == "netplan" and value != change.after:
+        await netplan.withdraw(session, node, str(change.after))
+    if change.setting == "unit":
+        name = unit.name(change.netdev)
+        if value is None:
+            await session.run(node, "systemctl", "stop", name, sudo=True)
+            await session.run(node, "systemctl", "reset-failed", name, sudo=True)
+        else:
+            await session.run(node, "chmod", "644", unit.path(change.netdev), sudo=True)
+        # A reload can cost running containers their GPUs, and a new unit needs none before the next boot.
+        if await systemd.needs_reload(session, node, name):
+            await session.run(node, "systemctl", "daemon-reload", sudo=True)
 
 
 async def _send(session: Session, change: Change, value: str | None) -> Answer:
@@ -80,23 +106,18 @@ async def _send(session: Session, change: Change, value: str | None) -> Answer:
     match change.setting:
         case "managed":
             argv = ("nmcli", "device", "set", netdev, "managed", str(value))
-        case "netplan" if value is not None:
-            return await session.ask(node, Write(netplan.path(netdev), value))
-        case "netplan":
-            argv = ("rm", "-f", "--", netplan.path(netdev))
+        case "netplan" | "unit" if value is not None:
+            return await session.ask(node, Write(FILES[change.setting](netdev), value))
+        case "netplan" | "unit":
+            argv = ("rm", "-f", "--", FILES[change.setting](netdev))
+        case "enabled":
+            argv = ("systemctl", "--no-reload", "disable" if value == "no" else "enable", unit.name(netdev))
+        case "profile":
+            argv = profiles.command(str(change.profile), value, new=change.before is None)
         case "state" | "mtu" | "address" | "vlan" | "vrf" | "vrf-table":
             argv = ("ip", *_ip_arguments(change, value, session.fabric.mtu))
-        case "trust":
-            argv = ("mlnx_qos", "-i", netdev, "--trust", str(value))
-        case "dscp":
-            argv = ("mlnx_qos", "-i", netdev, "--dscp2prio", f"set,{value}")
-        case "pause":
-            argv = ("ethtool", "-A", netdev, *str(value).split())
-        case "pfc":
-            flags = ("1" if str(priority) in str(value).split(",") else "0" for priority in range(8))
-            argv = ("mlnx_qos", "-i", netdev, "--pfc", ",".join(flags))
-        case "tos":
-            argv = (*qos.tos_command(change.port), "-t", str(value))
+        case "trust" | "dscp" | "pause" | "pfc" | "tos":
+            argv = qos.command(change.port, netdev, change.setting, str(value))
     return await session.run(node, *argv, sudo=True)
 
 

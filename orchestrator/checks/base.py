@@ -248,6 +248,10 @@ class Check(Frozen):
         """What that would take on one port."""
         return []
 
+    async def persistence(self, session: Session, port: Port) -> list[Change] | None:
+        """What `--persist` would write, for a port that has passed. None where the step keeps nothing."""
+        return None
+
     async def begin(self, context: Context) -> Sequence[Observation]:
         """Called before the run first touches a port, and again after each step's changes."""
         return ()

@@ -56,7 +56,7 @@ Nodes = Annotated[
     str | None, Option(metavar="HOSTLIST", help="Test only these nodes, with a few good partners from the rest.")
 ]
 Steps = Annotated[str | None, Option(metavar="1-5,8", help="Only these steps, and those that they need.")]
-Persist = Annotated[bool, Option("--persist", help="With --apply, also write addresses and MTU to netplan.")]
+Persist = Annotated[bool, Option("--persist", help="With --apply, also keep the settings over a restart.")]
 Faults = Annotated[
     list[str] | None,
     Option(

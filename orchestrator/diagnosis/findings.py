@@ -176,7 +176,6 @@ _DEEDS: dict[Setting, str] = {
     "trust": "set priority trust",
     "pfc": "set PFC",
     "tos": "set the RoCE ToS",
-    "netplan": "write netplan files",
 }
 
 

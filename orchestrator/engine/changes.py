@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.changes import links, pending, settings
-from orchestrator.checks.base import about
+from orchestrator.checks.base import about, passed, tested
 from orchestrator.checks.nodes import idle
 from orchestrator.engine.stalls import Stalls
 from orchestrator.engine.step import StepLog
 from orchestrator.lists import grouped
-from orchestrator.probes import host, network
+from orchestrator.probes import host, netplan, network
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record import causes
 from orchestrator.record.results import Problem, Result, fault
-from orchestrator.record.run import BOOT, Change, ChangeSeen, Undoing
+from orchestrator.record.run import BOOT, PERSIST, Change, ChangeSeen, Record, Undoing
 from orchestrator.spec.fabric import Fabric
 from orchestrator.store.files import StoreError
 from orchestrator.store.runs import Run, Runs
@@ -36,10 +36,14 @@ async def list_changes(log: StepLog) -> None:
             log.emit(ChangeSeen(change=change, made=False))
 
 
+def _changeable(log: StepLog) -> list[Port]:
+    context = log.context
+    return [p for p in context.fabric.ports if p.node not in context.fabric.partners and not context.blocker(p)]
+
+
 async def make_changes(log: StepLog) -> bool:
     """Bring every unblocked port to the step's desired state, and say whether anything had to be changed."""
-    context = log.context
-    ports = [p for p in context.fabric.ports if p.node not in context.fabric.partners and not context.blocker(p)]
+    context, ports = log.context, _changeable(log)
     sessions = [context.nodes.session() for _ in ports]
     before = await links.snapshot(context.nodes, ports)
     made: list[Change] = []
@@ -63,25 +67,53 @@ async def _converge(log: StepLog, session: Session, port: Port, made: list[Chang
     context = log.context
     for _ in range(2):
         changes = await context.planned.check.changes(context, session, port)
-        for change in (change for change in changes if change.refused):
-            log.emit(ChangeSeen(change=change, made=False))
-        if refused := next((change for change in changes if change.refused), None):
-            raise Obstacle(_refusal(refused))
-        for change in changes:
-            context.journal("making", change)
-            made.append(change)
-            try:
-                await settings.write(session, change, change.after)
-            except settings.Rejected:
-                # Whoever makes the same change later keeps it when this run is reverted.
-                if await attempt(settings.current(session, change)) == change.before:
-                    context.journal("undone", change)
-                raise
-            log.emit(ChangeSeen(change=change, made=True))
+        await _make(log, session, changes, made)
         # Some versions of NetworkManager switch a port off as they let go of it.
         # A port shows its DSCP map only once it trusts DSCP.
         if not any(change.setting in ("managed", "trust") for change in changes):
             return
+
+
+async def _make(log: StepLog, session: Session, changes: Sequence[Change], made: list[Change]) -> None:
+    context = log.context
+    for change in (change for change in changes if change.refused):
+        log.emit(ChangeSeen(change=change, made=False))
+    if refused := next((change for change in changes if change.refused), None):
+        raise Obstacle(_refusal(refused))
+    for change in changes:
+        context.journal("making", change)
+        made.append(change)
+        try:
+            await settings.write(session, change, change.after)
+        except settings.Rejected:
+            # Whoever makes the same change later keeps it when this run is reverted.
+            if await attempt(settings.current(session, change)) == change.before:
+                context.journal("undone", change)
+            raise
+        log.emit(ChangeSeen(change=change, made=True))
+
+
+async def persist(log: StepLog) -> None:
+    """Keep over a restart what the step has just found right. A port that cannot be kept can still be tested."""
+    context = log.context
+    unproven = {part for result in log.results if result.status in ("fail", "error") for part in result.parts}
+    ports = [port for port in _changeable(log) if unproven.isdisjoint((port.name, port.node))]
+
+    async def keep(session: Session, port: Port) -> list[Result]:
+        try:
+            changes = await context.planned.check.persistence(session, port)
+            await _make(log, session, changes or (), [])
+        except Obstacle as obstacle:
+            return [Result.of(PERSIST, obstacle.problem.nonblocking())]
+        return [] if changes is None else [passed(PERSIST, "written for boot" if changes else "already set at boot")]
+
+    log.add(*await tested(context, PERSIST, ports, keep))
+
+
+def not_persisted(record: Record) -> tuple[str, ...]:
+    """The ports on which a restart will undo something that the run changed."""
+    kept = {(step.check, r.subject) for step, r in record.results() if (r.metric, r.status) == (PERSIST, "pass")}
+    return tuple(sorted({c.port.name for c in record.changes if not c.lasts and (c.kept_by, c.port.name) not in kept}))
 
 
 def _refusal(change: Change) -> Problem:
@@ -100,8 +132,9 @@ class _Since:
 
     later: Mapping[object, tuple[str, Change]]
     """By what it sets, the first change of a later run that is still in place, with that run's id."""
-    restarted: set[Port]
-    """The ports whose node has restarted, and to which no file of this run's has given their settings back."""
+    restarted: set[str]
+    kept: set[object]
+    """What this run or a later one made a node set at boot, so that it is still railcheck's after a restart."""
     busy: Mapping[str, Problem]
     joined: set[tuple[str, str]]
     """The interfaces that the run itself put in a VRF, each with its node."""
@@ -136,22 +169,30 @@ def _target(fabric: Fabric, change: Change) -> object:
     """The one thing that a change sets. Runs may call a node and its rails by different names."""
     node = fabric.node(change.port.node)
     entry = str(change.after).partition(",")[0] if change.setting in ("address", "dscp") else None
-    return node.host.lower(), node.ssh_port, change.upper or change.netdev, change.setting, entry
+    return node.host.lower(), node.ssh_port, change.upper or change.netdev, change.setting, entry or change.profile
 
 
-def _later_changes(run: Run) -> dict[object, tuple[str, Change]]:
-    found, simulated = dict[object, tuple[str, Change]](), run.record().simulated
+def _kept(fabric: Fabric, change: Change) -> object:
+    node = fabric.node(change.port.node)
+    return node.host.lower(), node.ssh_port, change.netdev, change.kept_by
+
+
+def _later_changes(run: Run) -> tuple[dict[object, tuple[str, Change]], set[object]]:
+    """The `later` and the `kept` of `_Since`. A later run counts for the second even if it was reverted just now."""
+    found, kept, simulated = dict[object, tuple[str, Change]](), set[object](), run.record().simulated
     for other in reversed(Runs(run.directory.parent).all()):
         with suppress(StoreError, OSError):
-            if other.id > run.id and (changes := other.changes_in_place()) and other.record().simulated == simulated:
-                fabric = other.fabric()
-                found |= {_target(fabric, change): (other.id, change) for change in reversed(changes)}
-    return found
+            if other.id >= run.id and other.has_journal and (record := other.record()).simulated == simulated:
+                fabric, changes = other.fabric(), other.changes_in_place()
+                kept |= {_kept(fabric, change) for change in (*record.changes, *changes) if change.lasts}
+                if other.id > run.id:
+                    found |= {_target(fabric, change): (other.id, change) for change in reversed(changes)}
+    return found, kept
 
 
 async def _look_back(run: Run, nodes: Nodes, by_port: Mapping[Port, Sequence[Change]]) -> _Since:
     # The files are read before any login, whose heartbeats they could hold up.
-    later, facts, session = _later_changes(run), run.record().facts, nodes.session()
+    (later, kept), facts, session = _later_changes(run), run.record().facts, nodes.session()
     names = list(dict.fromkeys(end.node for end in _cable_ends(nodes, by_port)))
     identities = await asyncio.gather(*(attempt(host.identity(session, name)) for name in names))
     boots = {name: each.boot_id for name, each in zip(names, identities, strict=True) if not isinstance(each, Obstacle)}
@@ -159,7 +200,8 @@ async def _look_back(run: Run, nodes: Nodes, by_port: Mapping[Port, Sequence[Cha
     uses = await asyncio.gather(*(attempt(idle.in_use(session, nodes.fabric.node(name))) for name in boots))
     return _Since(
         later,
-        {port for port, own in by_port.items() if port.node in restarted and all(c.setting != "netplan" for c in own)},
+        restarted,
+        kept,
         {name: use for name, use in zip(boots, uses, strict=True) if isinstance(use, Problem)},
         {(port.node, c.upper or c.netdev) for port, own in by_port.items() for c in own if c.setting == "vrf"},
     )
@@ -178,7 +220,7 @@ async def _undo_port(run: Run, session: Session, changes: Sequence[Change], sinc
 
 async def _undo(run: Run, session: Session, change: Change, since: _Since) -> Undoing:
     other, later = since.later.get(_target(session.fabric, change), ("", None))
-    if later and later.before == change.after:
+    if later and (later.before == change.after or change.setting == "profile"):
         return Undoing(change=change, outcome="failed", reason=f"Run {other} has changed it again. Revert that first.")
     try:
         gone = f"Run {other} has set it since." if later else await _why_gone(session, change, since)
@@ -189,7 +231,18 @@ async def _undo(run: Run, session: Session, change: Change, since: _Since) -> Un
     except Obstacle as obstacle:
         return Undoing(change=change, outcome="failed", reason=obstacle.problem.summary)
     run.journal("undone", change)
-    return Undoing(change=change, outcome="undone" if gone is None else "not-in-place", reason=gone or "")
+    if gone is not None:
+        return Undoing(change=change, outcome="not-in-place", reason=gone)
+    return Undoing(change=change, outcome="undone", reason=await _lingering(session, change, since))
+
+
+async def _lingering(session: Session, change: Change, since: _Since) -> str:
+    """Having systemd-networkd read its files again would reconfigure every interface, the login's too."""
+    if change.setting == "netplan" and change.port.node in since.restarted:
+        device = await attempt(netplan.device(session, change.port.node, change.netdev))
+        if not isinstance(device, Obstacle) and device.networkd_file:
+            return "systemd-networkd goes by it until `netplan apply` or a restart."
+    return ""
 
 
 async def _why_gone(session: Session, change: Change, since: _Since) -> str | None:
@@ -197,10 +250,13 @@ async def _why_gone(session: Session, change: Change, since: _Since) -> str | No
     now = await settings.current(session, change)
     if now == change.before:
         return ""
-    half_written = change.setting == "netplan" and now is not None and str(change.after).startswith(now.rstrip("\n"))
+    half_written = (
+        change.setting in settings.FILES and now is not None and str(change.after).startswith(now.rstrip("\n"))
+    )
     if now != change.after and not half_written:
         return "It has been changed since, and was left so."
-    return "The node has restarted, and set it so itself." if change.port in since.restarted else None
+    its_own = change.port.node in since.restarted and _kept(session.fabric, change) not in since.kept
+    return "The node has restarted, and set it so itself." if its_own else None
 
 
 async def _other_user(session: Session, change: Change, since: _Since) -> str | None:

@@ -20,6 +20,7 @@ from orchestrator.engine.stalls import Attempt, Stalls, T
 from orchestrator.probes import replay_key
 from orchestrator.record import causes
 from orchestrator.record.results import Evidence, Problem, Result, fault
+from orchestrator.record.run import PERSIST
 from orchestrator.spec.playbook import Playbook, Step
 from orchestrator.store.runs import Run
 from orchestrator.transport.base import AccessCause, NodeUnavailable, Serving
@@ -73,7 +74,7 @@ class Recording:
 
     def failed_changes(self, key: str) -> list[Result]:
         """The changes that a step could not make. They are not tried again, so they stand."""
-        return [result.having(evidence=()) for result in self._results(key) if result.metric == "change"]
+        return [result.having(evidence=()) for result in self._results(key) if result.metric in ("change", PERSIST)]
 
     def unconfirmed(self, key: str, results: Sequence[Result]) -> list[Result]:
         """A step's results. One low figure that the recorded run had no reason to measure again blames no part."""

@@ -137,7 +137,8 @@ class Runner:
             self._emit(BaselineCompared(baseline=self._regression.summary(self._record, chosen)))
         verdict, findings = conclude(self._record, stopped)
         drain, duration_s = tuple(drain_list(self._plan.fabric, findings)), round(clock() - began, 3)
-        self._emit(RunFinished(verdict=verdict, findings=tuple(findings), drain=drain, duration_s=duration_s))
+        ending = RunFinished(verdict=verdict, findings=tuple(findings), drain=drain, duration_s=duration_s)
+        self._emit(ending.having(not_persisted=changes.not_persisted(self._record)))
         self._run.save(self._record)
         return self._record
 
@@ -223,6 +224,9 @@ class Runner:
             else:
                 with scope(key):
                     await run_check(log, self._resumed, self._regression)
+                if context.persist and context.apply and not self._recording:
+                    with scope(f"persistence of {key}"):
+                        await changes.persist(log)
         except asyncio.CancelledError:
             log.publish()
             raise

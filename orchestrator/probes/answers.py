@@ -40,6 +40,7 @@ PACKAGES = {
     "mlnx_qos": "mlnx-tools",
     "cma_roce_tos": "mlnx-tools",
     "netplan": "netplan.io",
+    "systemd-analyze": "systemd",
     "taskset": "util-linux",
     "lspci": "pciutils",
     "nvidia-smi": "NVIDIA driver",

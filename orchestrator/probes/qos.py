@@ -16,6 +16,7 @@ from parsers import mlnx_qos
 
 QosSetting = Literal["trust", "pfc", "tos"]
 NAMES: dict[QosSetting, str] = {"trust": "priority trust", "pfc": "PFC priorities", "tos": "RoCE ToS"}
+NO_PAUSE = "rx off tx off"
 # Ports that are set up alike give the same text.
 _parse = lru_cache(mlnx_qos.parse)
 
@@ -56,6 +57,18 @@ def default_priority(dscp: int) -> int:
 
 def tos_command(port: Port) -> tuple[str, ...]:
     return ("cma_roce_tos", "-d", port.device, "-p", str(port.number))
+
+
+def command(port: Port, netdev: str, setting: str, value: str) -> tuple[str, ...]:
+    """What gives the port this trust, entry of the DSCP map, global pause, PFC or ToS."""
+    flags = ("1" if str(priority) in value.split(",") else "0" for priority in range(8))
+    return {
+        "trust": ("mlnx_qos", "-i", netdev, "--trust", value),
+        "dscp": ("mlnx_qos", "-i", netdev, "--dscp2prio", f"set,{value}"),
+        "pause": ("ethtool", "-A", netdev, *value.split()),
+        "pfc": ("mlnx_qos", "-i", netdev, "--pfc", ",".join(flags)),
+        "tos": (*tos_command(port), "-t", value),
+    }[setting]
 
 
 async def read(session: Session, port: Port, setting: QosSetting) -> str:

@@ -433,9 +433,7 @@ COUNTERS_RESET = Cause("counters-reset", "Counters were cleared during the run, 
 COUNTERS_FULL = Cause("counters-full", "An InfiniBand error counter has stopped at its largest value.")
 CARRIES_SSH = Cause("carries-ssh", "A change was refused, because the port carries the SSH login.", fabric_wide=True)
 SSH_ON_RAIL = Cause("ssh-on-rail", "The SSH login rides on a compute rail.", fabric_wide=True)
-NOT_PERSISTED = Cause(
-    "not-persisted", "--persist left a port to the node's own network configuration.", fabric_wide=True
-)
+NOT_PERSISTED = Cause("not-persisted", "--persist could not keep a port's settings over a restart.", fabric_wide=True)
 CHANGE_FAILED = Cause("change-failed", "A change could not be made.")
 # A run as a whole, and its baseline.
 NO_LIMIT = Cause("no-limit", "A measurement has no limit to be compared with.", fabric_wide=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -13,9 +13,10 @@ from orchestrator.record.switches import SeenCable, SeenSwitch
 from orchestrator.spec.fabric import Declinable, Waiver
 from orchestrator.topology.model import Port
 
-Setting = Literal[
-    "managed", "state", "mtu", "vlan", "vrf-table", "vrf", "address", "trust", "dscp", "pause", "pfc", "tos", "netplan"
-]
+RoceSetting = Literal["trust", "dscp", "pause", "pfc", "tos"]
+BootSetting = Literal["netplan", "profile", "unit", "enabled"]
+"""These are on the node's disk. A restart undoes all others."""
+Setting = Literal["managed", "state", "mtu", "vlan", "vrf-table", "vrf", "address", RoceSetting, BootSetting]
 
 
 class Change(Frozen):
@@ -25,6 +26,8 @@ class Change(Frozen):
     netdev: str
     upper: str | None = None
     """The VLAN or VRF above `netdev`, where the change is to that."""
+    profile: str | None = None
+    """The name or UUID of the NetworkManager profile, where the change is to one."""
     setting: Setting
     before: str | None
     after: str | None
@@ -32,6 +35,15 @@ class Change(Frozen):
     summary: str
     refused: str | None = None
     """Why `--apply` will not make this change."""
+
+    @property
+    def lasts(self) -> bool:
+        return self.setting in get_args(BootSetting)
+
+    @property
+    def kept_by(self) -> str:
+        """The check whose step keeps such a setting over a restart, under `--persist`."""
+        return "roce" if self.setting in (*get_args(RoceSetting), "unit", "enabled") else "addressing"
 
     def __str__(self) -> str:
         return f"{self.port.name}: {self.summary}" + (f" (refused: {self.refused})" if self.refused else "")
@@ -91,6 +103,8 @@ Facts = dict[str, dict[str, str]]
 """Configuration by part, then by name: versions, MTU, serial numbers."""
 BOOT = "boot"
 """The fact that changes when a node restarts."""
+PERSIST = "persist"
+"""The metric that says whether a port will come back from a restart as its step found it."""
 # These make a test show the network, and would slow a job.
 _FOR_TESTS = ("NCCL_ALGO", "NCCL_MNNVL_ENABLE", "NCCL_DEBUG", "NCCL_TESTS_")
 
@@ -247,6 +261,8 @@ class Record(BaseModel):
     stalls: list[Stall] = []
     changes: list[Change] = []
     """What `--apply` did."""
+    not_persisted: list[str] = []
+    """The ports on which a restart will undo some of that."""
     pending_changes: list[Change] = []
     """What `--apply` would do, or refused to."""
     facts: Facts = {}
@@ -423,11 +439,12 @@ class RunFinished(_Event):
     verdict: Verdict
     findings: tuple[Finding, ...]
     drain: tuple[str, ...] = ()
+    not_persisted: tuple[str, ...] = ()
     duration_s: float
 
     def apply(self, record: Record) -> None:
         record.verdict, record.findings = self.verdict, list(self.findings)
-        record.drain = list(self.drain)
+        record.drain, record.not_persisted = list(self.drain), list(self.not_persisted)
         record.finished, record.duration_s = self.time, self.duration_s
 
 

@@ -75,6 +75,13 @@ class SimGpu(Stateful):
         return not (self.tenant_mib or self.benchmarks)
 
 
+def _fresh_files() -> dict[str, dict[str, str]]:
+    """Ubuntu's NetworkManager brings a netplan file that hands it every interface."""
+    empty = ("/etc/netplan", "/etc/systemd/system", "/run/systemd/system", "/run/NetworkManager/devices", "/tmp")
+    everything = {"00-network-manager-all.yaml": "network: {version: 2, renderer: NetworkManager}\n"}
+    return {directory: {} for directory in empty} | {"/lib/netplan": everything}
+
+
 @dataclass(eq=False, repr=False)
 class Host(Stateful):
     name: str
@@ -97,12 +104,14 @@ class Host(Stateful):
     rails_kept_apart: bool = False
     """ARP answers only on the port that holds the address, and routing goes by source address."""
     reachable: bool = True
+    boots: int = 0
+    """Since it was first contacted."""
     sudo: bool = True
     firewalled: bool = False
     iommu_groups_split: bool = False
     listeners: dict[int, object] = field(default_factory=dict)
     """By TCP port, whatever the server wants its client to find."""
-    files: dict[str, dict[str, str]] = field(default_factory=lambda: {"/etc/netplan": {}, "/tmp": {}})
+    files: dict[str, dict[str, str]] = field(default_factory=_fresh_files)
     """What was written, by directory and name."""
     pids: Iterator[int] = field(default_factory=lambda: itertools.count(41000))
     _table: RouteTable | None = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-from orchestrator.sim import files, switch_cli, sysfs
+from orchestrator.sim import boot, files, switch_cli, sysfs
 from orchestrator.sim.built import build
 from orchestrator.sim.faults import inject
 from orchestrator.sim.faults.kind import Fault
@@ -114,6 +114,10 @@ class Simulator:
             yield _SimServing(tasks, listening)
         finally:
             await self._end(tasks)
+
+    async def restart(self, *nodes: str) -> None:
+        """Returns once they are back, with only what their files give their rails."""
+        await asyncio.gather(*(boot.restart(self._world, self._world.hosts[node]) for node in nodes))
 
     async def close(self) -> None:
         await _stop(list(self._running))

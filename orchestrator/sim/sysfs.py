@@ -37,6 +37,11 @@ def snapshot(world: World, host: Host) -> FileSnapshot:
     return FileSnapshot(own.tree)
 
 
+def forget(host: Host) -> None:
+    """For after a restart, or when a VLAN has come or gone."""
+    host.state(_Files).tree = None
+
+
 def _root(world: World, host: Host) -> Entry:
     root: dict[str, Any] = {}
 
@@ -59,7 +64,8 @@ def _root(world: World, host: Host) -> Entry:
         directory(path).update(entries)
     for path in host.files:
         parent, _, name = path.rpartition("/")
-        directory(parent)[name] = partial(_written, host, path)
+        if parent not in host.files:
+            directory(parent)[name] = partial(_written, host, path)
     if host.rdma_devices:
         directory("/dev/infiniband")["rdma_cm"] = None
     if (image := world.fabric.tools.image or "").startswith("/") and host.software.has_image:
@@ -102,10 +108,13 @@ def _add_devices(world: World, host: Host, directory: Callable[[str], dict[str, 
         home = homes.get(interface, _VIRTUAL)
         directory(f"{home}/net")[interface.name] = partial(_netdev, world, interface, home)
         directory("/sys/class/net")[interface.name] = Symlink(f"{home}/net/{interface.name}")
+        if interface.vlan:
+            directory("/sys/class/net")[interface.vlan.name] = {"ifindex": interface.vlan_index}
 
 
 def _written(host: Host, path: str) -> Entry:
-    return {name: Private(text) for name, text in host.files[path].items()}
+    inner = {each.rpartition("/")[2]: _written(host, each) for each in host.files if each.rpartition("/")[0] == path}
+    return inner | {name: text if path.startswith("/run") else Private(text) for name, text in host.files[path].items()}
 
 
 def current_speed_gts(host: Host, device: pci.PciDevice) -> float:
@@ -239,7 +248,7 @@ def _proc(world: World, host: Host) -> dict[str, Entry]:
             "kernel": {
                 "hostname": host.name,
                 "osrelease": host.state(versions.HostVersions).kernel,
-                "random": {"boot_id": str(stable_uuid(host.name, "boot"))},
+                "random": {"boot_id": str(stable_uuid(host.name, "boot" + "+" * host.boots))},
             },
             "net": {"ipv4": {"conf": arp_settings}, "ipv6": {"conf": ipv6_settings}},
         },

@@ -74,6 +74,8 @@ def _run(record: Record, finished: datetime) -> Iterator[Sample]:
     yield "run_info", about | {"steps": record.narrowed or ""}, 1
     for node in record.absent:
         yield "node_absent", {"node": node}, 1
+    if record.not_persisted:
+        yield "ports_not_persisted", {}, len(record.not_persisted)
     for verdict in get_args(Verdict):
         yield "verdict", {"verdict": verdict}, verdict == record.verdict
     yield "last_run_timestamp_seconds", {}, finished.timestamp()
@@ -180,6 +182,7 @@ def _badness(quantity: _Quantity, value: float, result: Result) -> tuple[float, 
 
 HELP = {
     "run_info": "Which run the other series come from.",
+    "ports_not_persisted": "Ports on which a restart will undo what --apply set.",
     "node_absent": "1 for each node that the inventory has as absent, and that the run did not test.",
     "verdict": "1 for the verdict of the latest finished run, 0 for the others.",
     "last_run_timestamp_seconds": "When the latest finished run ended.",

@@ -14,6 +14,7 @@ from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.secrets import holds_mark
 from orchestrator.spec.slurm import hostlist
 from orchestrator.topology.model import Port
+from orchestrator.views import ranges
 from orchestrator.views.layers import layers
 
 # Control characters, and those that reorder or break lines. Tabs and newlines are dealt with apart.
@@ -81,6 +82,13 @@ def stall(seen: Stall) -> str:
     return f"STALL{where}: {seen.summary} The run waited {duration(seen.waited_s)}, and {outcome}."
 
 
+def _not_persisted(record: Record) -> list[str]:
+    tried = record.invocation and record.invocation.persist
+    advice = "Run again, with every step, once the findings are mended." if tried else "`--apply --persist` keeps it."
+    ports = record.not_persisted
+    return [f"NOT PERSISTED: a restart will undo what --apply set on {ranges.brief(ports)}. {advice}"] if ports else []
+
+
 def caveats(record: Record) -> list[str]:
     """What a reader must know before trusting the verdict."""
     return [note for notes in caveats_by_kind(record).values() for note in notes]
@@ -98,6 +106,7 @@ def _caveats(record: Record) -> Iterator[tuple[str, str]]:
         yield "replay", f"REPLAY of {record.replay_of}: its raw output was judged again, and no node was contacted."
     if record.declined:
         yield "declined", declined(record.declined)
+    yield from (("not-persisted", note) for note in _not_persisted(record))
     if record.absent:
         yield "absent", absent(record.absent)
     if record.narrowed:

@@ -83,16 +83,13 @@ def test_a_definition_that_cannot_be_added_to_is_left_and_named(rig, ethernets, 
     assert [str(address) for address in site.port.addresses] == [ADDRESS]
 
 
-@pytest.mark.parametrize("owner", ["NetworkManager", "/etc/systemd/network/20-rail.network"])
-def test_a_port_that_is_configured_outside_netplan_is_left(rig, owner):
-    site = Site(rig())
+def test_a_port_that_systemd_networkd_has_outside_netplan_is_left(rig):
+    site, owner = Site(rig()), "/etc/systemd/network/20-rail.network"
     state = f"/run/systemd/netif/links/{site.port.index}"
 
     async def meddle(node, request, answer):
         output = await answer()
-        if owner == "NetworkManager" and str(request).startswith("nmcli -t"):
-            return Output(f"{site.port.name}:connected\n")
-        if owner != "NetworkManager" and isinstance(request, Read) and state in request.patterns:
+        if isinstance(request, Read) and state in request.patterns:
             return Output(f"{state}\tNETWORK_FILE={owner}\n{output.stdout}")
         return output
 
@@ -101,23 +98,23 @@ def test_a_port_that_is_configured_outside_netplan_is_left(rig, owner):
     assert (cause, owner in summary, site.written) == ("not-persisted", True, None)
 
 
-def test_a_file_that_has_no_effect_does_not_stay(rig):
+def test_a_file_that_has_no_effect_is_not_installed(rig):
     site = Site(rig(), f"NAME: {{mtu: 1500, addresses: [{ADDRESS}]}}", "99-site.yaml")
     ((cause, summary),) = site.persist()
-    assert (cause, "overrides" in summary, site.written) == ("change-failed", True, None)
+    assert (cause, "overrides" in summary, site.written) == ("not-persisted", True, None)
 
 
-def test_a_file_that_netplan_rejects_does_not_stay(rig):
+def test_a_file_that_netplan_rejects_is_not_installed(rig):
     site = Site(rig(inventory=IPOIB))
     complaint = "/etc/netplan/90-railcheck.yaml:7:7: Error in network definition: unknown key 'infiniband-mode'"
 
     async def meddle(node, request, answer):
-        rejects = "railcheck-netplan" in str(request) and node == "a" and site.files
+        rejects = "railcheck-netplan" in str(request) and node == "a" and "infiniband-mode" in str(request)
         return Output(stderr=f"{complaint}\n  mode\n  ^\n", exit_status=1) if rejects else await answer()
 
     site.bench.transport = Meddler(site.bench.transport, meddle)
     ((cause, summary),) = site.persist()
-    assert (cause, "unknown key" in summary, site.files) == ("change-failed", True, {})
+    assert (cause, "unknown key" in summary, site.files) == ("not-persisted", True, {})
 
 
 def test_ipoib_is_given_its_mode(rig):

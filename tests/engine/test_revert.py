@@ -7,14 +7,13 @@ from orchestrator.transport.requests import Output
 from tests.conftest import STATIONS
 from tests.engine.changing import FRESH, SET_UP, Meddler, state
 
-CHANGES = 20
-"""With --persist: nine settings on each port of a fresh Station, and netplan on each of the other's."""
+CHANGES = 28
+"""With --persist: eight settings on each port of a fresh Station, and netplan and an enabled unit on all four ports."""
 
 
 def alters(request):
-    return any(
-        f" {word} " in f"{request} " for word in ("set", "add", "del", "tee", "rm", "--trust", "--pfc", "-A", "-t 106")
-    )
+    words = ("set", "add", "del", "tee", "rm", "enable", "--trust", "--pfc", "-A", "-t 106")
+    return "sh -c" not in str(request)[:12] and any(f" {word} " in f"{request} " for word in words)
 
 
 def undo(fabric):

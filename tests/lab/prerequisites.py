@@ -31,6 +31,8 @@ PACKAGES = {
     "ssh-agent": "openssh-client",
     "ssh-keygen": "openssh-client",
     "sshd": "openssh-server",
+    "systemctl": "systemd",
+    "systemd-analyze": "systemd",
     "tc": "iproute2",
     "unshare": "util-linux",
     "useradd": "passwd",

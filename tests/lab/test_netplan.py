@@ -1,6 +1,5 @@
 """What --persist writes, given to the real netplan in a directory of its own. The nodes are simulated."""
 
-import shlex
 import subprocess
 
 import pytest
@@ -8,8 +7,9 @@ import pytest
 from orchestrator.transport.requests import Output
 from tests.engine.changing import Meddler
 from tests.engine.test_persist import ADDRESS, ROUTES, SITES, Site
-from tests.faults.ports import IPOIB
+from tests.faults.ports import BY_LEAF, IPOIB
 from tests.lab.prerequisites import require
+from tests.verdicts.test_rail_networks import EVERYTHING
 
 
 @pytest.fixture(autouse=True)
@@ -19,10 +19,9 @@ def installed():
 
 class RealNetplan:
     def __init__(self, site, directory):
-        self.site, self.root, self.program, self.answers = site, directory / "root", directory / "netplan", []
+        self.site, self.root, self.answers = site, directory / "root", []
         (self.root / "etc/netplan").mkdir(parents=True)
-        self.program.write_text(f'#!/bin/sh\nexec netplan "$@" --root-dir {shlex.quote(str(self.root))}\n')
-        self.program.chmod(0o700)
+        del site.port.host.software.programs["nmcli"]
         site.bench.transport = Meddler(site.bench.transport, self._meddle)
 
     def _run(self, *argv):
@@ -36,16 +35,18 @@ class RealNetplan:
     async def _meddle(self, node, request, answer):
         if node != self.site.port.host.name or "railcheck-netplan" not in str(request):
             return await answer()
-        done = self._run(*request.argv[:-1], self.program)
+        shell, flag, script, *words = request.argv
+        script = script.replace("root=/;", f"root={self.root};").replace('"/$top', f'"{self.root}/$top')
+        done = self._run(shell, flag, script, *words)
         self.answers.append(done.stdout)
         return Output(done.stdout, stderr=done.stderr, exit_status=done.returncode)
 
-    def generated(self, suffix):
-        """The back end's files that name the port."""
-        done = self._run(self.program, "generate")
+    def generated(self, suffix, *, every=False):
+        """The back end's files that name the port, or every one."""
+        done = self._run("netplan", "generate", "--root-dir", self.root)
         assert done.returncode == 0, done.stderr
         texts = (path.read_text() for path in self.root.glob(f"run/**/*{suffix}"))
-        return [text for text in texts if self.site.port.name in text or self.site.port.mac in text.lower()]
+        return [text for text in texts if every or self.site.port.name in text or self.site.port.mac in text.lower()]
 
 
 @pytest.mark.parametrize(("name", "match"), SITES.values(), ids=SITES)
@@ -73,6 +74,23 @@ def test_network_manager_gets_an_infiniband_profile_for_ipoib(rig, tmp_path):
     assert site.persist() == []
     (text,) = netplan.generated(".nmconnection")
     assert {"type=infiniband", "transport-mode=datagram"} <= {*text.split()}
+
+
+@pytest.mark.parametrize("renderer", ["networkd", "NetworkManager"])
+@pytest.mark.parametrize(("inventory", "said"), [(EVERYTHING, "fd02::1/64"), (BY_LEAF, "oute")], ids=["vrf", "routed"])
+def test_either_renderer_takes_vlans_vrfs_and_routes(rig, tmp_path, renderer, inventory, said):
+    site = Site(rig(inventory=inventory))
+    site.files["01-renderer.yaml"] = f"network: {{version: 2, renderer: {renderer}}}\n"
+    netplan = RealNetplan(site, tmp_path)
+    assert site.persist() == []
+    texts = netplan.generated(".n*", every=True)
+    assert any(said in text for text in texts)
+    # networkd would hold up the boot for an interface that is missing.
+    assert all(
+        "RequiredForOnline=no" in text
+        for text in texts
+        if "[Network]" in text and "Name=rail0\n" not in text and "Name=rail1\n" not in text
+    )
 
 
 def test_passwords_stay_on_the_node(rig, tmp_path):

@@ -179,13 +179,6 @@ def test_revert_takes_one_run_or_all(railcheck, words):
     assert railcheck("revert", *words, "--json").json["error"]["code"] == "bad-usage"
 
 
-def test_persist_is_not_tried_where_there_is_no_netplan(railcheck):
-    Path("fabric.yaml").write_text(PAIR)
-    record = railcheck(*SET_UP, "--persist", "--sim", "--fault", "tool-missing@a=netplan").json
-    assert (record["verdict"], found(record)) == ("incomplete", [("tool-missing", ["a"])])
-    assert {change["port"]["node"] for change in record["changes"]} == {"b"}
-
-
 def test_a_run_is_seen_by_one_that_has_another_lock_directory(railcheck, monkeypatch):
     nodes, second = lasting(monkeypatch), []
 

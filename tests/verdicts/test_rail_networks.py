@@ -167,11 +167,13 @@ def test_persist_writes_the_vlan_and_the_vrf(rig):
     record = rig(*FRESH, inventory=EVERYTHING).run(SET_UP, apply=True, persist=True)
     own = {change.setting: change for change in record.changes if change.port.name == "b:rail1"}
     parent, vlan = own["vlan"].netdev, own["vlan"].upper
+    renderer = {"renderer": "NetworkManager"}
+    tagged = {"id": 101, "link": parent, "mtu": 9000, "optional": True, "addresses": ["fd02:0:0:1::2/64"]}
     assert yaml.safe_load(own["netplan"].after)["network"] == {
         "version": 2,
-        "ethernets": {parent: {"mtu": 9000, "dhcp4": False, "optional": True}},
-        "vlans": {vlan: {"id": 101, "link": parent, "mtu": 9000, "addresses": ["fd02:0:0:1::2/64"]}},
-        "vrfs": {"rail1": {"table": int(own["vrf-table"].after), "interfaces": [vlan]}},
+        "ethernets": {parent: {"mtu": 9000, "dhcp4": False, "optional": True} | renderer},
+        "vlans": {vlan: tagged | renderer},
+        "vrfs": {"rail1": {"table": int(own["vrf-table"].after), "interfaces": [vlan]} | renderer},
     }
 
 

@@ -154,7 +154,7 @@ class Preflight(Check):
 
     async def collector(self, context: Context) -> Collect[Readiness]:
         needs, needs_root = [check.requires(context.fabric) for check in context.checks], uses_root(context)
-        tools = [tool for need in needs for tool in (*need.tools, *need.partly)] + ["netplan"] * context.persist
+        tools = [tool for need in needs for tool in (*need.tools, *need.partly)]
         tools = list(dict.fromkeys(tools))
         locks, machines = any(need.locked_memory for need in needs), defaultdict(list)
         for name, machine in (await per_node(context, host.machine_id)).read().items():

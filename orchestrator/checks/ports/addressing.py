@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.changes import pending
-from orchestrator.changes.netplan import Declined
+from orchestrator.changes import pending, persistent
 from orchestrator.checks.base import Check, Collect, Context, Facts, Observation, Requires, judged, passed, per_node
 from orchestrator.probes import network
 from orchestrator.probes.answers import Obstacle, attempt
@@ -35,7 +34,6 @@ _CONFLICTS = (
     causes.WRONG_VRF,
     causes.IPV6_DISABLED,
 )
-_ROUTED = Declined("a file of railcheck's could displace the one with its route")
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,6 @@ class AddressReading:
     manager: str = network.UNMANAGED
     route: RouteReading | Obstacle | None = None
     arp: Mapping[str, int] | None = None
-    not_persisted: Declined | None = None
 
 
 def judge_route(fabric: Fabric, port: Port, route: RouteReading) -> Result:
@@ -198,23 +195,23 @@ class Addressing(Check):
 
     def desired(self, fabric: Fabric, *, persist: bool) -> list[str]:
         mtu = f"at MTU {fabric.mtu}{' or more' if fabric.infiniband else ''}"
+        kept = ["with its address, MTU and routes in netplan or NetworkManager, for the next boot"] * persist
         if fabric.routed:
-            return [f"{mtu}; addresses and routes are checked, and never set or persisted"]
+            return [f"{mtu}; addresses and routes are checked, and never set", *kept]
         return [
             *([pending.describe_link(fabric)] if fabric.infiniband else []),
             *(["with its rail's VLAN interface"] if fabric.vlans else []),
             *(["in its rail's VRF; joining one takes the link down until it has retrained"] if fabric.vrfs else []),
             f"{mtu}, with an address in its rail's subnet: the one it has, else the nth for the nth node",
-            *(
-                ["with all of that in netplan; what it lacks goes in /etc/netplan/90-railcheck-NETDEV.yaml"]
-                if persist
-                else []
-            ),
+            *kept,
         ]
 
     async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
         ipoib = await pending.link(session, port) if context.fabric.infiniband else []
-        return ipoib + await pending.addressing(session, port, persist=context.persist)
+        return ipoib + await pending.addressing(session, port)
+
+    async def persistence(self, session: Session, port: Port) -> list[Change]:
+        return await persistent.addressing(session, port)
 
     def subjects(self, fabric: Fabric) -> Sequence[Port]:
         return fabric.ports
@@ -249,13 +246,13 @@ class Addressing(Check):
             others = holders.get((fabric.vrf(port), held.ip), [port])
             if network.is_duplicate(entry, held):
                 return reading(_duplicate(others, held))
-            declined = _ROUTED if fabric.routed else pending.NOT_PERSISTED.of(context.nodes).get(port.name)
+            manager = managers.of(session, port.node).get(entry.name, network.UNMANAGED)
             return reading(
                 holders=others,
-                manager=managers.of(session, port.node).get(entry.name, network.UNMANAGED),
+                # NetworkManager makes up a DHCP profile only for an Ethernet port itself.
+                manager=network.UNMANAGED if entry.vlan and manager == "disconnected" else manager,
                 route=await attempt(_route(session, port, held, peers[network_of(port)[0]])),
                 arp=await network.arp_settings(session, port.node, entry.name) if _shares_arp(fabric, port) else None,
-                not_persisted=declined if context.persist else None,
             )
 
         return collect
@@ -273,18 +270,8 @@ class Addressing(Check):
             yield judged("route", seen.route, partial(judge_route, fabric, port))
         if seen.arp is not None:
             yield judge_arp(port, seen.arp)
-        if seen.not_persisted:
-            yield Result.of("persist", _not_persisted(port, seen.not_persisted))
 
 
 def _switched_off(port: Port) -> Problem:
     summary = f"The interface of {port} has not been brought up."
     return fault(causes.UNCONFIGURED, [port], summary, network.APPLY)
-
-
-def _not_persisted(port: Port, declined: Declined) -> Problem:
-    if declined.missing:
-        return declined.missing.nonblocking()
-    summary = f"--persist wrote nothing for {port}: {declined.why}."
-    remedy = "See that the node's own network configuration gives the port its address and MTU."
-    return fault(causes.NOT_PERSISTED, [port], summary, remedy, "warn")

@@ -2,7 +2,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.changes import pending
+from orchestrator.changes import pending, persistent
 from orchestrator.checks.base import Check, Collect, Context, Requires, judged, passed, per_node
 from orchestrator.probes import endpoints, network, qos, rdma
 from orchestrator.probes.answers import Obstacle, attempt
@@ -105,7 +105,8 @@ class Roce(Check):
     def desired(self, fabric: Fabric, *, persist: bool) -> list[str]:
         settings = [f"{qos.NAMES[setting]} {value}" for setting, value in qos.wanted(fabric.roce).items()]
         drop = "" if fabric.roce.pfc is None else "; a change of PFC takes the link down until it has retrained"
-        return [f"with {', '.join(settings)}{drop}"] if settings else []
+        kept = ["with those set at boot, by /etc/systemd/system/railcheck-roce-NETDEV.service"] * persist
+        return [f"with {', '.join(settings)}{drop}", *kept] if settings else []
 
     async def changes(self, context: Context, session: Session, port: Port) -> list[Change]:
         reader = session if context.apply else context.nodes.session()
@@ -113,6 +114,9 @@ class Roce(Check):
         if not context.apply:  # Nothing will change before it is judged, and these tools are slow.
             _ALREADY_READ.of(context.nodes)[port] = found, reader.evidence
         return await pending.roce(session, port, found)
+
+    async def persistence(self, session: Session, port: Port) -> list[Change] | None:
+        return await persistent.roce(session, port)
 
     def subjects(self, fabric: Fabric) -> Sequence[Port]:
         return fabric.ports

@@ -6,8 +6,7 @@ from functools import lru_cache
 
 from orchestrator.sim import sysfs, versions
 from orchestrator.sim.process import Exit, Process, installed
-from orchestrator.sim.tools import dmesg, storage
-from orchestrator.sim.tools.ip import wired_definitions
+from orchestrator.sim.tools import dmesg, managers, storage, systemd
 
 _TRIES = 30
 
@@ -76,6 +75,14 @@ async def rm(process: Process, args: list[str]) -> None:
             process.fail(f"rm: cannot remove '{path}': Permission denied")
 
 
+@installed("chmod")
+async def chmod(process: Process, args: list[str]) -> None:
+    """Modes are not kept."""
+    directory, _, name = args[-1].rpartition("/")
+    if name not in process.host.files.get(directory, {}):
+        process.fail(f"chmod: cannot access '{args[-1]}': No such file or directory")
+
+
 def split_settings(words: list[str]) -> tuple[dict[str, str], list[str]]:
     """The leading NAME=VALUE words, and the rest."""
     count = next((n for n, word in enumerate(words) if "=" not in word), len(words))
@@ -95,14 +102,19 @@ async def env(process: Process, args: list[str]) -> None:
     await process.exec(argv, "env: '{}': No such file or directory")
 
 
+_SCRIPTS = {
+    "railcheck-hold": _self_undoing,
+    "railcheck-netplan": managers.wired_definitions,
+    "railcheck-verify": systemd.verify,
+    "railcheck-tos": systemd.set_tos,
+}
+
+
 @installed("sh")
 async def sh(process: Process, args: list[str]) -> None:
     """One simple command after some search paths, a script that only wraps its arguments, or one that has a name."""
-    if len(args) > 4 and (args[0], args[2]) == ("-c", "railcheck-hold"):
-        await _self_undoing(process, args[3:])
-        return
-    if len(args) == 4 and (args[0], args[2]) == ("-c", "railcheck-netplan"):
-        await wired_definitions(process, args[3])
+    if len(args) > 3 and args[0] == "-c" and args[2] in _SCRIPTS:
+        await _SCRIPTS[args[2]](process, args[3:])
         return
     if len(args) == 4 and (args[0], args[2]) == ("-c", "railcheck-xid"):
         await dmesg.xid_lines(process, args[3])

@@ -37,8 +37,8 @@ def test_apply_sets_up_a_fresh_node(rig, inventory):
 
 def test_apply_gives_a_routed_port_no_address(rig):
     record = rig("unconfigured@b:rail0", inventory=BY_LINK).run(SET_UP, apply=True, persist=True)
-    assert {change.setting for change in record.changes} == {"state", "mtu"}
-    assert [cause for cause, _ in causes(record)] == ["address-missing", "not-persisted"]
+    assert {change.setting for change in record.changes if change.port.name == "b:rail0"} == {"state", "mtu"}
+    assert [cause for cause, _ in causes(record)] == ["address-missing"]
     assert "--apply cannot" in record.findings[0].next
 
 

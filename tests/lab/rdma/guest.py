@@ -54,7 +54,9 @@ def _pci_slot(rail):
 class Guest:
     """Its files live in `directory`. Sockets are named relative to it, since their paths are limited to 107 bytes."""
 
-    def __init__(self, name, number, directory, rails):
+    def __init__(self, name, number, directory, rails, scripts=None):
+        """`scripts` is a folder of them that add to the usual ones, or take their place."""
+        self._scripts = [*SCRIPTS.glob("*.sh"), *(scripts.glob("*.sh") if scripts else ())]
         self.name = name
         self.rails = rails
         self.number = number
@@ -64,6 +66,7 @@ class Guest:
         self._control = f"{name}.control"
         self._children = []
         self._qmp = None
+        self._boots = 1
 
     def mac(self, rail):
         return f"52:54:00:00:{self.number:02x}:{rail + 1:02x}"
@@ -81,7 +84,8 @@ class Guest:
         """`cables` has a QEMU netdev's options for each rail, which may name these descriptors."""
         self._write_seed(login_key)
         ours, theirs = socket.socketpair()
-        with ours, theirs, self._console.open("wb") as console:
+        self._console.unlink(missing_ok=True)
+        with ours, theirs, self._console.open("ab") as console:
             argv = self._qemu_argv(image, cables, theirs.fileno())
             self._spawn(argv, stdout=console, stderr=console, pass_fds=[theirs.fileno(), *descriptors])
             ours.settimeout(COMMAND_TIMEOUT_S)
@@ -93,8 +97,18 @@ class Guest:
         table = self._execute("human-monitor-command", **{"command-line": "info usernet"})
         return int(re.search(r"HOST_FORWARD\]\s+\d+\s+127\.0\.0\.1\s+(\d+)", table)[1])
 
+    def restart(self):
+        """Its disk keeps what was written, until it is powered off. `log_in` waits for it."""
+        self._execute("set-action", reboot="reset")
+        self._boots += 1
+        self.run("systemctl reboot")
+        login = self._children.pop()
+        login.kill()
+        login.wait()
+
     def log_in(self):
-        self._wait_for("sshd to listen", lambda: b"Server listening" in self._console.read_bytes())
+        listening = b"Server listening on 0.0.0.0"
+        self._wait_for("sshd to listen", lambda: self._console.read_bytes().count(listening) >= self._boots)
         (self.directory / self._control).unlink(missing_ok=True)
         with self._console.open("ab") as console:
             self._spawn(self._ssh_argv("-M", "-N"), stdout=console, stderr=console)
@@ -174,7 +188,7 @@ class Guest:
         """The tar file that the guest unpacks over its root before anything else."""
         host_key = "etc/ssh/ssh_host_ed25519_key"
         files = {
-            **{f"lab/{script.name}": script.read_text() for script in SCRIPTS.glob("*.sh")},
+            **{f"lab/{script.name}": script.read_text() for script in self._scripts},
             "lab/rails": "".join(f"0000:00:{_pci_slot(rail)} {netdev(rail)} {device(rail)}\n" for rail in self.rails),
             "lab/authorized_keys": f"{login_key}\n",
             "etc/hostname": f"{self.name}\n",

@@ -4,7 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.lab.rdma.guest import COMMAND_TIMEOUT_S, Guest, device, make_key, netdev
+from tests.lab.rdma.guest import BOOT_TIMEOUT_S, COMMAND_TIMEOUT_S, SCRIPTS, Guest, device, make_key, netdev
 from tests.lab.rdma.image import USER, cached_image
 from tests.lab.rdma.switch import switch_ports
 
@@ -21,6 +21,7 @@ class Lab:
 
     user = USER
     extra_packages = ()
+    scripts = None
     netdev = staticmethod(netdev)
     device = staticmethod(device)
 
@@ -34,7 +35,10 @@ class Lab:
     def __enter__(self):
         image = cached_image(self.extra_packages)
         login_key = make_key(self.directory / "login_key")
-        self._guests = {name: Guest(name, number, self.directory, self.rails) for number, name in enumerate(self.nodes)}
+        self._guests = {
+            name: Guest(name, number, self.directory, self.rails, self.scripts)
+            for number, name in enumerate(self.nodes)
+        }
         try:
             self._cable(image, login_key)
             self._write_ssh_config()
@@ -138,9 +142,16 @@ class Lab:
         """Cut a rail's bandwidth both ways by holding frames for up to 50 ms, with no loss and no other sign."""
         self._guests[NODES[0]].set_slow(rail, True)
 
+    def mend_rail(self, rail):
+        self._guests[NODES[0]].set_slow(rail, False)
+
     def stop_guest(self, node):
         """Freeze a guest: its SSH port accepts and then says nothing, and its peer keeps carrier."""
         self._guests[node].set_running(False)
+
+    def pose_as_systemd(self):
+        """For tests of the files that --persist writes, which it does only where they would be read at boot."""
+        self.on_all(lambda node: "mkdir -p /run/systemd/system")
 
     def start_network_manager(self, node):
         """Hand the rails to NetworkManager, which keeps asking for DHCP leases that never come."""
@@ -188,6 +199,27 @@ class Lab:
                 for name, port in ports.items()
             )
         )
+
+
+class SystemdLab(Lab):
+    """Guests that boot with systemd and udev, and can be restarted. They cannot be `reset`."""
+
+    scripts = SCRIPTS / "systemd"
+
+    def __enter__(self):
+        super().__enter__()
+        self.await_boot()
+        return self
+
+    def restart(self):
+        for guest in self._guests.values():
+            guest.restart()
+        for guest in self._guests.values():
+            guest.log_in()
+        self.await_boot()
+
+    def await_boot(self):
+        self.on_all(lambda node: "systemctl is-system-running --wait || true", BOOT_TIMEOUT_S)
 
 
 class RingLab(Lab):

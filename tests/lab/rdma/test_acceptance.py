@@ -97,11 +97,14 @@ def test_revert_after_a_kill_half_way_restores_what_was_there(lab, railcheck):
 def test_persist_writes_what_netplan_accepts_and_revert_removes_it(lab, railcheck):
     fresh = state(lab)
     playbook = railcheck.playbook("check: link", "check: addressing")
+    (finding,) = railcheck("run", playbook, "--apply", "--persist", exits=3)["findings"]
+    assert "does not run systemd" in finding["summary"]
+    lab.pose_as_systemd()
     railcheck("run", playbook, "--apply", "--persist")
     generated = lab.sh(B, "netplan generate && cat /run/systemd/network/*eth2.network")
     assert f"Address={lab.address(B, 1)}/24" in generated and "MTUBytes=9000" in generated
     assert railcheck("run", playbook, "--apply", "--persist")["changes"] == []
-    railcheck("revert", "latest")
+    railcheck("revert", "--all")
     assert state(lab) == fresh
 
 

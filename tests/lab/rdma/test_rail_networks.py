@@ -60,6 +60,7 @@ def passes_as_drafted(lab, railcheck):
 
 def test_ipv6_with_and_without_a_vlan(lab, tmp_path):
     railcheck, fresh = design(lab, tmp_path, "", "vlan: 101"), state(lab)
+    lab.pose_as_systemd()
     applied = railcheck("run", "--apply", "--persist", *UP_TO_ROCE)
     assert findings(applied) == [] and "fd02:0:0:1::2/64" in state(lab)[B][1]["eth2.101"][2]
     assert "VLAN=eth2.101" in lab.sh(B, "netplan generate; cat /run/systemd/network/*eth2.network").split()
@@ -76,6 +77,7 @@ def test_ipv6_with_and_without_a_vlan(lab, tmp_path):
 @pytest.mark.parametrize("subnet", ["fd02::/48", "10.1.0.0/23"])
 def test_inside_a_vrf(lab, tmp_path, subnet):
     railcheck, fresh = design(lab, tmp_path, "vrf: rail0", "vrf: rail1", subnet=subnet), state(lab)
+    lab.pose_as_systemd()
     applied = railcheck("run", "--apply", "--persist", *UP_TO_ROCE)
     assert findings(applied) == [] and json.loads(lab.sh(B, "ip -j link show eth2"))[0]["master"] == "rail1"
     assert "VRF=rail1" in lab.sh(B, "netplan generate; cat /run/systemd/network/*eth2.network").split()

@@ -1,4 +1,4 @@
-# Runs as process 1, in place of systemd, which takes minutes under emulation.
+# Runs as process 1, in place of systemd, which is slow under emulation.
 set -eu
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 
