@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.diagnosis.in_use import overdue
 from orchestrator.diagnosis.limits import NO_BLAME, settling
 from orchestrator.diagnosis.switch_faults import Reach, switch_ends
 from orchestrator.record import causes
@@ -181,6 +182,8 @@ _DEEDS: dict[Setting, str] = {
 
 def diagnose(record: Record) -> list[Finding]:
     alarms = [alarm for step in record.steps for alarm in alarms_of(step, step.results)]
+    # At night a busy node is a finding only once it is overdue.
+    alarms = [alarm for alarm in alarms if not (record.excuse_s and alarm.result.in_use)]
     in_switches, alarms = clustered(filter(_in_a_switch, alarms)), [a for a in alarms if not _in_a_switch(a)]
     known = clustered(alarm for alarm in alarms if not alarm.problem.cause.symptom)
     symptoms = [alarm for alarm in alarms if alarm.problem.cause.symptom]
@@ -460,7 +463,7 @@ _STOPS: dict[Stop, tuple[str, str]] = {
 
 def conclude(record: Record, stopped: Stop | None = None) -> tuple[Verdict, list[Finding]]:
     findings = [*(_beside_changes(record, finding) for finding in diagnose(record)), *_expired_waivers(record)]
-    findings += [*_many_stalls(record, findings)]
+    findings += [*overdue(record), *_many_stalls(record, findings)]
     findings = list(_with_inventory_advice(record, findings))
     if stopped:
         summary, remedy = _STOPS[stopped]
@@ -469,10 +472,11 @@ def conclude(record: Record, stopped: Stop | None = None) -> tuple[Verdict, list
     elif record.baseline:
         findings += _coverage(record, record.baseline)
     statuses = {step.status for step in record.steps} | {finding.status for finding in findings}
+    tested = any(step.status in ("pass", "warn") for step in record.steps) or any(d.last for d in record.deferred)
     verdict: Verdict = "incomplete"
     if "fail" in statuses and stopped in (None, "time-limit"):
         verdict = "fail"
-    elif any(step.status in ("pass", "warn") for step in record.steps) and not statuses & {"error", "blocked"}:
+    elif tested and not statuses & {"error", "blocked"}:
         verdict = "pass"
     elif not any(finding.status in ("error", "blocked") for finding in findings):
         findings.append(_nothing_measured(record))
@@ -572,7 +576,8 @@ def _coverage(record: Record, use: BaselineUse) -> Iterator[Finding]:
         summary = f"These parts are in {baseline}, and not in this run."
         yield _run_finding(causes.BASELINE_MISSING, "warn", use.missing, summary, renew)
     # Where nothing could be measured, the finding that says why is the one to read.
-    explained = not use.uncompared and any(step.status in ("fail", "error", "blocked") for step in record.steps)
+    held_up = record.deferred or any(step.status in ("fail", "error", "blocked") for step in record.steps)
+    explained = not use.uncompared and held_up
     if not use.compared and not explained:
         summary = f"Nothing in this run has the same part and parameters as anything in {baseline}."
         remedy = (

@@ -14,7 +14,7 @@ from orchestrator.record.causes import Trait
 from orchestrator.record.results import Result, amount, fault, path_name
 from orchestrator.spec.fabric import Declinable, Fabric
 from orchestrator.spec.playbook import Step
-from orchestrator.topology.model import Node, Port
+from orchestrator.topology.model import Leaf, Node, Port
 
 MARGINAL = 0.10
 """A miss by less than this share of the limit may be noise."""
@@ -73,6 +73,14 @@ class Known:
     def blocker(self, subject: Subject) -> str | None:
         """Why this subject cannot be tested in this step, if something that the step needs did not pass on it."""
         return None
+
+    def only_in_use(self, subject: Subject) -> bool:
+        """Whether what blocks it is a job."""
+        return False
+
+    def shared_leaves(self) -> Collection[Leaf]:
+        """Those whose uplinks the step has to leave to running jobs."""
+        return ()
 
     def checks_with(self, trait: Trait) -> Collection[str]:
         """The names of this run's checks that have it."""

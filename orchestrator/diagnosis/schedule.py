@@ -213,8 +213,12 @@ class Field:
         return joined, [ports for leaf, ports in groups.items() if leaf in self.cut_off]
 
 
-def field(known: Known, metric: str, ports: Collection[Port] | None = None) -> Field:
-    """Of all the ports, or of these, without those that are blocked or have nobody to send to."""
+def field(known: Known, metric: str, ports: Collection[Port] | None = None, *, crowding: bool = False) -> Field:
+    """Of all the ports, or of these, without those that are blocked or have nobody to send to.
+
+    Traffic keeps off the uplinks that jobs use. A port that is alone on its leaf may take them with its one flow,
+    unless the step is `crowding`.
+    """
     fabric, left_out = known.fabric, list[Result]()
 
     def free(subjects: Iterable[S]) -> list[S]:
@@ -230,12 +234,32 @@ def field(known: Known, metric: str, ports: Collection[Port] | None = None) -> F
 
     uplinks = {Group(leaf.uplinks_name, (leaf.uplinks_name,)): leaf for leaf in fabric.topology.leaves if leaf.uplinks}
     cut_off = set(uplinks.values()) - {uplinks[group] for group in free(uplinks)}
-    found = Field(fabric, list(map(usable, fabric.topology.networks)), cut_off, known.rotation)
+    networks = list(map(usable, fabric.topology.networks))
+    if shared := set(known.shared_leaves()) - cut_off:
+        needed = (leaf for own in networks if not crowding for leaf in _for_lone_ports(fabric, own, cut_off, shared))
+        spared = shared - set(needed)
+        left_out += (_left_to_jobs(leaf, metric) for leaf in fabric.topology.leaves if leaf in spared)
+        cut_off |= spared
+    found = Field(fabric, networks, cut_off, known.rotation)
     alone = {group[0] for network in found.networks for group in found.leaves(network)[1] if len(group) == 1}
     left_out += (of_subject(port, _no_partner(fabric, port, metric)) for port in fabric.ports if port in alone)
     return replace(
         found, networks=[[p for p in network if p not in alone] for network in found.networks], left_out=left_out
     )
+
+
+def _for_lone_ports(fabric: Fabric, ports: Sequence[Port], down: set[Leaf], shared: set[Leaf]) -> list[Leaf]:
+    """The leaves that have one port left, and another for it to meet if none is free."""
+    sizes = {leaf: len(own) for leaf, own in by_leaf(fabric, ports).items() if leaf and leaf not in down}
+    joined = [leaf for leaf, size in sizes.items() if size == 1 or leaf not in shared]
+    if len(joined) == 1 and sizes[joined[0]] == 1:
+        joined += sorted((leaf for leaf in sizes if leaf not in joined), key=sizes.__getitem__)[:1]
+    return joined
+
+
+def _left_to_jobs(leaf: Leaf, metric: str) -> Result:
+    uplinks = Group(leaf.uplinks_name, (leaf.uplinks_name, *leaf.above))
+    return of_subject(uplinks, Result(metric=metric, status="skipped", reason="jobs use them", in_use=True))
 
 
 def _no_partner(fabric: Fabric, port: Port, metric: str) -> Result:
@@ -351,7 +375,7 @@ def everything_at_once(known: Known, metric: str, *, filling_ports: bool, faulty
 
     Oversubscribed uplinks leave the ports room to spare, so `filling_ports` then stays inside all the leaves.
     """
-    found, design = field(known, metric), known.fabric.switching
+    found, design = field(known, metric, crowding=True), known.fabric.switching
     all_inside = filling_ports and design and design.oversubscription > 1
     avoided = {
         leaf

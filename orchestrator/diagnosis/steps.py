@@ -23,6 +23,8 @@ class Block:
     step: int
     tags: tuple[str, ...] | None
     reason: str
+    in_use: bool = False
+    """It is a job, and no fault."""
 
 
 _PERFTEST = frozenset(("gpu-perftest", "tool:ib_write_bw", "tool:ib_write_lat"))
@@ -37,12 +39,13 @@ class Blocks:
         if result.status not in ("fail", "error", "blocked"):
             return
         if problem := result.problem:
-            block = Block(step, problem.blocks, f"step {step} found {problem.cause} on {', '.join(problem.parts[:4])}")
+            reason = f"step {step} found {problem.cause} on {', '.join(problem.parts[:4])}"
+            block = Block(step, problem.blocks, reason, result.in_use)
         elif held_by and held_by.tags and _PERFTEST.issuperset(held_by.tags):
             # That says nothing against the rails, and NCCL has programs of its own.
             return
         else:
-            block = Block(step, None, result.reason)
+            block = Block(step, None, result.reason, result.in_use)
         # A tool that failed is put down to its node, but stands in the way only of the parts that it was testing.
         parts = (problem and problem.parts) or result.parts
         if problem and problem.cause.of_tool:

@@ -327,7 +327,7 @@ class RecordedAllocation:
         self._recording = recording
         keys = step_keys(recording.playbook().steps)
         self._left = [
-            (keys[step.number], result.having(evidence=()))
+            (keys[step.number], result.showing(result.problem).having(evidence=()))
             for step, result in recording.record.results()
             if result.metric == METRIC and result.problem
         ]

@@ -148,7 +148,7 @@ class Regression:
         troubled = {part for _, result in record.results() if result.status == "error" for part in result.parts}
         problems = (result.problem for _, result in record.results() if result.problem)
         troubled |= {node_of(part) for each in problems if each.cause == causes.GPU_COUNT for part in each.parts}
-        troubled |= set(record.absent)
+        troubled |= {*record.absent, *record.in_use, *record.put_off}
         expected = {
             measurement.part
             for measurement in baseline.measurements
@@ -172,8 +172,8 @@ class Regression:
         reference = self._reference
         if result.waiver or not all(map(reference.knows, result.parts)):
             return bool(result.waiver)
-        # Round a faulty part, the others are paired and grouped otherwise.
-        if step.status in ("fail", "error", "blocked"):
+        # Round a faulty part or a busy node, the others are paired and grouped otherwise.
+        if step.status in ("fail", "error", "blocked") or record.in_use:
             return True
         # A baseline leaves out a waived path, and with it one direction of the sound port at its other end.
         waived = any(each.check == step.check and record.started.date() <= each.expires for each in record.waivers)

@@ -8,8 +8,10 @@ from importlib.metadata import version
 from itertools import chain
 
 from orchestrator.checks.gpus.health import LAST_GPU_READINGS, GpuHealth
+from orchestrator.checks.nodes.idle import Idle
 from orchestrator.checks.ports.counters import LAST_READINGS, Counters
 from orchestrator.diagnosis.findings import Stop, conclude, drain_list
+from orchestrator.diagnosis.in_use import DAY_S, History
 from orchestrator.diagnosis.steps import Blocks, concluded
 from orchestrator.engine import changes, rails
 from orchestrator.engine.allocation import REPLAY_KEY, Allocation, RecordedAllocation
@@ -38,8 +40,12 @@ from orchestrator.record.run import (
 )
 from orchestrator.store import latest
 from orchestrator.store.baselines import Baseline
+from orchestrator.store.measured import Measured
 from orchestrator.store.runs import Run
 from orchestrator.transport.base import Transport
+
+# Beyond what can be excused, only to say how long it has been.
+_LOOK_FURTHER_S = 30 * DAY_S
 
 
 class Runner:
@@ -93,6 +99,7 @@ class Runner:
             replay_of=recording.record.run_id if recording else None,
             rotation=recording.record.rotation if recording else earlier.record.rotation if earlier else rotation,
             waivers=plan.fabric.waivers,
+            excuse_s=recording.record.excuse_s if recording else _excuse_s(plan),
             started=datetime.now(UTC),
             steps=[StepRecord(**dict(planned.step), traits=planned.check.traits) for planned in plan.steps],
         )
@@ -110,6 +117,7 @@ class Runner:
                 run, plan.fabric, simulated=bool(simulation), unattended=plan.playbook.unattended, resumed=bool(earlier)
             )
         LAST_GPU_READINGS.of(self._nodes).update(self._record.last_gpu_readings)
+        self._history = _history(self._record, run, plan, recording)
         self._earlier = earlier
         self._resumed: ResumeCache | None = None
 
@@ -202,13 +210,15 @@ class Runner:
             await self._measure(log)
         baseline = self._regression.version if self._regression else None
         benchmark = planned.check.limit_shape is not None
+        log.allow_for_jobs()
         log.results = concluded(context.waivers, log.results, baseline, benchmark=benchmark)
         if self._recording and benchmark:
             log.results = self._recording.unconfirmed(self._keys[number], log.results)
-        log.publish()
         log.block()
+        deferred = tuple(log.excuse(self._history))
+        log.publish()
         status = worst(result.status for result in log.results)
-        self._emit(StepFinished(step=number, status=status, duration_s=round(clock() - began, 3)))
+        self._emit(StepFinished(step=number, status=status, duration_s=round(clock() - began, 3), deferred=deferred))
 
     async def _measure(self, log: StepLog) -> None:
         context, planned = log.context, log.context.planned
@@ -224,6 +234,8 @@ class Runner:
             else:
                 with scope(key):
                     await run_check(log, self._resumed, self._regression)
+                with scope(f"idle after {key}"):
+                    await self._busy.explain_loss(log)
                 if context.persist and context.apply and not self._recording:
                     with scope(f"persistence of {key}"):
                         await changes.persist(log)
@@ -303,6 +315,25 @@ class Runner:
         if missed and not any(result.problem and result.problem.cause == causes.NOT_RECORDED for result in log.results):
             result = Result.of(log.context.planned.check.name, unavailable(missed).nonblocking())
             log.add(result.having(subject=missed.node, parts=(missed.node,)))
+
+
+def _excuse_s(plan: Plan) -> float | None:
+    """Nobody accepts a fabric, or asks for some nodes by name, to hear that they were busy."""
+    if not plan.playbook.unattended or plan.fabric.selected or any(each.step.layer for each in plan.steps):
+        return None
+    own = next((check for check in plan.checks if isinstance(check, Idle)), None)
+    return (own or Idle.model_validate(plan.fabric.settings.get(Idle.name, {}))).excuse_days * DAY_S or None
+
+
+def _history(record: Record, run: Run, plan: Plan, recording: Recording | None) -> History:
+    """A replay knows what its recording knew."""
+    if recording or not record.excuse_s:
+        deferred = recording.record.deferred if recording else ()
+        known = {(each.test, part): each.last for each in deferred for part in each.parts}
+        return lambda test, part: known.get((test, part))
+    return Measured(
+        run, plan.fabric, record.started, record.excuse_s + _LOOK_FURTHER_S, simulated=record.simulated
+    ).last
 
 
 def _of_all(context: StepContext, cause: Cause, summary: str, remedy: str, **more: object) -> Result:

@@ -32,6 +32,7 @@ from orchestrator.checks.base import (
     about,
 )
 from orchestrator.checks.nodes import idle
+from orchestrator.diagnosis import in_use
 from orchestrator.diagnosis.pods import in_pod
 from orchestrator.diagnosis.rounds import (
     Group,
@@ -53,7 +54,9 @@ from orchestrator.engine.resume import ResumeCache
 from orchestrator.engine.stalls import Stalls
 from orchestrator.probes import replay_key
 from orchestrator.probes.answers import Obstacle, attempt
-from orchestrator.record.results import Result
+from orchestrator.record import causes
+from orchestrator.record.deferrals import Deferral
+from orchestrator.record.results import Result, node_of
 from orchestrator.record.run import (
     CountersSeen,
     Event,
@@ -82,6 +85,18 @@ class StepContext(Context):
         parts = parts_of(subject)
         block = self.block_on(chain(parts, self._switches(subject, parts)))
         return block.reason if block else None
+
+    def only_in_use(self, subject: Subject) -> bool:
+        block = self.block_on(parts_of(subject))
+        return bool(block and block.in_use)
+
+    def shared_leaves(self) -> Collection[Leaf]:
+        """Pings are too light to matter."""
+        return in_use.shared_leaves(self.fabric, self.record) if self.record.excuse_s and self._loads else ()
+
+    @property
+    def _loads(self) -> bool:
+        return self.planned.check.loads or "switches" in self.planned.check.traits
 
     def block_on(self, parts: Iterable[str]) -> Block | None:
         # The step's own number is there for its changes: a port that could not be set up is not then judged.
@@ -182,6 +197,36 @@ class StepLog:
             if old is not new and old != new:
                 self._published[position] = new
                 self.emit(ResultRevised(step=self._number, result=new))
+
+    def allow_for_jobs(self) -> None:
+        """Take back the blame that a job's traffic may have earned, and mark what jobs kept from being measured."""
+        context = self.context
+        if any(result.in_use and result.problem for result in self.results):
+            self.publish()  # It may be a retest that met the job.
+        if not (context.record.excuse_s and context.record.in_use):
+            return
+        results = self._beside().without_blame(self.results)
+        faultless = not any(result.status in ("fail", "error") for result in results)
+
+        def by_a_job(result: Result) -> bool:
+            """What nothing blocks was left without a partner."""
+            block = context.block_on(result.parts)
+            return block.in_use if block else faultless
+
+        self.results = [
+            r.having(in_use=True) if r.status == "blocked" and not r.problem and by_a_job(r) else r for r in results
+        ]
+
+    def excuse(self, history: in_use.History) -> list[Deferral]:
+        """After `block`, since what is excused is still in the way of later steps."""
+        if not (self.context.record.excuse_s and self.context.record.in_use):
+            return []
+        self.results, deferrals = self._beside().settled(self.results, history)
+        return deferrals
+
+    def _beside(self) -> in_use.Beside:
+        fabric, record = self.context.fabric, self.context.record
+        return in_use.Beside(fabric, record, record.step(self._number), in_use.shared_leaves(fabric, record))
 
     def block(self) -> None:
         """From now on, what did not pass in this step stands in the way of whatever needs it."""
@@ -307,7 +352,20 @@ class BusyNodes:
             # A change at the far end of a cable takes this end's link down too.
             ends = (end.name for port in node.ports for end in fabric.topology.cable(port) if changes)
             held = Result(metric=idle.Idle.name, status="blocked", reason=reason, parts=(node.name, *ends))
-            context.blocks.add(planned.step.number, held)
+            context.blocks.add(planned.step.number, held.having(in_use=True))
+
+    async def explain_loss(self, log: StepLog) -> None:
+        """A job that fills a link can cost it some pings, and they are sent before anyone has looked for jobs."""
+        context = log.context
+        lossy = [r for r in log.results if r.problem and r.problem.cause == causes.PACKET_LOSS and r.unit == "%"]
+        names = {node_of(part) for result in lossy for part in result.parts}
+        nodes = [node for node in context.fabric.nodes if node.name in names and context.record.excuse_s]
+        own = next((check for check in context.checks if isinstance(check, idle.Idle)), None)
+        looks = await asyncio.gather(*(attempt(idle.in_use(context.nodes.session(), node, own)) for node in nodes))
+        busy = {node.name for node, seen in zip(nodes, looks, strict=True) if seen and not isinstance(seen, Obstacle)}
+        for result in lossy:
+            if (result.value or 0) < 100 and not busy.isdisjoint(map(node_of, result.parts)):
+                log.conclude(in_use.set_aside(result, f"{result.reason} {in_use.CONGESTION}"))
 
     async def _look(self, context: StepContext, node: Node) -> Result | None:
         """Rails are watched once, before the run has put any traffic of its own on them."""

@@ -448,6 +448,7 @@ NOT_RECORDED = Cause(
     "not-recorded", "A replay needs an answer that the recorded run does not hold.", fabric_wide=True, of_tool=True
 )
 NODE_BUSY = Cause("node-busy", "Someone has a node's GPUs or traffic on its rails, so it was left alone.")
+IN_USE = frozenset((GPU_BUSY, NODE_BUSY))
 REGRESSION = Cause(
     "regression", "A measurement is within its limit, but worse than its baseline.", symptom=True, in_switch=True
 )

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from orchestrator.frozen import Frozen
-from orchestrator.record.causes import Cause
+from orchestrator.record.causes import IN_USE, Cause
 from orchestrator.spec.fabric import Declinable, Quantity, Waiver
 from orchestrator.topology.model import Port
 from orchestrator.topology.parts import Part
@@ -213,6 +213,8 @@ class Result(Frozen):
     """It was not measured, and the inventory accepts that."""
     untested: bool = False
     """The fabric, as it is built, does not let it be measured. `reason` says what and why."""
+    in_use: bool = False
+    """A job kept it from being measured. It is `skipped` where a night excuses that, and otherwise `blocked`."""
     confirmation: Confirmation | None = None
     """Who vouched for a manual step, and when."""
 
@@ -233,13 +235,15 @@ class Result(Frozen):
 
     @classmethod
     def of(cls, metric: str, problem: Problem) -> "Result":
-        return cls(metric=metric, status=problem.status, reason=problem.summary, problem=problem)
+        in_use = problem.cause in IN_USE
+        return cls(metric=metric, status=problem.status, reason=problem.summary, problem=problem, in_use=in_use)
 
     def showing(self, problem: Problem | None) -> "Result":
         """This result with its figures kept and its status taken from the problem, if there is one."""
         if problem is None:
             return self
-        return self.model_copy(update={"status": problem.status, "reason": problem.summary, "problem": problem})
+        shown = {"status": problem.status, "reason": problem.summary, "problem": problem}
+        return self.model_copy(update=shown | {"in_use": problem.cause in IN_USE})
 
     def amended(self, **changes: object) -> "Result":
         """With these fields of its problem changed, if it has one."""

@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from orchestrator.frozen import Frozen
 from orchestrator.lists import some
-from orchestrator.record.results import Finding, Result, Status
+from orchestrator.record.deferrals import Deferral
+from orchestrator.record.results import Finding, Result, Status, node_of
 from orchestrator.record.switches import SeenCable, SeenSwitch
 from orchestrator.spec.fabric import Declinable, Waiver
 from orchestrator.topology.model import Port
@@ -258,6 +259,12 @@ class Record(BaseModel):
     """What this run did not measure, with the inventory's consent."""
     untested: list[str] = []
     """What the fabric, as it is built, did not let it measure."""
+    excuse_s: float | None = None
+    """How long ago a busy node may have passed, for this run to pass without it. None where it excuses none."""
+    in_use: list[str] = []
+    """The nodes that it found busy."""
+    deferred: list[Deferral] = []
+    """What a run with `excuse_s` left untested for them, and when that was last measured."""
     stalls: list[Stall] = []
     changes: list[Change] = []
     """What `--apply` did."""
@@ -284,6 +291,11 @@ class Record(BaseModel):
         """asyncio takes the repr of a finished task's result, and a large fabric's in full takes seconds."""
         return f"Record({self.run_id}, {self.verdict})"
 
+    @property
+    def put_off(self) -> tuple[str, ...]:
+        """The nodes and switches of `deferred`."""
+        return tuple(dict.fromkeys(node_of(part) for each in self.deferred for part in each.parts))
+
     def results(self) -> Iterator[tuple[StepRecord, Result]]:
         return ((step, result) for step in self.steps for result in step.results)
 
@@ -306,6 +318,11 @@ def _shortened(result: Result) -> Result:
         problem = problem.model_copy(update={"summary": f"{problem.summary[: _LONGEST_SENTENCE - 3]}..."})
         result = result.model_copy(update={"problem": problem})
     return result
+
+
+def _note_busy(record: Record, result: Result) -> None:
+    if result.in_use and result.problem:
+        record.in_use = list(dict.fromkeys([*record.in_use, *map(node_of, result.problem.parts)]))
 
 
 class _Event(Frozen):
@@ -332,6 +349,7 @@ class ResultTaken(_Event):
 
     def apply(self, record: Record) -> None:
         record.step(self.step).results.append(self.result)
+        _note_busy(record, self.result)
 
 
 class ResultRevised(_Event):
@@ -343,6 +361,7 @@ class ResultRevised(_Event):
 
     def apply(self, record: Record) -> None:
         record.step(self.step).results[self.result.position] = self.result
+        _note_busy(record, self.result)
 
 
 class BaselineCompared(_Event):
@@ -426,8 +445,10 @@ class StepFinished(_Event):
     step: int
     status: Status
     duration_s: float
+    deferred: tuple[Deferral, ...] = ()
 
     def apply(self, record: Record) -> None:
+        record.deferred = [*record.deferred, *self.deferred]
         step = record.step(self.step)
         step.status, step.duration_s = self.status, self.duration_s
         record.declined = sorted({*record.declined, *(result.declined for result in step.results if result.declined)})

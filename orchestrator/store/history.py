@@ -38,6 +38,7 @@ def objections(records: Sequence[Record]) -> list[str]:
         for objection in (
             {"fail": "failed", "incomplete": "was incomplete"}.get(record.verdict),
             record.narrowed and f"was narrowed to {hostlist(record.nodes) or f'steps {record.narrowed}'}",
+            record.verdict == "pass" and record.put_off and f"left {hostlist(record.put_off)} untested for jobs",
         )
         if objection
     ]

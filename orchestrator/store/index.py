@@ -11,6 +11,7 @@ from typing import IO, Literal, NamedTuple, Self
 
 from orchestrator.frozen import Frozen
 from orchestrator.lists import grouped
+from orchestrator.record.deferrals import Coverage, coverage
 from orchestrator.record.figures import Figure, figures
 from orchestrator.record.results import Direction, Status, keys, node_of
 from orchestrator.record.run import Record, Verdict
@@ -19,7 +20,7 @@ from orchestrator.record.run import Record, Verdict
 class Entry(Frozen):
     """A run in a few kilobytes. Its fields are named as the record's."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     """An index of any other is made again."""
     source_bytes: int
     """The size of the file that it was made from, by which a stale one is told."""
@@ -36,15 +37,18 @@ class Entry(Frozen):
     made_changes: bool
     causes: tuple[str, ...]
     figures: tuple[Figure, ...]
+    coverage: tuple[Coverage, ...]
+    put_off: tuple[str, ...]
 
     @classmethod
     def of(cls, record: Record, source_bytes: int) -> Self:
         own = {
-            "version": 1,
+            "version": 2,
             "source_bytes": source_bytes,
             "made_changes": bool(record.changes),
             "causes": tuple(dict.fromkeys(finding.cause for finding in record.findings)),
             "figures": figures(record),
+            "coverage": coverage(record.steps),
         }
         return cls.model_validate({name: getattr(record, name) for name in cls.model_fields.keys() - own} | own)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, get_args
 from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 
+from orchestrator.record.deferrals import oldest
 from orchestrator.record.results import Result, Status, node_of, path_name
 from orchestrator.record.run import Record, StepRecord, Verdict
 from orchestrator.store.latest import LatestRuns, RunKind
@@ -76,6 +77,12 @@ def _run(record: Record, finished: datetime) -> Iterator[Sample]:
         yield "node_absent", {"node": node}, 1
     if record.not_persisted:
         yield "ports_not_persisted", {}, len(record.not_persisted)
+    ages_s = {node: last.age_s if last else math.inf for node, last in oldest(record.deferred).items()}
+    for node, age_s in ages_s.items():
+        yield "node_untested_age_seconds", {"node": node}, age_s
+    if record.excuse_s:
+        yield "oldest_measurement_age_seconds", {}, max(ages_s.values(), default=0)
+        yield "oldest_measurement_limit_seconds", {}, record.excuse_s
     for verdict in get_args(Verdict):
         yield "verdict", {"verdict": verdict}, verdict == record.verdict
     yield "last_run_timestamp_seconds", {}, finished.timestamp()
@@ -184,6 +191,9 @@ HELP = {
     "run_info": "Which run the other series come from.",
     "ports_not_persisted": "Ports on which a restart will undo what --apply set.",
     "node_absent": "1 for each node that the inventory has as absent, and that the run did not test.",
+    "node_untested_age_seconds": "For a node that jobs kept from a test, how long before the run it last had it.",
+    "oldest_measurement_age_seconds": "The most of that for any node; 0 where jobs kept none from a test.",
+    "oldest_measurement_limit_seconds": "The age beyond which a busy node makes the run incomplete.",
     "verdict": "1 for the verdict of the latest finished run, 0 for the others.",
     "last_run_timestamp_seconds": "When the latest finished run ended.",
     "last_run_duration_seconds": "How long the latest finished run took.",

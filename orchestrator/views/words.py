@@ -7,13 +7,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from orchestrator.lists import grouped
-from orchestrator.record.results import Finding, Result, amount, severity
+from orchestrator.record.deferrals import oldest
+from orchestrator.record.results import Finding, Result, amount, node_of, severity
 from orchestrator.record.run import Record, Stall, StepRecord, fit_for_a_job
 from orchestrator.spec.fabric import DECLINABLE, Declinable
 from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.secrets import holds_mark
-from orchestrator.spec.slurm import hostlist
+from orchestrator.spec.slurm import by_number, hostlist
 from orchestrator.topology.model import Port
+from orchestrator.topology.parts import Part
 from orchestrator.views import ranges
 from orchestrator.views.layers import layers
 
@@ -43,7 +45,8 @@ def device(port: Port) -> str:
 
 def step_state(step: StepRecord) -> str:
     """One dead node blocks a little of every step, which is not to read as if none of them had run."""
-    partly = step.status == "blocked" and any(result.status in ("pass", "warn") for result in step.results)
+    held = step.status == "blocked" or (step.status == "pass" and any(result.in_use for result in step.results))
+    partly = held and any(result.status in ("pass", "warn") for result in step.results)
     return "partial" if partly else step.status
 
 
@@ -89,6 +92,31 @@ def _not_persisted(record: Record) -> list[str]:
     return [f"NOT PERSISTED: a restart will undo what --apply set on {ranges.brief(ports)}. {advice}"] if ports else []
 
 
+def _named(names: Iterable[str]) -> str:
+    return hostlist(sorted(set(names), key=by_number))
+
+
+def not_tested(record: Record) -> list[str]:
+    """What jobs were in the way of, each node with the day of its oldest measurement."""
+    lasts, busy = oldest(record.deferred), set(record.in_use)
+
+    def dated(nodes: Iterable[str]) -> str:
+        days = grouped((f"{last.began:%Y-%m-%d}" if (last := lasts.get(node)) else "", node) for node in nodes)
+        said = {day: f"last measured {day}" if day else "no recent measurement" for day in days}
+        return "; ".join(f"{_named(days[day])} ({said[day]})" for day in sorted(days))
+
+    parts = [(each, part) for each in record.deferred for part in each.parts]
+    leaves = [node_of(part) for _, part in parts if Part(part).kind == "uplinks"]
+    crowds = [(each.test, node_of(part)) for each, part in parts if Part(part).is_port and node_of(part) not in lasts]
+    lines = {
+        "as they are in use": dated(node for node in lasts if node in busy),
+        "between nodes, for want of an idle partner": dated(node for node in lasts if node not in busy),
+        f"by {' and '.join(dict(crowds))}, for want of idle neighbours": _named(node for _, node in crowds),
+        "under a full load, as jobs use them": leaves and f"the uplinks of {_named(leaves)}",
+    }
+    return [f"NOT TESTED {why}: {what}." for why, what in lines.items() if what]
+
+
 def caveats(record: Record) -> list[str]:
     """What a reader must know before trusting the verdict."""
     return [note for notes in caveats_by_kind(record).values() for note in notes]
@@ -109,6 +137,7 @@ def _caveats(record: Record) -> Iterator[tuple[str, str]]:
     yield from (("not-persisted", note) for note in _not_persisted(record))
     if record.absent:
         yield "absent", absent(record.absent)
+    yield from (("busy", note) for note in not_tested(record))
     if record.narrowed:
         yield "narrowed", narrowed(record.narrowed, record.nodes, record.partners)
     elif record.finished:

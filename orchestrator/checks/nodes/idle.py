@@ -40,6 +40,12 @@ class Idle(Check):
     uses_rails = False
 
     max_traffic_gbps: float = Field(1, gt=0, description="A rail that carries more than this is in use.")
+    excuse_days: float = Field(
+        7,
+        ge=0,
+        le=365,
+        description="An unattended run may pass without a busy node that passed this recently. 0 excuses none.",
+    )
 
     def requires(self, fabric: Fabric) -> Requires:
         ethernet = fabric.subnets and not fabric.infiniband

@@ -417,7 +417,7 @@ class Load(Bandwidth):
         return UNDER_LOAD
 
     def procedure(self, context: Context) -> Procedure[None]:
-        field, from_gpus = schedule.field(context, "bandwidth"), self.buffer(context.fabric) == "gpu"
+        field, from_gpus = schedule.field(context, "bandwidth", crowding=True), self.buffer(context.fabric) == "gpu"
         yield from field.left_out
         yield from FullLoad(context, field, from_gpus, self.queue_pairs, self.peer_loss_percent).run()
 
@@ -453,7 +453,7 @@ class Incast(Bandwidth):
         return "By itself, bandwidth"
 
     def procedure(self, context: Context) -> Procedure[None]:
-        field, from_gpus = schedule.field(context, RECEIVED), self.buffer(context.fabric) == "gpu"
+        field, from_gpus = schedule.field(context, RECEIVED, crowding=True), self.buffer(context.fabric) == "gpu"
         yield from field.left_out
         yield from ManyToOne(context, field, from_gpus, self.peer_loss_percent).run(self.rounds(field))
 

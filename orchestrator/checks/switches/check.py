@@ -91,8 +91,17 @@ def _declinable(obstacle: Obstacle) -> Problem:
 
 
 async def _subnets(context: Context, session: Session) -> subnet.Subnets:
-    plugs = context.fabric.topology.plugs
-    return await subnet.read(session, [port for port in plugs if not context.blocker(port)])
+    return await subnet.read(session, _askers(context))
+
+
+def _askers(context: Context) -> list[Port]:
+    """A query disturbs no job, so a busy node will do where a network has no other."""
+    topology, found = context.fabric.topology, list[Port]()
+    for network in topology.networks:
+        plugs = [port for port in network if topology.plug(port) is port]
+        found += [port for port in plugs if not context.blocker(port)] or filter(context.only_in_use, plugs)
+    wanted = set(found)
+    return [port for port in topology.plugs if port in wanted]
 
 
 async def _survey(context: Context) -> Survey:
@@ -192,8 +201,8 @@ class SwitchCheck(Check):
 
     async def observe(self, context: Context) -> AsyncIterator[Observation]:
         first, fabric = _FIRST.of(context.nodes), context.fabric
-        if fabric.infiniband and all(reasons := list(map(context.blocker, fabric.topology.plugs))):
-            yield rounds.blocked(Group("switches", ()), self.name, reasons[0] or "")
+        if fabric.infiniband and not _askers(context):
+            yield rounds.blocked(Group("switches", ()), self.name, context.blocker(fabric.topology.plugs[0]) or "")
             return
         await asyncio.sleep(first.time_s + _WATCHED_S - asyncio.get_running_loop().time())
         look = _Look(context, await _survey(context))
@@ -363,7 +372,11 @@ class _Loads:
 
     def __init__(self, context: Context, look: _Look, most: int) -> None:
         self._context, self._look, self._most = context, look, most
-        self._counters, self._cables = look.survey.counters, look.usable
+        # A job's traffic would be taken for that of the loads.
+        self._shared = context.shared_leaves()
+        shared = {leaf.name for leaf in self._shared}
+        self._counters = look.survey.counters
+        self._cables = [cable for cable in look.usable if cable.lower.switch not in shared]
         self._idle = {cable for cable in self._cables if not look.readings.loaded(cable.ends)}
         self.done = 0
         self.evidence: list[int] = []
@@ -393,6 +406,7 @@ class _Loads:
             used = {name for leaf in leaves.values() for name in (leaf.name, *leaf.spines)}
             if not used.isdisjoint(switches) and used.isdisjoint(unsafe):
                 free = (port for port in leaves if port.name in proven and not context.blocker(port))
+                free = (port for port in free if leaves[port] not in self._shared)
                 networks.append([port for port in free if not any(part in faulty for part in within(port.name))])
         return schedule.Field(context.fabric, networks, turn=context.rotation)
 

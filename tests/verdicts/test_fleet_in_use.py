@@ -1,0 +1,163 @@
+"""Nights on a fleet with jobs on it."""
+
+import json
+import shutil
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from orchestrator.store.files import opened
+from orchestrator.store.runs import Run, Runs
+from orchestrator.views import words
+
+TOWERS = "name: lab\nplatform: dgx-station-gb300\nnodes: [a, b]\n"
+THREE = "name: lab\nplatform: dgx-station-gb300\nrails: 1\nnodes: [a, b, c]\nswitches: {nodes_per_leaf: 3}\n"
+LEAVES = (
+    "name: lab\nplatform: dgx-station-gb300\nrails: 1\nnodes: [a, b, c, d, e, f]\n"
+    "switches: {nodes_per_leaf: 3, uplinks: 3, spines: 1, os: cumulus}\n"
+)
+QUICK = "settings: {nccl: {collectives: [all_reduce]}}\n"
+
+
+@pytest.fixture
+def night(railcheck):
+    def run(inventory, *faults, options=()):
+        Path("fabric.yaml").write_text(inventory if "settings" in inventory else inventory + QUICK)
+        given = [word for fault in faults for word in ("--fault", fault)]
+        railcheck("run", "nightly", "--sim", *given, *options)
+        return latest().record()
+
+    return run
+
+
+def latest():
+    return Runs(Path("runs")).find("latest")
+
+
+def rewrite(run, change):
+    with opened(run.record_file) as file:
+        record = json.load(file)
+    run.record_file.unlink()
+    (run.directory / "record.json").write_text(json.dumps(record | change(record)))
+
+
+def age(days):
+    """Make every stored run so much older."""
+    for run in Runs(Path("runs")).all():
+        rewrite(run, lambda old: {"started": str(datetime.fromisoformat(old["started"]) - timedelta(days))})
+        (run.directory / "index.jsonl.gz").unlink()
+
+
+def outcome(record):
+    return record.verdict, [(finding.cause, finding.parts) for finding in record.findings]
+
+
+def notes(record):
+    return [note for note in words.caveats(record) if note.startswith("NOT TESTED")]
+
+
+def paths(record, check):
+    return {r.subject for step, r in record.results() if step.check == check and r.is_path and r.value}
+
+
+def test_a_busy_tower_and_its_partner_are_excused_until_they_are_overdue(night, railcheck, monkeypatch):
+    first = night(TOWERS)
+    railcheck("baseline", "save", "latest")
+    age(6)
+    day = f"{first.started - timedelta(6):%Y-%m-%d}"
+    with monkeypatch.context() as patch:
+        patch.setattr("orchestrator.store.latest._records", lambda *_: iter(()))
+        latest().entry()
+        patch.setattr(Run, "record", lambda _: pytest.fail("an old record was read"))
+        assert railcheck("run", "nightly", "--sim", "--fault", "gpu-busy@b", "--json").exit_status == 0
+    done = railcheck("run", "nightly", "--sim", "--fault", "gpu-busy@b", "--prom", "m.prom")
+    record = latest().record()
+    assert (done.exit_status, outcome(record), record.baseline.missing) == (0, ("pass", []), ())
+    assert notes(record) == [
+        f"NOT TESTED as they are in use: b (last measured {day}).",
+        f"NOT TESTED between nodes, for want of an idle partner: a (last measured {day}).",
+    ]
+    (oldest,) = (line for line in Path("m.prom").read_text().splitlines() if "oldest_measurement_age_seconds{" in line)
+    assert float(oldest.split()[-1]) == pytest.approx(6 * 86400, abs=3600)
+    assert railcheck("baseline", "save", "latest", "--json").json["error"]["code"] == "unfit-run"
+    assert railcheck("run", "--resume", record.run_id, "--fault", "gpu-busy@b").exit_status == 0
+
+    age(2)
+    late = night(TOWERS, "gpu-busy@b")
+    assert outcome(late) == ("incomplete", [("gpu-busy", ("a", "b"))])
+    assert "has gone unmeasured there for 8.0 days, where 7 are allowed" in late.findings[0].summary
+    longer = TOWERS + "settings: {idle: {excuse_days: 9}, nccl: {collectives: [all_reduce]}}\n"
+    assert night(longer, "gpu-busy@b").verdict == "pass"
+
+    shutil.rmtree(Path("runs", first.run_id))
+    for recorded in (record, late):
+        replayed = railcheck("run", "--replay", recorded.run_id, "--json").json
+        assert replayed["verdict"] == recorded.verdict
+
+
+@pytest.mark.parametrize(
+    "change", [{"simulated": False}, {"replay_of": "20260101-000000-0000"}, {"fabric": "other"}, "hosts", "carried"]
+)
+def test_only_a_measurement_of_this_fabric_excuses(night, change):
+    def carried(record):
+        for result in (result for step in record["steps"] for result in step["results"]):
+            result["carried_from"] = "20260101-000000-0000"
+        return {}
+
+    steps = ("--steps", "9")
+    night(TOWERS.replace("[a, b]", "[a, {name: b, host: spare}]") if change == "hosts" else TOWERS, options=steps)
+    if change != "hosts":
+        rewrite(latest(), carried if change == "carried" else lambda _: change)
+    record = night(TOWERS, "gpu-busy@b", options=steps)
+    assert record.verdict == "incomplete"
+    assert "no recent run has measured write-bw there" in record.findings[0].summary
+
+
+def test_being_busy_hides_neither_the_last_failure_nor_a_fault_of_tonight(night, railcheck):
+    assert night(TOWERS).verdict == "pass"
+    assert railcheck("run", "--sim", "--fault", "gpu-busy@b").exit_status == 3
+    assert night(TOWERS + "settings: {idle: {excuse_days: 0}}", "gpu-busy@b").verdict == "incomplete"
+    for fault in ("link-flap@b:rail0", "xid@b:gpu0=79"):
+        verdict, found = outcome(night(TOWERS, "gpu-busy@b", fault))
+        assert (verdict, [cause for cause, _ in found]) == ("fail", [fault.partition("@")[0]])
+    failed = night(TOWERS, "slow-path@b:rail0=50%")
+    record = night(TOWERS, "gpu-busy@b")
+    assert (failed.verdict, record.verdict) == ("fail", "incomplete")
+    assert f"write-bw last failed there, in run {failed.run_id}" in record.findings[0].summary
+
+
+@pytest.mark.parametrize(("more", "fault"), [("", "gpu-busy@b"), ("slurm: {partition: gpu}\n", "slurm-node-taken@b")])
+def test_the_idle_nodes_are_paired_among_themselves(night, railcheck, more, fault):
+    assert outcome(night(THREE + more)) == ("pass", [])
+    record = night(THREE + more, fault)
+    assert (outcome(record), record.in_use) == (("pass", []), ["b"])
+    assert paths(record, "write-bw") == {"a:rail0->c:rail0", "c:rail0->a:rail0"}
+    assert notes(record)[1:] == ["NOT TESTED by incast, for want of idle neighbours: a,c."]
+    assert railcheck("run", "--replay", "latest").exit_status == 0
+
+
+def test_a_night_on_which_slurm_has_given_away_every_node(night):
+    inventory, taken = THREE + "slurm: {partition: gpu}\n", [f"slurm-node-taken@{node}" for node in "abc"]
+    assert outcome(night(inventory, *taken)) == ("incomplete", [("node-busy", ("a", "b", "c"))])
+    night(inventory)
+    assert outcome(night(inventory, *taken)) == ("pass", [])
+
+
+def test_loads_keep_off_the_uplinks_that_jobs_use(night):
+    night(LEAVES)
+    record = night(LEAVES, "gpu-busy@a", "gpu-busy@d")
+    assert outcome(record) == ("pass", [])
+    inside = {f"{one}:rail0->{other}:rail0" for one, other in ("bc", "cb", "ef", "fe")}
+    assert paths(record, "write-bw") == paths(record, "load") == inside
+    assert "as jobs use them: the uplinks of" in notes(record)[-1]
+
+
+def test_a_node_alone_on_its_leaf_crosses_them_and_is_not_blamed_for_what_it_meets_there(night):
+    busy, steps = ("gpu-busy@a", "gpu-busy@b", "gpu-busy@d"), ("--steps", "9")
+    night(LEAVES)
+    assert "c" not in night(LEAVES, *busy, options=steps).put_off
+    # To the nodes, this is what a job on the uplinks is.
+    crowded = night(LEAVES, *busy, "bad-leaf-spine@spine0")
+    assert (outcome(crowded), "c" in crowded.put_off) == (("pass", []), True)
+    assert night(LEAVES, *busy, "slow-path@e:rail0=50%", options=steps).verdict == "fail"
