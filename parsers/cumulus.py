@@ -36,7 +36,8 @@ def system(output: str) -> Facts:
 
 
 def platform(output: str) -> Facts:
-    return Facts(switch={"model": q.word(q.document(output)["product-name"])})
+    said = q.document(output)
+    return Facts(switch={"model": q.word(said["product-name"]), "serial": q.word(said.get("serial-number"))})
 
 
 def neighbors(output: str) -> Facts:

@@ -36,7 +36,8 @@ def _port(entry: dict[str, Any]) -> Fields:
 
 def version(output: str) -> Facts:
     said = q.document(output)
-    return Facts(switch={"version": re.split("[- ]", said["version"])[0], "model": q.word(said["modelName"])})
+    label = {"model": q.word(said["modelName"]), "serial": q.word(said.get("serialNumber"))}
+    return Facts(switch={"version": re.split("[- ]", said["version"])[0], **label})
 
 
 def hostname(output: str) -> Facts:

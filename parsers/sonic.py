@@ -54,7 +54,8 @@ def fec(output: str) -> Facts:
 
 def version(output: str) -> Facts:
     said = pairs(output.split("\n")[:-1])
-    return Facts(switch={"version": said["SONiC Software Version"].removeprefix("SONiC."), "model": said["HwSKU"]})
+    label = {"model": said["HwSKU"], "serial": q.word(said.get("Serial Number"))}
+    return Facts(switch={"version": said["SONiC Software Version"].removeprefix("SONiC."), **label})
 
 
 def hostname(output: str) -> Facts:

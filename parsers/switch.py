@@ -113,6 +113,7 @@ class Switch:
     """An InfiniBand switch's GUID."""
     version: str | None = None
     model: str | None = None
+    serial: str | None = None
     roce: Roce | None = None
     bgp: tuple[BgpSession, ...] | None = None
     hostname: str | None = None

@@ -80,6 +80,8 @@ def known(own: Own) -> dict[str, str]:
 def facts_of(record: Record) -> Facts:
     """The record's facts, with the serials that the switches gave."""
     facts = dict(record.facts)
+    for switch in (switch for switch in record.switches if switch.serial):
+        facts[switch.name] = CHASSIS.read({CHASSIS.serial: switch.serial, "chassis model": switch.model})
     for seen in record.cables:
         ends = zip((FAR_PLUG, CABLE), reversed(seen.ends), strict=False)
         if given := stated({component.serial: end.serial for component, end in ends}):

@@ -13,6 +13,7 @@ class SeenSwitch(Frozen):
     """What it calls itself, where that is known."""
     version: str | None = None
     model: str | None = None
+    serial: str | None = None
     ports: tuple[str, ...] = ()
     """The nodes' ports that the design puts on it."""
     above: tuple[str, ...] = ()

@@ -86,7 +86,9 @@ def test_sixteen_nodes_on_ethernet(rig, railcheck, system):
     assert named(marks, texts) == set()
     assert all(f"on {end.switch}," in texts["commands.txt"] for end in seen["leaf1:uplink2"])
     assert not re.search(rf"{seen['leaf1:uplink7'][0].port}\b", texts["commands.txt"])
-    assert named(marks, archive(railcheck, "leaf0")) == set()
+    texts = archive(railcheck, "leaf0")
+    assert named(marks, texts) == set()
+    assert json.loads(texts["part.json"])["identity"]["leaf0"]["chassis serial"].startswith("MT2412X")
 
 
 def test_a_direct_cable_has_both_ends_and_a_secret_that_the_first_release_stored_stays_behind(rig, railcheck):

@@ -17,7 +17,7 @@ SWP52 = BgpSession("swp52", "Established", 0, "swp52")
 READ = [
     ("nvue/system-5.6.json", cumulus.system, {"": {"version": "5.6.0", "hostname": "leaf2"}}),
     ("nvue/system-5.14.json", cumulus.system, {"": {"version": "5.14.0"}}),
-    ("nvue/platform-sn5600.json", cumulus.platform, {"": {"model": "SN5600"}}),
+    ("nvue/platform-sn5600.json", cumulus.platform, {"": {"model": "SN5600", "serial": "MT0000X00001"}}),
     ("nvue/interface.json", cumulus.ports, {"swp10": {"up": False, "speed_gbps": None, "mtu": 9216}, "eth0": None}),
     (
         "nvue/interface.json",
@@ -30,8 +30,12 @@ READ = [
         {"": {"bgp": (BgpSession("swp51", "Established", 0, "swp51"), SWP52)}},
     ),
     ("frr/bgp-summary-one-down.json", frr.sessions, {"": {"bgp": (BgpSession("swp51", "Idle", 1, "swp51"), SWP52)}}),
-    ("eos/show-version.json", eos.version, {"": {"version": "4.15.5M", "model": "DCS-7280SR-48C6-M-R"}}),
-    ("eos/show-version-ceos.json", eos.version, {"": {"version": "4.30.0F", "model": "cEOSLab"}}),
+    (
+        "eos/show-version.json",
+        eos.version,
+        {"": {"version": "4.15.5M", "model": "DCS-7280SR-48C6-M-R", "serial": "SN00000001"}},
+    ),
+    ("eos/show-version-ceos.json", eos.version, {"": {"version": "4.30.0F", "model": "cEOSLab", "serial": None}}),
     (
         "eos/show-interfaces-counters.json",
         eos.ports,

@@ -29,7 +29,7 @@ def _nv_show(view: View, what: str) -> Output | None:
         case ["system"]:
             return printed({"hostname": host_name(view.switch), "version": {"product-release": view.version}}, _NV_S)
         case ["platform"]:
-            return printed({"manufacturer": "Nvidia", "product-name": view.model}, _NV_S)
+            return printed({"manufacturer": "Nvidia", "product-name": view.model, "serial-number": view.serial}, _NV_S)
         case ["qos", "roce"]:
             return printed(_roce(view), _NV_S)
         case ["interface"]:

@@ -23,7 +23,9 @@ def answer(view: View, line: str, root: bool) -> Output:
         return printed("\n".join(filter(re.compile(then.removeprefix("include ")).search, _config(view))), _CLI_S, 0.01)
     slots = {re.sub(r"^Ethernet|/\d+$", "", name): {"serialNum": port.serial} for name, port in view.ports.items()}
     answers: dict[str, Callable[[], Output]] = {
-        "show version": lambda: printed({"modelName": view.model, "version": view.version}, _CLI_S),
+        "show version": lambda: printed(
+            {"modelName": view.model, "serialNumber": view.serial, "version": view.version}, _CLI_S
+        ),
         "show hostname": lambda: printed(dict.fromkeys(("hostname", "fqdn"), host_name(view.switch)), _CLI_S),
         "show interfaces": lambda: of_ports("interfaces", _interface, 0.02),
         "show interfaces phy detail": lambda: of_ports("interfacePhyStatuses", _phy, 0.04),

@@ -25,7 +25,10 @@ def answer(view: View, line: str, root: bool) -> Output:
     priorities = ",".join(f"PFC{priority}" for priority in range(8))
     # What each prints, and the seconds that it takes for each port.
     answers: dict[str, Callable[[], tuple[object, float]]] = {
-        "show version": lambda: (f"\nSONiC Software Version: SONiC.{view.version}\n\nHwSKU: {view.model}", 0.01),
+        "show version": lambda: (
+            f"\nSONiC Software Version: SONiC.{view.version}\n\nHwSKU: {view.model}\nSerial Number: {view.serial}",
+            0.01,
+        ),
         "show interfaces status": lambda: (
             table("Interface,Speed,MTU,FEC,Alias,Vlan,Oper,Admin,Type", partial(_status, view)),
             0.01,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from orchestrator.sim import switch_ports
+from orchestrator.sim import serials, switch_ports
 from orchestrator.sim.hosts import stable_uuid
 from orchestrator.sim.network import Lldpd, SwitchIdentity
 from orchestrator.sim.switch_ports import PortState
@@ -109,6 +109,10 @@ class View:
     @property
     def model(self) -> str:
         return _MODELS[system_of(self.world)]
+
+    @property
+    def serial(self) -> str:
+        return f"MT2412X{serials.number(5, self.switch.name)}"
 
     @cached_property
     def ports(self) -> dict[str, PortState]:
