@@ -33,9 +33,13 @@ READ = [
     (
         "eos/show-version.json",
         eos.version,
-        {"": {"version": "4.15.5M", "model": "DCS-7280SR-48C6-M-R", "serial": "SN00000001"}},
+        {"": {"version": "4.15.5M", "model": "DCS-7280SR-48C6-M-R", "serial": None}},
     ),
-    ("eos/show-version-ceos.json", eos.version, {"": {"version": "4.30.0F", "model": "cEOSLab", "serial": None}}),
+    (
+        "eos/show-version-ceos.json",
+        eos.version,
+        {"": {"version": "4.30.0F", "model": "cEOSLab", "serial": "SN00000001"}},
+    ),
     (
         "eos/show-interfaces-counters.json",
         eos.ports,

@@ -315,6 +315,7 @@ class _Look:
                 # As in LLDP, which the `firmware` check goes by.
                 version=(switch_version(f"version {own.version}") or own.version) if own and own.version else None,
                 model=own.model if own else None,
+                serial=own.serial if own else None,
                 ports=ports.get(name, ()),
                 above=tuple(dict.fromkeys(above[name])),
             )
