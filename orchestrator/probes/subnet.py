@@ -49,7 +49,8 @@ async def read(session: Session, ports: Sequence[Port], *, counters: bool = True
     own = {port: each for look in looks if not isinstance(look, Obstacle) for port, each in look.items()}
     sockets, found, obstacles = list[Socket](), Counters(), list[Obstacle]()
     seen, failed, spent, tries = set[str](), dict[str, Obstacle](), set[str](), Counter[object]()
-    for port, (guid, status) in own.items():
+    # A port that no manager has activated can follow directed routes, but not read counters.
+    for port, (guid, status) in sorted(own.items(), key=lambda item: item[1][1].state != "ACTIVE"):
         leaf = session.fabric.topology.leaf(port)
         if guid in seen or not status.linked or port.node in spent or tries[leaf] >= _TRIES_PER_LEAF:
             continue
