@@ -236,7 +236,9 @@ def _within_share(result: Result, share: float) -> bool:
 def _refusal(waiver: Waiver, alarm: Alarm) -> str | None:
     """Why a waiver on the right part does not cover this, if it does not."""
     cause, result = alarm.problem.cause, alarm.result
-    if cause.waivable == "never" or ("cables" in alarm.traits and result.metric == "speed" and result.value is None):
+    # Routing goes round an uplink that is down.
+    never = cause.waivable == "never" and not all(Part(part).kind == "uplink" for part in alarm.problem.parts or [""])
+    if never or ("cables" in alarm.traits and result.metric == "speed" and result.value is None):
         return "nothing can be measured through a part that is down"
     if waiver.cause and waiver.cause != cause:
         return f"it is for {waiver.cause}, and step {result.step} found {cause}"
