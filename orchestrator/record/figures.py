@@ -25,9 +25,13 @@ class Figure(Frozen):
     """That of the result with that status."""
 
 
-def figures(record: Record) -> list[Figure]:
-    """In the order of the run."""
-    measured = ((step.check, result) for step, result in record.results() if is_benchmark(result))
+def figures(record: Record, *, retested: bool = False) -> list[Figure]:
+    """In the order of the run. `retested` adds the paths whose retest left them with no parameters to compare by."""
+    measured = (
+        (step.check, result)
+        for step, result in record.results()
+        if is_benchmark(result) or (retested and result.is_path and result.value is not None)
+    )
     alike = grouped(((check, result.metric, parameters_text(result)), result) for check, result in measured)
     return [_figure(check, results) for (check, _, _), results in alike.items()]
 

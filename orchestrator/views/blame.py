@@ -1,6 +1,6 @@
 """Which parts a run's findings mark, and the state of each switch and of each cable between switches."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -9,11 +9,10 @@ from orchestrator.record.results import Finding, Result, severity
 from orchestrator.record.run import Record
 from orchestrator.record.switches import SeenCable, SeenSwitch
 from orchestrator.topology.model import Link, Topology
-from orchestrator.topology.parts import Part
 
 State = Literal["fail", "warn", "involved", "unread", "idle", "pass"]
 """Worst first. Only a finding that names a part makes it `fail` or `warn`. It is `involved` where the fault is in
-something that it is joined to or is one of, and `idle` where it looks sound but carried no test traffic."""
+a switch that it joins, and `idle` where it looks sound but carried no test traffic."""
 
 
 def worst_state(states: Iterable[State]) -> State:
@@ -42,6 +41,8 @@ class Uplink:
     state: State
     seen: SeenCable | None
     result: Result | None
+    named: str | None
+    """What a finding calls it: by itself, or as one of its switch's uplinks where nothing could tell them apart."""
 
     @property
     def lower(self) -> str:
@@ -76,15 +77,14 @@ def uplinks(record: Record, topology: Topology) -> list[Uplink]:
     found = []
     for link in topology.uplinks():
         result = min(results.get(link.part, ()), key=lambda result: severity(result.status), default=None)
-        found.append(Uplink(link, _state(link, marked, seen.get(link.part), result), seen.get(link.part), result))
+        named = next((str(part) for part in link.part.lineage[:-1] if part in marked), None)
+        state = _blamed(marked[named] if named else None) or _unblamed(seen.get(link.part), result)
+        found.append(Uplink(link, state, seen.get(link.part), result, named))
     return found
 
 
-def _state(link: Link, marked: Mapping[str, Finding], seen: SeenCable | None, result: Result | None) -> State:
-    if own := _blamed(marked.get(link.part)):
-        return own
-    in_a_bad_bundle = _blamed(marked.get(Part.uplinks(link.part.device))) in ("fail", "warn")
-    if in_a_bad_bundle or (result and result.status in ("fail", "warn")):
+def _unblamed(seen: SeenCable | None, result: Result | None) -> State:
+    if result and result.status in ("fail", "warn"):
         return "involved"
     if not (seen and result and result.status == "pass"):
         return "unread"

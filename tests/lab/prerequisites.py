@@ -17,6 +17,7 @@ PACKAGES = {
     "munged": "munge",
     "nft": "nftables",
     "nsenter": "util-linux",
+    "pdftotext": "poppler-utils",
     "pgrep": "procps",
     "ping": "iputils-ping",
     "promtool": "prometheus",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from orchestrator.record import identity
 from orchestrator.record.results import Finding
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
@@ -56,8 +57,8 @@ def _opening(record: Record, first: opening.Opening) -> Iterator[str]:
     yield from _table("Findings", ("Status", "Part", "Seen"), lines) or ("", "## Findings", "", "None.")
     if more := len(record.findings) - len(first.findings):
         yield from ("", f"And {more} more, below.")
-    if first.drain:
-        yield from ("", _text(first.drain))
+    if record.drain:
+        yield from ("", f"Suggested to take out of service: {_text(fold(record.drain))}.")
     covered = ", ".join(f"{each.done:,} of {each.of:,} {each.what}" for each in first.extents)
     yield from ("", "## What was covered", "", f"{covered}.", "", "## What was not", "")
     yield from [f"- {_text(text)}" for text in first.exceptions] or [opening.NO_EXCEPTIONS]
@@ -80,10 +81,10 @@ def _ending(record: Record, sha256: str | None) -> Iterator[str]:
 def _details(record: Record, fabric: Fabric) -> Iterator[str]:
     if record.findings:
         yield from ("", "## Findings in full")
-    if record.drain:
-        yield from ("", f"Suggested to take out of service: {_text(fold(record.drain))}.")
+    facts = identity.facts_of(record)
     for finding in record.findings[:_MOST_ROWS]:
         yield from _finding(record, finding)
+        yield from (f"- **{label}:** {_text(text)}" for label, text in results.hardware(record, facts, finding))
     yield from _left_out(record.findings)
     yield from _table("Hand-over layers", ("Layer", "Verdict", "Coverage"), _layers(record, fabric))
     steps = ((str(s.number), words.step_state(s).upper(), s.title, words.headline(s)) for s in record.steps)

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from orchestrator.lists import grouped
 from orchestrator.record.figures import Figure, figures
-from orchestrator.record.results import Finding, Result, Status, amount, is_benchmark, node_of
+from orchestrator.record.results import Finding, Result, Status, amount, node_of
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
 from orchestrator.views import blame, words
@@ -17,10 +18,12 @@ from orchestrator.views.ranges import brief, fold, ranged
 from orchestrator.views.reports.results import regression, size_text, span
 
 MOST_FINDINGS = 8
-# A Letter sheet, which is shorter than A4, in the widest usual font. The rest of its lines go to headings and coverage.
-_SHEET_LINES, _FIXED_LINES, _SHEET_COLUMNS, _FINDING_COLUMNS = 58, 24, 100, 85
+# A Letter sheet, which is shorter than A4, in the widest usual font. Headings and coverage take the fixed part.
+_SHEET_PX, _FIXED_PX, _LINE_PX, _ROW_GAP_PX, _COLUMNS = 920, 420, 14.2, 4, 110
 # In characters.
-_NAME, _PARTS, _LINE, _BANNER, _ALL_EXCEPTIONS = 60, 44, 160, 200, 900
+_NAME, _PARTS, _LINE, _BANNER, _ALL_EXCEPTIONS = 60, 44, 160, 200, 1200
+_SENTENCE_END, _SHORT_SENTENCE = re.compile(r"(?<=\.) "), 50
+_MOST_OF_A_KIND = 3
 _HOPS = {"switch": "within leaves", "spine": "across spines", "core": "across cores"}
 _MEMORY = {"gpu": "GPU memory", "host": "host memory"}
 SIGNERS = ("Tested by", "Accepted by")
@@ -71,17 +74,22 @@ class Opening:
     findings: list[Line]
     extents: list[Extent]
     exceptions: list[str]
-    """One for each kind, so that many of one cannot hide another."""
     drain: str
 
     @property
     def scale(self) -> float:
         """What it is printed at to stay on one sheet. Under 1 only where much is wrong."""
-        texts = (*self.banners, *self.facts.values(), *self.exceptions, self.drain)
-        lines = _FIXED_LINES + sum(1 + bool(row.regression) for row in self.headlines)
-        lines += sum(math.ceil(len(text) / _SHEET_COLUMNS) for text in texts)
-        lines += sum(math.ceil(len(line.text) / _FINDING_COLUMNS) for line in self.findings)
-        return round(min(_SHEET_LINES / lines, 1), 2)
+        scales = (percent / 100 for percent in range(100, 50, -2))
+        return next((scale for scale in scales if self._height_px(_COLUMNS / scale) * scale <= _SHEET_PX), 0.5)
+
+    def _height_px(self, columns: float) -> float:
+        beside_parts = columns - 8 - max((len(line.parts) for line in self.findings), default=0)
+        widths = [(self.name * 2, columns / 3), *((line.text, beside_parts) for line in self.findings)]
+        widths += ((text, columns - 10) for text in (*self.banners, *self.facts.values()))
+        widths += ((text, columns) for text in (*self.exceptions, self.drain))
+        lines = sum(math.ceil(len(text) / width) for text, width in widths)
+        lines += sum(1 + bool(row.regression) for row in self.headlines)
+        return _FIXED_PX + _LINE_PX * lines + _ROW_GAP_PX * (len(self.headlines) + len(self.findings))
 
 
 def clipped(text: str, most: int) -> str:
@@ -89,21 +97,23 @@ def clipped(text: str, most: int) -> str:
 
 
 def lead_and_rest(finding: Finding) -> tuple[str, str]:
-    """The summary's first sentence says what is wrong, and the others how that was seen."""
-    lead, *rest = re.split(r"(?<=\.) (?=\S)", finding.summary, maxsplit=1)
-    return lead, "".join(rest)
+    """A summary opens with what is wrong, in a sentence or two short ones. The others say how that was seen."""
+    end = _SENTENCE_END.search(finding.summary, _SHORT_SENTENCE)
+    return (finding.summary[: end.start()], finding.summary[end.end() :]) if end else (finding.summary, "")
 
 
 def _line(finding: Finding) -> Line:
     """Serials and the bases of limits, which are in brackets, give way to what is wrong."""
     lead = lead_and_rest(finding)[0]
-    text = lead if len(lead) <= _FINDING_COLUMNS else re.sub(r" \([^()]*\)", "", lead)
+    text = lead if len(lead) <= _LINE // 2 else re.sub(r" \([^()]*\)", "", lead)
     return Line(finding, clipped(fold(finding.parts), _PARTS) or "The run", clipped(text, _LINE))
 
 
 def opening(record: Record, fabric: Fabric, missing_evidence: int) -> Opening:
     caveats = words.caveats_by_kind(record)
     banners = [clipped(note, _BANNER) for kind in ("simulated", "replay", "narrowed") for note in caveats.pop(kind, ())]
+    if len(record.waivers) > 1:
+        caveats["waivers"] = [_waivers(record)]
     lost = [words.missing_evidence(missing_evidence)] if missing_evidence else []
     kinds = [notes for notes in (_not_measured(record), lost, *caveats.values()) if notes]
     return Opening(
@@ -162,7 +172,7 @@ def _facts(record: Record, tested: Fabric) -> Iterator[tuple[str, str]]:
 
 
 def _headlines(record: Record) -> Iterator[Headline]:
-    found = headlines(figures(record))
+    found = headlines(figures(record, retested=True))
     for title, figure in found.items():
         own = [
             result
@@ -185,9 +195,8 @@ def _headlines(record: Record) -> Iterator[Headline]:
 def _scope(figure: Figure, example: Result) -> str:
     given = figure.parameters
     if "nodes" in given:
-        jobs = f"{figure.count} \N{MULTIPLICATION SIGN} " * (figure.count > 1) + words.count(
-            int(given["nodes"]), "node"
-        )
+        jobs = f"{figure.count} \N{MULTIPLICATION SIGN} " * (figure.count > 1) + f"{given['nodes']} nodes"
+        jobs = f"{words.count(figure.count, 'node')} alone" if given["nodes"] == 1 else jobs
         size = size_text(int(given["size_bytes"])) if "size_bytes" in given else ""
         return ", ".join(filter(None, (jobs, size, clipped(str(given.get("algorithm", "")), _PARTS))))
     what = "path" if example.is_path else "node" if figure.check == "all-rails" else "GPU"
@@ -198,9 +207,11 @@ def _scope(figure: Figure, example: Result) -> str:
 def _extents(record: Record, tested: Fabric) -> Iterator[Extent]:
     """Out of the whole design, so that absent nodes and a narrowed run show."""
     fabric = tested.as_designed
-    reached = sum("hostname" in record.facts.get(node.name, {}) for node in fabric.nodes)
-    loaded = {p for _, r in record.results() if is_benchmark(r) and r.is_path and r.unit == "Gb/s" for p in r.parts}
-    yield Extent(reached, len(fabric.nodes), "nodes reached")
+    # A switch or a person can vouch for a node that never answered.
+    answers = (r for step, r in record.results() if "switches" not in step.traits and not r.confirmation)
+    reached = {node_of(part) for result in answers if result.status == "pass" for part in result.parts}
+    loaded = {p for _, r in record.results() if r.value and r.is_path and r.unit == "Gb/s" for p in r.parts}
+    yield Extent(sum(node.name in reached for node in fabric.nodes), len(fabric.nodes), "nodes reached")
     yield Extent(sum(port.name in loaded for port in fabric.ports), len(fabric.ports), "ports loaded")
     yield Extent(len(record.gpus), len(fabric.nodes) * fabric.gpus.count, "GPUs' health read")
     yield Extent(sum(each.read for each in record.switches), len(fabric.topology.switches), "switches read")
@@ -220,6 +231,11 @@ def _not_measured(record: Record) -> list[str]:
     return [f"NOT MEASURED: {', and '.join(said)}."] if said else []
 
 
+def _waivers(record: Record) -> str:
+    by_check = grouped((waiver.check, waiver.part) for waiver in record.waivers)
+    return f"{len(record.waivers)} WAIVERS: {'; '.join(f'{check} on {fold(own)}' for check, own in by_check.items())}."
+
+
 def _skipped(record: Record) -> list[str]:
     """What is declined or untested is already said."""
     steps = (step for step in record.steps if step.status == "skipped")
@@ -228,13 +244,14 @@ def _skipped(record: Record) -> list[str]:
 
 
 def _exceptions(kinds: Sequence[list[str]]) -> list[str]:
-    """The short ones leave their room to the long ones."""
-    whole = {" ".join(notes): len(notes) for notes in kinds if notes}
-    room, cut = _ALL_EXCEPTIONS, dict[str, str]()
-    for text in sorted(whole, key=len):
-        cut[text] = clipped(text, room // (len(whole) - len(cut)))
-        room -= len(cut[text])
-    return [cut[text] + f" ({count} in all)" * (cut[text] != text and count > 1) for text, count in whole.items()]
+    """Some of each kind, so that many of one cannot hide another. The short ones leave their room to the long."""
+    more = {notes[_MOST_OF_A_KIND - 1]: len(notes[_MOST_OF_A_KIND:]) for notes in kinds if notes[_MOST_OF_A_KIND:]}
+    shown = dict.fromkeys((note for notes in kinds for note in notes[:_MOST_OF_A_KIND]), "")
+    room = _ALL_EXCEPTIONS
+    for done, note in enumerate(sorted(shown, key=len)):
+        shown[note] = clipped(note, room // (len(shown) - done))
+        room -= len(shown[note])
+    return [text + (f" And {more[note]} more of this kind." if note in more else "") for note, text in shown.items()]
 
 
 def statement(record: Record) -> str:

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import get_args
 
@@ -197,12 +196,6 @@ def fact_tables(facts: Facts) -> list[FactTable]:
     return [_fact_table(title, tables[title]) for title in titles if title in tables]
 
 
-def serials(facts: Facts, part: str) -> str:
-    """What is on the labels of the hardware in this place."""
-    own = identity.known(facts.get(part, {}))
-    return ", ".join(f"{each.hardware} {own[each.serial]}" for each in identity.COMPONENTS if each.serial in own)
-
-
 def _fact_table(title: str, parts: Facts) -> FactTable:
     names = dict.fromkeys(name for own in parts.values() for name in own)
     first = next(iter(parts.values()))
@@ -260,9 +253,9 @@ def render(record: Record, fabric: Fabric, load: Loader, missing_evidence: int =
         uplinks=blame.uplinks(record, fabric.topology),
         gpu_readings=gpus.readings(record),
         gpus_by_node=gpus.by_node(record, fabric),
-        serials=partial(serials, facts),
+        facts=facts,
         versions_seen=versions(record.facts),
-        fact_tables=fact_tables(facts),
+        fact_tables=fact_tables({part: own for part, own in facts.items() if part not in fabric.topology.switches}),
         selection=selection,
         missing_evidence=missing_evidence,
         with_evidence={result.id for group in selection.groups for result in group.results},

@@ -1,13 +1,15 @@
 """What every report says about results: like measurements together, and what was not measured by its reason."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.lists import some
-from orchestrator.record.results import Comparison, Limit, Result, Status, amount, severity, worst
-from orchestrator.record.run import Record, StepRecord
+from orchestrator.record import identity
+from orchestrator.record.results import Comparison, Finding, Limit, Result, Status, amount, severity, worst
+from orchestrator.record.run import Facts, Record, StepRecord
 from orchestrator.views.ranges import brief
 from orchestrator.views.words import figure
 
@@ -50,6 +52,22 @@ def span(values: Collection[float], unit: str | None) -> str:
 def size_text(count_bytes: int) -> str:
     power = min(max(count_bytes.bit_length() - 1, 0) // 10, 3)
     return amount(count_bytes / 1024**power, ("B", "KiB", "MiB", "GiB")[power])
+
+
+def hardware(record: Record, facts: Facts, finding: Finding) -> list[tuple[str, str]]:
+    """Labelled lines: what is printed on the blamed hardware, what changed there, and how to return it."""
+    serials = {}
+    for part in finding.parts[:_MOST_PATHS]:
+        own = identity.known(facts.get(part, {}))
+        if labels := [f"{each.hardware} {own[each.serial]}" for each in identity.COMPONENTS if each.serial in own]:
+            serials[part] = f"{part}: " * (len(finding.parts) > 1) + ", ".join(labels)
+    lines = [("Serials", text) for text in serials.values()]
+    lines += [("Changed", change) for change in finding.config_changes[:_MOST_PATHS]]
+    if finding.status == "fail" and serials:
+        command = ["railcheck", "report", record.run_id, "--part", next(iter(serials)), "-o", "part.zip"]
+        elsewhere = record.invocation and record.invocation.runs_dir
+        lines.append(("For a vendor", shlex.join([*command, *(("--runs-dir", elsewhere) if elsewhere else ())])))
+    return lines
 
 
 def account(result: Result) -> list[str]:

@@ -12,9 +12,9 @@ WORDS: dict[State, str] = {
     "pass": "good, and carried test traffic",
     "idle": "untested: up, but carried no test traffic",
     "unread": "not read",
-    "involved": "affected by a fault that is not known to be its own",
+    "involved": "affected by a fault of a switch",
     "warn": "has a warning",
-    "fail": "faulty",
+    "fail": "named by a finding",
 }
 WIDEST_TIER = 64
 """Past this, names cannot be read in one row, and the grids stand alone."""
