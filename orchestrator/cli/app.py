@@ -196,6 +196,10 @@ def run(
     tui: o.Tui = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
     prom: Annotated[Path | None, Option(metavar="FILE", help="Also write a Prometheus textfile.")] = None,
+    notify: Annotated[
+        bool | None,
+        Option("--notify/--no-notify", help="Use the inventory's `notify`. Real, whole, unattended runs do anyway."),
+    ] = None,
     runs_dir: o.RunsDir = o.RUNS,
     baselines_dir: o.BaselinesDir = o.BASELINES,
 ) -> int:
@@ -222,6 +226,7 @@ def run(
         accept_new_host_keys=accept_new_host_keys,
         runs_dir=runs_dir,
         baseline=baseline,
+        notify=notify,
         baselines_dir=baselines_dir,
     )
     views = run.Views(as_json=as_json, summary=summary, events=events, tui=tui, junit=junit, prom=prom)
@@ -392,6 +397,19 @@ def prune(
     from orchestrator.cli import runs
 
     return runs.prune(runs_dir, older_than, keep, dry_run, as_json)
+
+
+@app.command()
+def notify(
+    inventory: o.Inventory = None,
+    test: Annotated[bool, Option("--test", help="Send a test message instead.")] = False,
+    as_json: o.Json = False,
+    runs_dir: o.RunsDir = o.RUNS,
+) -> int:
+    """Send what `notify` still owes: word of a killed run, or a message that failed. Exits 3 if it cannot."""
+    from orchestrator.cli import notify
+
+    return notify.notify(inventory, runs_dir, test, as_json)
 
 
 @app.command()

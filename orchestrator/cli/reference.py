@@ -16,7 +16,7 @@ from orchestrator.cli import output
 from orchestrator.launch.errors import Refusal
 from orchestrator.record.cables import Cables
 from orchestrator.record.plan import Outline
-from orchestrator.record.run import Event, Record
+from orchestrator.record.run import Delivery, Event, Record
 from orchestrator.spec.machine import Machine, load_machine
 from orchestrator.spec.problems import unknown
 from orchestrator.spec.schema import InventoryFile, PlatformFile, PlaybookFile, StepEntry
@@ -117,6 +117,7 @@ OUTPUTS: dict[str, tuple[Any, str]] = {
     "capture": (d.Captured, "`capture`"),
     "machines": (d.MachineList, "`machines`"),
     "plan": (Outline, "`plan`"),
+    "notify": (Delivery, "`notify`"),
     "cables": (Cables, "`cables`"),
     "revert": (d.Reverted, "`revert`"),
     "revert-all": (d.RevertedAll, "`revert --all`"),

@@ -10,7 +10,7 @@ from orchestrator.launch.errors import EXIT
 from orchestrator.launch.request import Request
 from orchestrator.launch.run import Launch, plan_for, repeated, voids_verdict
 from orchestrator.record.run import Event, Record
-from orchestrator.store import files
+from orchestrator.store import files, notices
 from orchestrator.store.latest import LatestRuns, RunKind
 from orchestrator.store.runs import Runs
 from orchestrator.views import plan as plan_view
@@ -62,6 +62,8 @@ def run(request: Request, views: Views) -> int:
             with contextlib.suppress(OSError):
                 _write_metrics(views.prom, request, kind if voids_verdict(request, error) else None)
         raise
+    if (delivery := record.notification) and (delivery.sent or delivery.error):
+        output.note(words.delivery(delivery))
     try:
         _write_junit(views.junit, record)
     finally:
@@ -76,6 +78,8 @@ def run(request: Request, views: Views) -> int:
 def _run_in_lines(launch: Launch, progress: Progress, views: Views) -> tuple[Record, int]:
     if (pods := launch.plan.fabric.kubernetes) and not (launch.request.sim or launch.request.replay or views.events):
         output.note(words.starting_pods(pods))
+    if launch.untried_hook:
+        output.note("notify: a simulated run tells nobody, unless you add --notify.")
     with process.on_signal(launch.stop) as caught, contextlib.nullcontext() if views.events else progress:
         record = launch.run(_print_event if views.events else progress)
     return record, caught[0] if caught else EXIT[record.verdict]
@@ -108,8 +112,8 @@ def _write_metrics(
         from orchestrator.views import metrics
 
         # The latest run of each kind, so that a narrowed or simulated run does not wipe out the nightly's failure.
-        latest, _ = LatestRuns(Runs(request.runs_dir), output.note).scan(unstored)
-        _replace_or_remove(path, metrics.render(latest, starting))
+        latest, _ = LatestRuns(runs := Runs(request.runs_dir), output.note).scan(unstored)
+        _replace_or_remove(path, metrics.render(latest, starting, notices.ledgers(runs)))
 
 
 def _replace_or_remove(path: Path, text: str) -> None:

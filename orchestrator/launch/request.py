@@ -29,6 +29,8 @@ class Request:
     allow_drills: bool = False
     confirm: Sequence[int] = ()
     operator: str | None = None
+    notify: bool | None = None
+    """None leaves it to the kind of run."""
     runs_dir: Path = Path("runs")
     baselines_dir: Path = Path("baselines")
     pace: float = 0

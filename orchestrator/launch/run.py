@@ -20,17 +20,21 @@ from orchestrator.engine.resume import ResumedRun
 from orchestrator.engine.runner import Runner
 from orchestrator.launch import transports
 from orchestrator.launch.errors import EXIT, Refusal, refusals
+from orchestrator.launch.notifying import Notifier, no_hook, selection
 from orchestrator.launch.request import INVENTORY, Request, login_name
 from orchestrator.probes import slurm
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Nodes
 from orchestrator.record import causes
+from orchestrator.record.notices import Series
 from orchestrator.record.results import Result
 from orchestrator.record.run import Event, Invocation, Record
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.load import load_fabric, load_playbook
 from orchestrator.spec.names import MAX_NODES, expand_names
+from orchestrator.spec.notify import load_hook
+from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.problems import BadValue, InputProblem, SpecError, quoted
 from orchestrator.spec.shipped import is_path
 from orchestrator.spec.slurm import Slurm, by_number, hostlist
@@ -42,6 +46,7 @@ from orchestrator.store.runs import Run, Runs
 from orchestrator.topology.parts import Part
 from orchestrator.transport import via_kubectl
 from orchestrator.transport.base import Prompter, Transport
+from orchestrator.views import words
 
 _LONGEST_NAME = 100
 _RUNS_CONSULTED = 20
@@ -306,13 +311,19 @@ class Launch:
     """
 
     def __init__(self, request: Request, prompter: Prompter | None = None, *, may_ask_now: bool = False) -> None:
-        with _noting_refusal(request), refusals():
+        with _telling_of_loss(lambda: _refused_series(request), request), _noting_refusal(request), refusals():
             recording = _recording(request)
             self._earlier = None if request.resume is None else ResumedRun(Runs(request.runs_dir).find(request.resume))
             self.request = request = _with_resumed_options(request, self._earlier.record) if self._earlier else request
             self.plan = _replay_plan(request, recording) if recording else plan_for(request)
             _check_options(request, self.plan, self._earlier)
             _check_consent(request, self.plan)
+            narrowed = selection(request.steps, request.nodes) if self.plan.narrowed else None
+            self._series = _series(request, self.plan.fabric.name, self.plan.playbook, narrowed)
+            self._notifier = _notifier(request) if self._series else None
+            if request.notify and not self._notifier:
+                replay = Refusal("bad-usage", "A replay says nothing of the fabric now. Leave out --notify.")
+                raise replay if recording else no_hook(request.inventory or INVENTORY)
             simulated = recording.record.simulated if recording else request.sim
             self.baseline = _baseline(request, self.plan, recording, simulated=simulated)
             if self.baseline and request.baseline is None and not recording:
@@ -356,6 +367,17 @@ class Launch:
 
     def run(self, listener: Callable[[Event], None] | None = None) -> Record:
         """Blocks until the run ends. The listener is called in this thread, and must not keep it for seconds."""
+        with _telling_of_loss(lambda: self._series, self.request):
+            if self._notifier:
+                self._notifier.tell_of_killed(self._series)
+            record = self._measure(listener)
+        if self._notifier:
+            record.notification = self._notifier.finished(record)
+        return record
+
+    def _measure(self, listener: Callable[[Event], None] | None) -> Record:
+        notifies = bool(self._notifier)
+        invocation = None if self.request.replay else _invocation(self.request, self.plan).having(notifies=notifies)
         lock = nullcontext() if self._offline else locks.holding(self.plan.fabric, self.request.inventory or INVENTORY)
         with refusals(), self._noting_outcome(), lock:
             runner = Runner(
@@ -366,10 +388,17 @@ class Launch:
                 self._simulation,
                 self.baseline,
                 earlier=self._earlier,
-                invocation=None if self.request.replay else _invocation(self.request, self.plan),
+                invocation=invocation,
                 rotation=Runs(self.request.runs_dir).next_rotation(),
             )
             return self._work.finish(runner.run())
+
+    @property
+    def untried_hook(self) -> bool:
+        """It is a simulated night, from which the inventory's owner may well expect a message."""
+        request = self.request
+        silent = request.sim and request.notify is None and self.plan.playbook.unattended
+        return silent and _notifier(request) is not None
 
     def stop(self) -> None:
         """From any thread. `run` then cleans up the nodes, saves the record and returns it."""
@@ -462,6 +491,45 @@ def _noting_refusal(request: Request) -> Iterator[None]:
         first = repeated(request) if refusal.code != "bad-usage" and voids_verdict(request, refusal) else None
         if first and first.invocation and first.invocation.unattended:
             note_outcome(Runs(request.runs_dir), RunKind.of(first), stored=False)
+        raise
+
+
+def _series(request: Request, fabric: str, playbook: Playbook | None, narrowed: str | None) -> Series | None:
+    """None for a run that tells nobody. Unasked, only a real, whole and unattended one does."""
+    usual = playbook and playbook.unattended and not (request.sim or narrowed)
+    if not playbook or request.replay or not (usual if request.notify is None else request.notify):
+        return None
+    return Series(fabric=fabric, playbook=playbook.name, simulated=request.sim, narrowed=narrowed)
+
+
+def _refused_series(request: Request) -> Series | None:
+    """From whichever of its files can still be read, or else from the last run of the same command."""
+    if request.resume is not None or not (hook := load_hook(request.inventory or INVENTORY)):
+        return None
+    playbook = None
+    with suppress(SpecError):
+        playbook = load_playbook(request.playbook or fabric_for(request).playbook, CATALOG)
+    if not playbook and (first := repeated(request)) and first.invocation:
+        playbook = Playbook(name=first.playbook, steps=(), unattended=first.invocation.unattended)
+    return _series(request, hook.fabric, playbook, selection(request.steps, request.nodes))
+
+
+def _notifier(request: Request) -> Notifier | None:
+    hook = load_hook(request.inventory or INVENTORY)
+    return hook and Notifier(hook, Runs(request.runs_dir))
+
+
+@contextmanager
+def _telling_of_loss(series: Callable[[], Series | None], request: Request) -> Iterator[None]:
+    """A mistyped option or run id is taken for a person's."""
+    try:
+        yield
+    except Exception as error:
+        typed = isinstance(error, Refusal) and error.code in ("bad-usage", "bad-fault", "no-such-run")
+        if not typed and (own := series()) and (notifier := _notifier(request)):
+            delivery = notifier.lost(own, error)
+            if delivery and delivery.error:
+                error.args = (f"{error} {words.delivery(delivery)}",)
         raise
 
 

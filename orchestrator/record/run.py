@@ -134,10 +134,18 @@ class Invocation(Frozen):
     persist: bool = False
     allow_drills: bool = False
     unattended: bool = False
+    notifies: bool = False
     runs_dir: str | None
     """None for the default."""
     baseline: str | None
     baselines_dir: str
+
+
+class Delivery(Frozen):
+    """What came of `notify`. Where there was no news, nothing is sent and there is no error."""
+
+    sent: bool
+    error: str | None
 
 
 Hardware = Literal["chassis", "GPU", "NIC", "cable", "far transceiver"]
@@ -286,6 +294,8 @@ class Record(BaseModel):
     """The same, as earlier runs left them."""
     nccl_env: dict[str, dict[str, str]] = {}
     """By node, the settings under which NCCL passed, without those that only a test should have."""
+    notification: Delivery | None = Field(None, exclude_if=lambda value: value is None)
+    """Only for whoever started the run: it is stored before anybody is told."""
 
     def __repr__(self) -> str:
         """asyncio takes the repr of a finished task's result, and a large fabric's in full takes seconds."""

@@ -301,10 +301,10 @@ Model = TypeVar("Model", bound=BaseModel)
 class Document:
     """A faulty value is reported and then dropped, so that the rest of the file can still be checked."""
 
-    def __init__(self, path: Path) -> None:
-        """Raises SpecError if there is nothing in the file to go on with."""
+    def __init__(self, path: Path, excerpt: bytes | None = None) -> None:
+        """Raises SpecError if there is nothing in the file to go on with. An `excerpt` is read in its place."""
         self.path = path
-        tree, self.problems = parse(self._read(), str(path))
+        tree, self.problems = parse(self._read() if excerpt is None else excerpt, str(path))
         if not isinstance(tree, Keys):
             cause = "the file is empty" if tree is None else f"the file holds {quoted(tree)} instead of keys"
             raise self._refusal(None, cause, "Write it as lines of `key: value`")
@@ -372,7 +372,7 @@ class Document:
             more = InputProblem(str(self.path), None, *TOO_MANY_PROBLEMS)
             raise SpecError([*_in_order(self.problems), more])
         if any(step in secrets.KEYS for step in _folded(where)):
-            keys = {quoted(step) for step in where if "=" not in str(step)}
+            keys = {quoted(step) for step in where if not re.search("[=/]", str(step))}
             cause = _QUOTED.sub(lambda found: found[0] if found[0] in keys else "the text here", cause)
         self.problems.append(InputProblem(str(self.path), self.line(where), cause, remedy))
 
@@ -418,6 +418,9 @@ class Document:
                 self.report((*where, second), cause, "Keep one of them")
             keys[meant], keys.lines[meant] = keys.pop(key), keys.lines.pop(key)
         return renamed
+
+    def keep_only(self, keys: Collection[str]) -> None:
+        self._drop((key,) for key in self._tree if fold(key) not in keys)
 
     def root(self, model: type[Model]) -> Model:
         """The file as a model whose every key has a default, so that something always remains."""

@@ -1,5 +1,6 @@
 """What is wrong with a file, in its author's words."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -50,12 +51,12 @@ class BadValue(ValueError):
 
 
 def quoted(value: object) -> str:
-    """Input as a message may show it: short, and with control characters escaped."""
+    """Input as a message may show it: short, with control characters escaped, and without a webhook's address."""
     if isinstance(value, dict):
         return "a mapping"
     if isinstance(value, list):
         return "a list"
-    text = str(value)
+    text = re.sub(r"(?is)(https?://).+", r"\1...", str(value))
     return repr(text if len(text) <= _MAX_QUOTED_CHARACTERS else text[:_MAX_QUOTED_CHARACTERS] + "...")
 
 

@@ -10,6 +10,7 @@ from orchestrator.spec.document import FORMAT
 from orchestrator.spec.fabric import Algorithm, Collective, Declinable, GpuDirect, Runtime, SshLibrary, SwitchOs
 from orchestrator.spec.kubernetes import check_namespace, check_selector
 from orchestrator.spec.names import MAX_NODES, expand_nodes
+from orchestrator.spec.notify import NotifyKey
 from orchestrator.spec.problems import BadValue, quoted
 from orchestrator.spec.slurm import THIS_MACHINE, Slurm
 from orchestrator.topology.model import Node
@@ -396,6 +397,7 @@ class InventoryFile(DesignFile):
     kubernetes: KubernetesEntry | None = Field(
         None, description="Reach the nodes through pods. With a selector, `nodes` is optional."
     )
+    notify: NotifyKey = Field(None, description="Who is told when an unattended run's verdict or faults change.")
     waivers: tuple[WaiverEntry, ...] = Field((), description="Known failures that are accepted until a date.")
     decline: Annotated[tuple[Annotated[Declinable, BeforeValidator(v.lower)], ...], one_or_more(Declinable)] = Field(
         (), description="What a run may pass without. Whatever of it can be measured still is."

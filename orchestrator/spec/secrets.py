@@ -86,7 +86,7 @@ def argument(value: str) -> bool:
     return bool(_OPTION_VALUE.fullmatch(value))
 
 
-KEYS = ("env", "prefix", "run", "salloc", "srun")
+KEYS = ("env", "notify", "prefix", "run", "salloc", "srun")
 """Those of a file under which a secret may stand."""
 _OPTION = re.compile(r"--[a-z][a-z-]*|-[A-Za-z]")
 _SETS_VARIABLE = ("-e", "--env", "--setenv")

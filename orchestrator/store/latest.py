@@ -45,7 +45,7 @@ class LatestRuns:
     """Of an older run it reads one line, once. `on_damage` hears once of each record that cannot be read."""
 
     def __init__(self, runs: Runs, on_damage: Callable[[StoreError], None] = lambda _: None) -> None:
-        self._runs, self._on_damage = runs, on_damage
+        self.runs, self._on_damage = runs, on_damage
         self._kinds: dict[Run, RunKind] = {}
         self._read: dict[_Version, Record | Unused] = {}
         self._replays: set[Run] = set()
@@ -65,7 +65,7 @@ class LatestRuns:
         def followed(kind: RunKind) -> bool:
             return kind in found or kind._replace(narrowed=False) in found
 
-        for run in reversed(self._runs.all()):
+        for run in reversed(self.runs.all()):
             if run in self._replays:
                 continue
             kind = known.get(run)
@@ -86,10 +86,8 @@ class LatestRuns:
             if kind:
                 self._kinds[run] = kind
         for kind, record in found.items():
-            if kind in lost:
-                found[kind] = _unstored(record, lost[kind])
-            with suppress(OSError):
-                found[kind] = _unstored(record, datetime.fromtimestamp(_marker(self._runs, kind).stat().st_mtime, UTC))
+            if when := unstored_at(self.runs, kind) or lost.get(kind):
+                found[kind] = _unstored(record, when)
         return list(found.values()), unused
 
     def _outcome(self, run: Run, earlier: dict[_Version, Record | Unused]) -> Record | Unused:
@@ -119,6 +117,12 @@ def note_outcome(runs: Runs, kind: RunKind, *, stored: bool) -> None:
             _marker(runs, kind).unlink(missing_ok=True)
         else:
             _marker(runs, kind).touch()
+
+
+def unstored_at(runs: Runs, kind: RunKind) -> datetime | None:
+    with suppress(OSError):
+        return datetime.fromtimestamp(_marker(runs, kind).stat().st_mtime, UTC)
+    return None
 
 
 def _marker(runs: Runs, kind: RunKind) -> Path:

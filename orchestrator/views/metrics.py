@@ -15,6 +15,7 @@ from orchestrator.record.deferrals import oldest
 from orchestrator.record.results import Result, Status, node_of, path_name
 from orchestrator.record.run import Record, StepRecord, Verdict
 from orchestrator.store.latest import LatestRuns, RunKind
+from orchestrator.store.notices import Ledger, ledgers
 from orchestrator.topology.parts import Part
 from orchestrator.views.words import printable
 
@@ -217,18 +218,28 @@ HELP = {
     "port_errors_total": "A port's own error counters, as read at the end of the run.",
     "waiver_expiry_timestamp_seconds": "When a waiver stops holding.",
     "waived_results": "Failures that a waiver turned into warnings.",
+    "notification_failed": "1 if `notify` did not work when it was last tried, else 0.",
     "unused_runs": "Runs that are unfinished or damaged, and that no finished run of their kind has followed.",
 }
 
 
-def render(records: Sequence[Record], starting: RunKind | None = None) -> str:
+def _notifications(ledgers: Iterable[Ledger]) -> Iterator[Sample]:
+    # Narrowed runs share a series, and the last sample counts.
+    for ledger in sorted(ledgers, key=lambda ledger: bool(ledger.error)):
+        of = ledger.latest
+        kind = RunKind(of.fabric, of.playbook, of.simulated, bool(of.narrowed))
+        yield "notification_failed", labels_of(kind), bool(ledger.error)
+
+
+def render(records: Sequence[Record], starting: RunKind | None = None, ledgers: Iterable[Ledger] = ()) -> str:
     """The latest finished run of each kind, in the text format.
 
     Nobody rewrites a file for a run that is killed, so a pass is withdrawn as the next run of its kind is `starting`.
     """
     stale = [labels_of(kind) for r in records if (kind := RunKind.of(r)) == starting and r.verdict == "pass"]
     withdrawn = [("verdict", labels | {"verdict": verdict}) for labels in stale for verdict in get_args(Verdict)]
-    return exposition(families(each for each in samples(records) if each[:2] not in withdrawn))
+    standing = (each for each in samples(records) if each[:2] not in withdrawn)
+    return exposition(families([*standing, *_notifications(ledgers)]))
 
 
 def exposition(metrics: list[Metric]) -> str:
@@ -272,4 +283,4 @@ class Exporter(Collector):
             ("unused_runs", (labels_of(kind) if kind else {}) | {"state": state}, count)
             for (kind, state), count in unused.items()
         ]
-        return families([*samples(records), *counts])
+        return families([*samples(records), *counts, *_notifications(ledgers(self._latest.runs))])

@@ -9,9 +9,9 @@ from typing import Literal
 from orchestrator.frozen import Frozen
 from orchestrator.record.figures import Figure, figures
 from orchestrator.record.results import Finding, Limit, Status, severity, worst
-from orchestrator.record.run import Record, StepRecord, Verdict
+from orchestrator.record.run import Delivery, Record, StepRecord, Verdict
 from orchestrator.spec.fabric import Declinable
-from orchestrator.views.documents import AboutRun
+from orchestrator.views.documents import AboutRun, omitted_if_none
 from orchestrator.views.headline import headlines
 from orchestrator.views.words import caveats, varied
 
@@ -86,6 +86,7 @@ class RunSummary(AboutRun):
     drain: tuple[str, ...]
     left_out: LeftOut
     detail: str | None
+    notification: Delivery | None = omitted_if_none()
 
 
 def summarise(record: Record, runs_dir: Path) -> RunSummary:

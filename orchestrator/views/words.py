@@ -9,7 +9,7 @@ from typing import TypeVar
 from orchestrator.lists import grouped
 from orchestrator.record.deferrals import oldest
 from orchestrator.record.results import Finding, Result, amount, node_of, severity
-from orchestrator.record.run import Record, Stall, StepRecord, fit_for_a_job
+from orchestrator.record.run import Delivery, Record, Stall, StepRecord, fit_for_a_job
 from orchestrator.spec.fabric import DECLINABLE, Declinable
 from orchestrator.spec.kubernetes import Kubernetes
 from orchestrator.spec.secrets import holds_mark
@@ -158,6 +158,12 @@ def _caveats(record: Record) -> Iterator[tuple[str, str]]:
         bound = f", down to {waiver.down_to}" if waiver.down_to else ""
         yield "waivers", f"{state} of {what}{bound}, until {waiver.expires}: {waiver.reason}"
     yield from (("untested", f"UNTESTED: {what}") for what in record.untested)
+
+
+def delivery(outcome: Delivery) -> str:
+    if outcome.error:
+        return f"notify {'sent a message, but' if outcome.sent else 'FAILED:'} {outcome.error}."
+    return "notify: a message was delivered." if outcome.sent else "notify: there is nothing new to tell."
 
 
 def missing_evidence(commands: int) -> str:

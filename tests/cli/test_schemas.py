@@ -69,6 +69,7 @@ SESSION = [
     ("demo --fault node-unreachable@station-b", 3, "record"),
     ("runs", 0, "runs"),
     ("prune --older-than 0 --keep 1 --dry-run", 0, "prune"),
+    ("notify --test -i hooked.yaml", 3, "notify"),
     ("example", 0, "examples"),
     ("example sixteen-nodes", 0, "example"),
     ("faults", 0, "faults"),
@@ -105,6 +106,7 @@ def test_every_command_with_json_and_every_schema_has_a_case():
 
 def test_every_commands_output_fits_its_schema(railcheck, monkeypatch):
     Path("fabric.yaml").write_text(STATIONS)
+    Path("hooked.yaml").write_text(STATIONS + "notify: $RAILCHECK_NO_SUCH_VARIABLE\n")
     Path("write.log").write_bytes((SAMPLES / "perftest-bw/lab-healthy-client.txt").read_bytes())
     Path("programs").mkdir()
     Path("programs/nvbandwidth").write_text("#!/bin/sh\n")
