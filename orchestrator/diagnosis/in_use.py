@@ -47,21 +47,32 @@ class Beside:
     step: StepRecord
     shared: Collection[Leaf]
 
+    def as_measured(self, result: Result) -> Result:
+        """A miss over shared uplinks is not retested, which would load them more and settle nothing."""
+        if not (_is_miss(result) and self._crossed(result)):
+            return result
+        # A collective that has passed goes on to the next, and a path that has would clear its ports.
+        return _unproven(result).having(status="pass" if "collective" in self.step.traits else "skipped")
+
     def without_blame(self, results: Sequence[Result]) -> list[Result]:
         """What a job's own traffic can cause is no fault. Flaps, damaged data and dead paths still are."""
-        misses = [r for r in results if r.problem and r.value is not None and r.unit in ("Gb/s", "GB/s", "us")]
+        misses = [r for r in results if _is_miss(r) or (r.in_use and r.evidence and not r.problem)]
         crossing = {result.id: leaves for result in misses if (leaves := self._crossed(result))}
-        if crossing and "collective" in self.step.traits:
+        if "collective" in self.step.traits and any(result.problem for result in misses if result.id in crossing):
             # The verdicts on single nodes that followed from those jobs.
             derived = (r for r in misses if r.round is None and any(Part(part).is_port for part in r.parts))
             crossing = dict.fromkeys((r.id for r in derived), next(iter(crossing.values()))) | crossing
         proven = {end for result in results if result.status == "pass" and result.value for end in _ends(result)}
+        figures = {(result.subject, result.metric) for result in results if result.value}
 
         def judged(result: Result) -> Result:
             if leaves := crossing.get(result.id):
                 own = (part for part, role in _ends(result) if (part, role) not in proven)
-                why = f"{amount(result.value or 0, result.unit)} over uplinks that jobs use, which proves nothing"
-                return set_aside(result, why).having(in_use=True, parts=(*own, *_above(leaves)))
+                unproven = _unproven(result) if result.problem else result
+                return unproven.having(status="skipped", parts=(*own, *_above(leaves)))
+            # The sum of such paths, from a node that also has a sum inside its leaf.
+            if crossing and result.status == "blocked" and (result.subject, result.metric) in figures:
+                return result if result.parts else set_aside(result, result.reason)
             if self._congestion(result):
                 return set_aside(result, f"{result.reason} {CONGESTION}")
             return result
@@ -120,6 +131,15 @@ class Beside:
     @cached_property
     def _nodes(self) -> set[str]:
         return {node.name for node in self.fabric.nodes}
+
+
+def _is_miss(result: Result) -> bool:
+    return bool(result.problem and result.value is not None and result.unit in ("Gb/s", "GB/s", "us"))
+
+
+def _unproven(miss: Result) -> Result:
+    why = f"{amount(miss.value or 0, miss.unit)} over uplinks that jobs use, which proves nothing"
+    return set_aside(miss, why).having(in_use=True)
 
 
 def _ends(result: Result) -> list[tuple[str, int]]:

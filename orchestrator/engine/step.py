@@ -205,7 +205,7 @@ class StepLog:
             self.publish()  # It may be a retest that met the job.
         if not (context.record.excuse_s and context.record.in_use):
             return
-        results = self._beside().without_blame(self.results)
+        results = self.beside().without_blame(self.results)
         faultless = not any(result.status in ("fail", "error") for result in results)
 
         def by_a_job(result: Result) -> bool:
@@ -221,10 +221,10 @@ class StepLog:
         """After `block`, since what is excused is still in the way of later steps."""
         if not (self.context.record.excuse_s and self.context.record.in_use):
             return []
-        self.results, deferrals = self._beside().settled(self.results, history)
+        self.results, deferrals = self.beside().settled(self.results, history)
         return deferrals
 
-    def _beside(self) -> in_use.Beside:
+    def beside(self) -> in_use.Beside:
         fabric, record = self.context.fabric, self.context.record
         return in_use.Beside(fabric, record, record.step(self._number), in_use.shared_leaves(fabric, record))
 
@@ -316,7 +316,8 @@ class _Loop:
 
         seen = await context.unbroken(measure)
         self._log.add(*(each for each in seen if not isinstance(each, Result)))
-        return [each if wanted.baseline else not_for_baseline(each) for each in seen if isinstance(each, Result)]
+        results = [each if wanted.baseline else not_for_baseline(each) for each in seen if isinstance(each, Result)]
+        return list(map(self._log.beside().as_measured, results)) if context.shared_leaves() else results
 
 
 def _will_look(context: StepContext) -> bool:

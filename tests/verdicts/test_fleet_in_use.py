@@ -1,5 +1,6 @@
 """Nights on a fleet with jobs on it."""
 
+import dataclasses
 import json
 import shutil
 from datetime import datetime, timedelta
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.probes import ping
 from orchestrator.store.files import opened
 from orchestrator.store.runs import Run, Runs
 from orchestrator.views import words
@@ -161,3 +163,38 @@ def test_a_node_alone_on_its_leaf_crosses_them_and_is_not_blamed_for_what_it_mee
     crowded = night(LEAVES, *busy, "bad-leaf-spine@spine0")
     assert (outcome(crowded), "c" in crowded.put_off) == (("pass", []), True)
     assert night(LEAVES, *busy, "slow-path@e:rail0=50%", options=steps).verdict == "fail"
+
+
+def test_a_miss_on_those_uplinks_brings_no_more_load(night):
+    busy = ("gpu-busy@a", "gpu-busy@b", "gpu-busy@d")
+    assert night(LEAVES, *busy, "bad-leaf-spine@spine0").duration_s < 1.1 * night(LEAVES, *busy).duration_s
+
+
+def test_uplinks_that_failed_are_not_excused_by_the_jobs_on_them(night):
+    night(LEAVES)
+    assert night(LEAVES, "bad-leaf-spine@spine0").verdict == "fail"
+    assert night(LEAVES, "gpu-busy@a", "gpu-busy@d").verdict == "incomplete"
+    night(LEAVES)
+    assert night(LEAVES, "gpu-busy@a", "gpu-busy@d").verdict == "pass"
+
+
+@pytest.mark.parametrize("busy", [True, False])
+def test_pings_and_packets_that_a_job_costs_its_node_are_no_fault(rig, monkeypatch, busy):
+    send = ping.send
+
+    async def lossy(*args):
+        return dataclasses.replace(await send(*args), received=4)
+
+    towers = rig()
+    towers.run("nightly", "9")
+    if busy:
+        towers = rig("gpu-busy@station-b")
+    monkeypatch.setattr(ping, "send", lossy)
+    assert towers.run("nightly", "9").verdict == ("pass" if busy else "fail")
+
+
+def test_infiniband_switches_are_read_when_every_node_is_busy(night):
+    night(fabric := LEAVES.replace(", os: cumulus", "") + "link_layer: infiniband\n")
+    busy = [f"gpu-busy@{node}" for node in "abcdef"]
+    assert outcome(night(fabric, *busy)) == ("pass", [])
+    assert outcome(night(fabric, *busy, "link-down@leaf0:uplink1")) == ("fail", [("link-down", ("leaf0:uplink1",))])
