@@ -1,6 +1,7 @@
 """Nights on a fleet with jobs on it."""
 
 import dataclasses
+import itertools
 import json
 import shutil
 from datetime import datetime, timedelta
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.probes import ping
+from orchestrator.probes import counters, ping
 from orchestrator.store.files import opened
 from orchestrator.store.runs import Run, Runs
 from orchestrator.views import words
@@ -180,15 +181,23 @@ def test_uplinks_that_failed_are_not_excused_by_the_jobs_on_them(night):
 
 @pytest.mark.parametrize("busy", [True, False])
 def test_pings_and_packets_that_a_job_costs_its_node_are_no_fault(rig, monkeypatch, busy):
-    send = ping.send
+    send, read, drops = ping.send, counters.read, itertools.count()
 
     async def lossy(*args):
         return dataclasses.replace(await send(*args), received=4)
+
+    async def dropping(*args):
+        return {**await read(*args), "out_of_sequence": next(drops)}
 
     towers = rig()
     towers.run("nightly", "9")
     if busy:
         towers = rig("gpu-busy@station-b")
+    with monkeypatch.context() as patch:
+        patch.setattr(counters, "read", dropping)
+        results = towers.run("nightly", "8,16").step(16).results
+    seen = {each.status for each in results if each.metric == "drops" and each.subject == "station-b:rail0"}
+    assert seen == {"skipped" if busy else "warn"}
     monkeypatch.setattr(ping, "send", lossy)
     assert towers.run("nightly", "9").verdict == ("pass" if busy else "fail")
 
