@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.record.figures import Figure
 from orchestrator.record.results import is_benchmark, severity
-from orchestrator.record.run import Record
+from orchestrator.record.run import Record, StepRecord
 
 _OWN_CHOICE = "All-reduce as jobs run it"
 """It may use NVLink or SHARP and exceed line rate, so it never stands for the ring that proves the rails."""
@@ -19,7 +19,7 @@ _HEADLINES = {
     _OWN_CHOICE: (("nccl", "all_reduce"),),
     "GPU compute": (("gpu-diag", "throughput"),),
 }
-"""Each is the first of its checks and metrics that was measured."""
+"""Each is the first of its checks and metrics that was measured, unless a later one did worse."""
 
 
 def headlines(figures: Sequence[Figure]) -> dict[str, Figure]:
@@ -28,8 +28,8 @@ def headlines(figures: Sequence[Figure]) -> dict[str, Figure]:
     for title, choices in _HEADLINES.items():
         eligible = [each for each in figures if ("algorithm" in each.parameters) == (title == _OWN_CHOICE)]
         measured = ([each for each in eligible if (each.check, each.metric) == choice] for choice in choices)
-        if alike := next(filter(None, measured), None):
-            found[title] = min(alike, key=_rank)
+        if leading := [min(alike, key=_rank) for alike in measured if alike]:
+            found[title] = min(leading, key=lambda figure: severity(figure.status))
     return found
 
 
@@ -39,8 +39,7 @@ def unmeasured(record: Record, found: Mapping[str, Figure]) -> list[str]:
         (step.check, metric, step.settings.get("algorithm") == "auto")
         for step in record.steps
         if step.status in ("fail", "error", "blocked")
-        for metric in step.settings.get("collectives") or [None]
-        if not any(map(is_benchmark, step.results)) or metric
+        for metric in _attempted(step)
     }
     return [
         title
@@ -48,6 +47,13 @@ def unmeasured(record: Record, found: Mapping[str, Figure]) -> list[str]:
         if title not in found
         and any((check, name, title == _OWN_CHOICE) in tried for check, metric in choices for name in (metric, None))
     ]
+
+
+def _attempted(step: StepRecord) -> Sequence[str | None]:
+    """Its metrics. None stands for all, where it got as far as none."""
+    if collectives := step.settings.get("collectives"):
+        return list(collectives)
+    return [result.metric for result in step.results] if any(map(is_benchmark, step.results)) else [None]
 
 
 def _rank(figure: Figure) -> tuple[float, ...]:

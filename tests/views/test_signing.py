@@ -174,3 +174,14 @@ def test_a_path_that_a_retest_left_as_a_warning_is_not_hidden_from_its_headline(
     step = step_of(path(parameters={"size_bytes": 65536}), path(value=350, status="warn"), check="write-bw")
     (row,) = first_page(record_of(step)).headlines
     assert (row.status, row.measured) == ("warn", "350 Gb/s")
+
+
+def test_a_headline_is_no_plain_pass_where_a_rail_failed_or_was_blocked():
+    def headline(*steps):
+        (row,) = first_page(record_of(*steps)).headlines
+        return row.status, row.measured
+
+    from_gpus = step_of(path(parameters={"memory": "gpu"}), path(status="blocked", value=None), check="gpudirect-bw")
+    from_hosts = step_of(path(value=170, status="fail", parameters={"memory": "host"}), number=2)
+    assert headline(from_gpus) == ("partial", "392 Gb/s")
+    assert headline(from_gpus, from_hosts) == ("fail", "170 Gb/s")

@@ -5,7 +5,8 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from orchestrator.lists import grouped
 from orchestrator.record.figures import Figure, figures
@@ -36,7 +37,8 @@ NO_EXCEPTIONS = "Nothing in this playbook was declined, waived, skipped or left 
 @dataclass(frozen=True)
 class Headline:
     title: str
-    status: Status = "blocked"
+    status: Status | Literal["partial"] = "blocked"
+    """`partial` where what was measured passed, and some of it could not be."""
     scope: str = ""
     measured: str = "no figure"
     limit: str = ""
@@ -173,6 +175,7 @@ def _facts(record: Record, tested: Fabric) -> Iterator[tuple[str, str]]:
 
 def _headlines(record: Record) -> Iterator[Headline]:
     found = headlines(figures(record, retested=True))
+    short = {step.check for step, result in record.results() if result.status in ("error", "blocked") or result.in_use}
     for title, figure in found.items():
         own = [
             result
@@ -188,7 +191,8 @@ def _headlines(record: Record) -> Iterator[Headline]:
             ideal = f"{shares[0]:.0%} of {amount(limit.reference, None)}"
         measured = span((figure.low, figure.high), figure.unit)
         scope, guessed = _scope(figure, own[0]), bool(limit and limit.provisional)
-        yield Headline(title, figure.status, scope, measured, bound, ideal, shares, regression(own), guessed)
+        row = Headline(title, figure.status, scope, measured, bound, ideal, shares, regression(own), guessed)
+        yield replace(row, status="partial") if figure.status == "pass" and figure.check in short else row
     yield from map(Headline, unmeasured(record, found))
 
 
