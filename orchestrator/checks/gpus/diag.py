@@ -36,7 +36,8 @@ REMARK = Cause("gpu-diag-warning", "DCGM remarks on a setting or a reading, and 
 _REQUIRED = {"memory": 2, "pcie": 2, "diagnostic": 3, "targeted_stress": 3, "targeted_power": 3, "memtest": 4}
 # They run only where a site has set them up, and other checks measure the same.
 _OPTIONAL = ("nvbandwidth", "nccl_tests", "eud", "cpu_eud", "eud_test", "cpu_eud_test", "rist")
-# They need figures that DCGM has only for the models that it lists.
+# They need figures that DCGM has only for the models that it lists, and it skips them elsewhere with no complaint.
+# Up to 4.6 it lists no GeForce card, GB10 or DGX Station's GB300, and no pulse test for many others.
 _BY_MODEL = ("targeted_stress", "targeted_power", "sm_stress", "memory_bandwidth", "pulse_test")
 _NO_ECC = "ECC Memory is not turned on or is unsupported"
 # As DCGM 3 names them.
@@ -107,15 +108,13 @@ def _not_tested(part: str, why: str, remedy: str) -> Problem:
     return fault(NOT_TESTED, (part,), summary, remedy, "error", blocks=(), declinable="dcgm")
 
 
-def judge_outcomes(
-    part: str, outcomes: Sequence[Outcome], required: Collection[str] = (), *, listed_model: bool = True
-) -> Iterator[Result]:
-    """Of one GPU. Unless it is of a kind that DCGM lists, some tests can never run on it."""
+def judge_outcomes(part: str, outcomes: Sequence[Outcome], required: Collection[str] = ()) -> Iterator[Result]:
+    """Of one GPU."""
     if problem := _failure(part, outcomes):
         yield Result.of(TESTS, problem)
         return
     skips = [o for o in outcomes if o.status == "skip" and o.test not in _OPTIONAL]
-    never = [o.test for o in skips if _NO_ECC in " ".join(o.info) or (o.test in _BY_MODEL and not listed_model)]
+    never = [o.test for o in skips if _NO_ECC in " ".join(o.info) or (o.test in _BY_MODEL and not o.complaints)]
     skipped = [o.test for o in skips if o.test not in never]
     absent = [test for test in required if all(o.test != test or o.gpu is None for o in outcomes)]
     if stopped := _complaints(outcomes, "error"):
@@ -131,13 +130,11 @@ def judge_outcomes(
         summary = f"{part} has a warning from {_quoted(*remarks[0])}"
         yield Result.of("warnings", fault(REMARK, (part,), summary, "See to it before jobs run.", "warn"))
     if never:
-        yield untested("inapplicable", f"DCGM cannot run {', '.join(never)} on this model")
+        yield untested("inapplicable", f"this DCGM cannot run {', '.join(never)} on this model")
 
 
 def judge_gpu(diagnosis: dcgm.Diagnosis, gpu: ComputeGpu, required: Collection[str]) -> list[Result]:
-    # DCGM lists no GeForce card, and no GPU that shares the host's memory.
-    listed = not gpu.geforce and gpu.free_mib is not None
-    results = list(judge_outcomes(gpu.name, diagnosis.of(gpu), required, listed_model=listed))
+    results = list(judge_outcomes(gpu.name, diagnosis.of(gpu), required))
     # One GPU's fault can end a test for all of them.
     if any(_failure(other.name, diagnosis.of(other)) for other in diagnosis.ids):
         stopped = Result(metric=TESTS, status="blocked", reason="DCGM found a fault in another GPU of this node")
@@ -169,7 +166,7 @@ class GpuDiag(Benchmark):
     """DCGM's diagnostic, on all idle nodes at once. It needs `dcgmi` and a running host engine on each node.
 
     A GPU fails only by what DCGM puts down to hardware. A setting such as persistence mode is a warning. A test that
-    was skipped or not carried out leaves the run incomplete, unless the model can never have it or the inventory
+    was skipped or not carried out leaves the run incomplete, unless DCGM has none for the model or the inventory
     declines `dcgm`. A diagnostic that is cut off is stopped in the host engine too.
 
     Then DCGM multiplies FP16 matrices on every GPU. That figure has no floor: it is compared with those of the other

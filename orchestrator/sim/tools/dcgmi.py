@@ -122,7 +122,9 @@ async def _diagnose(process: Process, options: Mapping[str, str]) -> None:
 
 
 def _runs(host: Host, gpu: SimGpu, test: str, settings: Mapping[str, str]) -> bool:
-    listed = "GeForce" not in gpu.name and not host.machine.unified_memory
+    # A Station's GB300 is device 31c3, and DCGM lists only a tray's 31c2.
+    station = "GB300" in gpu.name and len(host.compute_gpus) == 1
+    listed = not (station or "GeForce" in gpu.name or host.machine.unified_memory)
     allowed = test != "nccl_tests" and (listed or settings.get(f"{test}.is_allowed") == "true")
     health = gpu.state(GpuHealth)
     return test == "software" or (allowed and not (health.remap_failed or health.remap_pending))

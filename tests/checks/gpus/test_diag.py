@@ -66,7 +66,8 @@ NO_ECC = ("ECC Memory is not turned on or is unsupported. Skipping test.",)
         (said("diagnostic", "fail", 101, 5, 4), [("fail", "xid")]),
         (said("diagnostic", "fail", 43, 15, 1), [("fail", "gpu-throttled")]),
         (said("targeted_power", "skip", 72, 14, 5), [("error", "gpu-diag-skipped")]),
-        (said("targeted_power", "skip"), [("error", "gpu-diag-skipped")]),
+        (said("targeted_power", "skip"), [("pass", None), ("skipped", None)]),
+        (said("targeted_stress", "skip", 47, 8, 5), [("error", "gpu-diag-skipped")]),
         (said("nccl_tests", "skip"), [("pass", None)]),
         (said("nvbandwidth", "fail", 44, 16, 4), [("pass", None), ("warn", "gpu-diag-warning")]),
     ],
@@ -95,7 +96,8 @@ def test_healthy_machines_pass(rig, machine):
     record = rig(inventory=short_inventory(machine), machine=machine, noise=0.01).run(DIAG)
     warnings = [("gpu-diag-warning", "warn", "a:gpu0 b:gpu0")] if machine == "dgx-spark" else []
     assert (record.verdict, found(record)) == ("pass", warnings)
-    assert any(result.untested for _, result in record.results()) == (machine in ("dgx-spark", "geforce-box"))
+    unlisted = machine in ("dgx-spark", "dgx-station", "geforce-box")
+    assert any(result.untested for _, result in record.results()) == unlisted
 
 
 @pytest.mark.parametrize("seed", range(3))
