@@ -208,6 +208,7 @@ _COUNTERS = {
     "ecc_uncorrected_volatile": [f"ecc_errors/volatile/{tag}" for tag in (*_UNCORRECTED, "double_bit/total")],
     "rows_remapped_corrected": ["remapped_rows/remapped_row_corr"],
     "rows_remapped_uncorrected": ["remapped_rows/remapped_row_unc"],
+    "sw_power_cap_us": [f"{_SLOWED}sw_power_cap"],
     "sw_thermal_us": [f"{_SLOWED}sw_therm_slowdown"],
     "hw_thermal_us": [f"{_SLOWED}hw_therm_slowdown"],
     "power_brake_us": [f"{_SLOWED}hw_power_brake"],
@@ -411,8 +412,10 @@ _NVLINK_COUNTERS = {
     **dict.fromkeys(("recovery errors", "link recovery failed events", "symbol errors"), "nvlink_errors"),
     **dict.fromkeys(("malformed packet errors", "local link integrity errors", "rx errors"), "nvlink_errors"),
     **dict.fromkeys(("replay errors", "link recovery successful events", "buffer overrun errors"), "nvlink_retries"),
+    **dict.fromkeys(("effective errors", "rx general errors", "rx remote errors"), "nvlink_retries"),
     **dict.fromkeys(("crc errors", "crc flit errors", "crc data errors"), "nvlink_crc_errors"),
 }
+_SOME_COUNTER = re.compile(r"Errors: [0-9]", re.IGNORECASE)
 _NVLINK_COUNTER = re.compile(rf": ({'|'.join(_NVLINK_COUNTERS)}): (.*)")
 
 
@@ -438,6 +441,8 @@ def parse_nvlink_errors(text: str) -> NvlinkErrors:
                 own["nvlink_counters"] = own.get("nvlink_counters", 0) + times
             elif not _LACKED.fullmatch(value.strip().upper()):
                 error = error or f"it gives {value[:40]!r} for {name}"
+        if not own and _SOME_COUNTER.search(lines):
+            error = error or "none of its counters has a known name"
     return NvlinkErrors(gpus, error)
 
 

@@ -1,6 +1,7 @@
 """The `gpu-health` check: what went wrong in a GPU during the run and since the last one, and what is wrong now."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -31,6 +32,8 @@ DURING = "during the run"
 _REPLAYS_A_MINUTE, _CRC_ERRORS_A_SECOND = 8, 100
 # Provisional. Healthy GB200s show up to 7 s of software thermal slowdown, and none by the hardware.
 _HARDWARE_SLOWDOWN_S, _SOFTWARE_SLOWDOWN_S, _SOFTWARE_SLOWDOWN_SHARE = 1, 10, 0.01
+# No GPU's limit is near this, even with its memory 30 C hotter.
+_COOL_C = 50
 _COOL_IT = "Check its heat sink or cold plate, the node's fans or coolant, and the temperature at the inlet."
 _SLOWDOWNS = {
     "power_brake": ("the power brake", "Check the node's power supplies and their feeds, and the BMC's event log."),
@@ -105,6 +108,11 @@ def judge_rows(part: str, gpu: SmiGpu, growth: Growth) -> Result:
     return passed(ROWS, "none failed or pending") if known else _lacks(ROWS, "remapped rows")
 
 
+def _follows_power_cap(growth: Growth) -> bool:
+    """Some healthy GPUs count the same microseconds under both, GB200s among them."""
+    return math.isclose(growth["sw_thermal_us"], growth["sw_power_cap_us"], rel_tol=0.005)
+
+
 def judge_slowdown(part: str, gpu: SmiGpu, growth: Growth) -> Result:
     """The software power cap is left out: it is how a healthy GPU under load keeps to its power limit."""
     health = gpu.health
@@ -114,9 +122,14 @@ def judge_slowdown(part: str, gpu: SmiGpu, growth: Growth) -> Result:
         soft, slowed_s = name == "sw_thermal", growth[f"{name}_us"] / 1e6
         most_s = max(_SOFTWARE_SLOWDOWN_S, _SOFTWARE_SLOWDOWN_SHARE * growth.seconds) if soft else _HARDWARE_SLOWDOWN_S
         status: Status = "warn" if soft and by_design else "fail"
+        cool = health.temperature_c is not None and health.temperature_c < _COOL_C
+        false_alarm = soft and (cool or (by_design and "idle" in health.flags))
+        active = name in health.flags and not false_alarm
         if slowed_s > most_s:
             what = f"was throttled by {words} for {amount(slowed_s, 's')} {growth.when}"
-        elif name in health.flags and not (status == "warn" and "idle" in health.flags):
+            if soft and not active and _follows_power_cap(growth):
+                status, what = "warn", f"{what}, just as long as by its power cap, so it may not have been hot"
+        elif active:
             figures = [amount(n, unit) for n, unit in ((health.temperature_c, "C"), (health.clock_mhz, "MHz")) if n]
             what = f"is throttled by {words}" + (f", at {' and '.join(figures)}" if figures else "")
         else:

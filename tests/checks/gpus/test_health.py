@@ -122,6 +122,7 @@ def changed(xml, tag, value):
         (GB200, "counters_sw_therm_slowdown", "60000000 us", ("gpu-throttled", "fail")),
         (RTX, "counters_sw_therm_slowdown", "60000000 us", ("gpu-throttled", "warn")),
         (RTX, "reason_sw_thermal_slowdown", "Active", None),
+        (GB200, "reason_sw_thermal_slowdown", "Active", None),
         (H100, "replay_counter", "180", None),
         (H100, "replay_counter", "9000", ("pcie-replays", "warn")),
     ],
@@ -130,6 +131,21 @@ def test_one_field_that_changes_during_the_run(name, tag, value, expected):
     xml = (CORPUS / name).read_text()
     results = health.judge_run(Gpus(), sample(xml), sample(changed(xml, tag, value), time_s=300))
     assert problems(results) == ([(*expected, "a:gpu0")] if expected else [])
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    ("thermal_s", "capped_s", "active_at_c", "status"),
+    [(200, 200, None, "warn"), (200, 200.4, None, "warn"), (200, 280, None, "fail"), (200, 200, 87, "fail")],
+)
+def test_software_slowdown_that_only_repeats_the_power_cap(thermal_s, capped_s, active_at_c, status):
+    before = (CORPUS / "machines/nvidia-smi-query/gb300.xml").read_text()
+    after = changed(before, "counters_sw_therm_slowdown", f"{thermal_s * 1e6:.0f} us")
+    after = changed(after, "counters_sw_power_cap", f"{capped_s * 1e6:.0f} us")
+    if active_at_c:
+        after = changed(changed(after, "reason_sw_thermal_slowdown", "Active"), "<gpu_temp", f"{active_at_c} C")
+    results = health.judge_run(Gpus(), sample(before), sample(after, time_s=300))
+    assert problems(results) == [("gpu-throttled", status, "a:gpu0")]
 
 
 @needs_corpus
@@ -204,6 +220,9 @@ def test_a_reset_makes_history_of_what_came_before_it():
         ("Recovery Errors", 1, "fail"),
         ("Link recovery failed events", 1, "fail"),
         ("Replay Errors", 3, "warn"),
+        ("Effective Errors", 3, "warn"),
+        ("Rx General Errors", 3, "warn"),
+        ("Raw Errors Lane 0", 82, None),
         ("CRC Errors", 500, None),
         ("CRC Errors", 50_000, "warn"),
         ("FEC Errors - 0", 10**10, None),
@@ -217,6 +236,11 @@ def test_nvlink_counters(counter, count, expected):
 
     results = health.judge_run(HGX, read(0, 0), read(count, 60))
     assert problems(results) == ([("nvlink-errors", expected, "a:gpu1")] if expected else [])
+
+
+@pytest.mark.parametrize(("counter", "unread"), [("Novel Errors: 4", True), ("Replay Errors: N/A", False)])
+def test_nvlink_counters_of_unknown_names_are_not_a_gpu_without_any(counter, unread):
+    assert bool(nvidia_smi.parse_nvlink_errors(f"GPU 0: X (UUID: GPU-1)\n\t Link 0: {counter}\n").error) == unread
 
 
 @pytest.mark.parametrize(("decline", "verdict"), [("", "incomplete"), ("decline: [kernel-log]\n", "pass")])
