@@ -9,8 +9,9 @@ from parsers import gpu_burn
 
 TOOLS = ("gpu_burn", "gpu-burn")
 """As it is built, and as distributions name it."""
-# It looks for its compare kernel in the working directory. Of its many lines of progress, only the last is kept.
-_SCRIPT = r"""cd "${1%/*}" || exit
+# It looks for its compare kernel in the working directory, and is often linked into the PATH from where it was built.
+# Of its many lines of progress, only the last is kept.
+_SCRIPT = r"""built=$(readlink -f "$1") && cd "${built%/*}" || exit
 "$@" 2>&1 | tr '\r' '\n' | awk '/ proc.d: / { last = $0; next } NF; END { print last }'"""
 _SPARE_S = 120
 

@@ -82,11 +82,14 @@ def test_a_burn_in_replays(railcheck, monkeypatch, tmp_path):
     assert found(first) == found(again) == [("gpu-throttled", ["b:gpu0"])]
 
 
-def test_a_real_shell_runs_gpu_burn_beside_its_kernel_and_keeps_its_last_progress(tmp_path):
+@pytest.mark.parametrize("path", ["gpu_burn", "bin/gpu_burn"])
+def test_a_real_shell_runs_gpu_burn_beside_its_kernel_and_keeps_its_last_progress(tmp_path, path):
     stand_in = tmp_path / "gpu_burn"
     progress = "".join(f"\\r{n}.0%%  proc'd: {n} (900 Gflop/s)   errors: 0   temps: 60 C " for n in (1, 2, 3))
     stand_in.write_text(f'#!/bin/sh\ncat compare.ptx && printf "{progress}\\nTested 1 GPUs:\\n\\tGPU 0: OK\\n"\n')
     stand_in.chmod(0o755)
     (tmp_path / "compare.ptx").touch()
-    printed = subprocess.check_output(["sh", "-c", _SCRIPT, "railcheck-burn", stand_in], text=True)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/gpu_burn").symlink_to(stand_in)
+    printed = subprocess.check_output(["sh", "-c", _SCRIPT, "railcheck-burn", tmp_path / path], text=True)
     assert (printed.count("proc'd"), gpu_burn.parse(printed).gpus[0].multiplications) == (1, 3)
