@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.record import identity
+from orchestrator.sim.tools.nvidia_smi import GpuClient, GpuHealth
 from orchestrator.store import files
 from orchestrator.store.runs import Runs
 from orchestrator.views.vendor.masking import Mask
@@ -131,6 +132,16 @@ def test_a_gpu_that_is_lost_keeps_its_serial_and_its_history_shows_the_swap(rig,
 def test_the_mask(rig, text, masked):
     fabric = rig(inventory="platform: generic\ngpus: 2\nnodes: [gpu1, gpu2, gpu10]\n")
     assert Mask(find("gpu10", fabric.run(READ[:1]), fabric.fabric), [])(text) == masked
+
+
+def test_the_programs_on_a_gpu_are_withheld(rig, railcheck):
+    fabric = rig(inventory=H100)
+    job = GpuClient(77, "C", "/home/ada/merger/bin/serve --key=hunter22 a,b", 9000)
+    fabric.transport._world.hosts["n1"].compute_gpus[0].state(GpuHealth).clients.append(job)
+    record = fabric.run([*READ[:2], "check: nvbandwidth", "check: gpu-health"])
+    assert "hunter22" in record.model_dump_json()
+    text = "\n".join(archive(railcheck, "n1:gpu0").values())
+    assert "<process_name><withheld>" in text and not re.search("hunter22|merger", text)
 
 
 def test_what_a_node_says_cannot_move_a_cursor_or_forge_a_line(rig, railcheck):
