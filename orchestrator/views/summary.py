@@ -94,7 +94,7 @@ def summarise(record: Record, runs_dir: Path) -> RunSummary:
     notes = caveats(record)
     steps = [_step(record, step) for step in sorted(record.steps, key=lambda step: severity(step.status))]
     findings = varied(record.findings)
-    leading = [_figure(title, figure) for title, figure in headlines(figures(record)).items()]
+    leading = [_figure(title, figure) for title, figure in headlines(figures(record, retested=True)).items()]
 
     def holding(counts: Counter[str]) -> RunSummary:
         return RunSummary.of(

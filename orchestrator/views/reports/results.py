@@ -63,7 +63,7 @@ def hardware(record: Record, facts: Facts, finding: Finding) -> list[tuple[str, 
             serials[part] = f"{part}: " * (len(finding.parts) > 1) + ", ".join(labels)
     lines = [("Serials", text) for text in serials.values()]
     lines += [("Changed", change) for change in finding.config_changes[:_MOST_PATHS]]
-    if finding.status == "fail" and serials:
+    if finding.status == "fail" and serials and not finding.suspects:
         command = ["railcheck", "report", record.run_id, "--part", next(iter(serials)), "-o", "part.zip"]
         elsewhere = record.invocation and record.invocation.runs_dir
         lines.append(("For a vendor", shlex.join([*command, *(("--runs-dir", elsewhere) if elsewhere else ())])))
