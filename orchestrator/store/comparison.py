@@ -260,7 +260,8 @@ def config_changes(baseline: Baseline, facts: Facts, counters: Counters) -> list
 
 
 class Difference(Measured):
-    state: Literal["regressed", "improved", "same", "missing", "new"]
+    state: Literal["regressed", "improved", "same", "missing", "new", "untested"]
+    """`untested` is what jobs kept a night from measuring."""
     before: float | None = None
     after: float | None = None
     loss: float | None = None

@@ -104,15 +104,21 @@ class Diff(Frozen):
 def diff_baselines(series: Callable[[], BaselineSeries], runs: Runs, old_name: str, new_name: str) -> Diff:
     """A name is a version, `latest` or a run id. Two runs need no series, so it is asked for only when it is needed."""
 
-    def load(name: str) -> Baseline:
-        is_run_id = "-" in name
-        return make_baseline([runs.find(name).record()]) if is_run_id else series().load(name)
+    def load(name: str) -> tuple[Baseline, set[str]]:
+        """With the checks in which a passing run left parts to jobs, and so also paired and grouped the rest anew."""
+        if "-" not in name:
+            return series().load(name), set()
+        record = runs.find(name).record()
+        return make_baseline([record]), {each.test for each in record.deferred if record.verdict == "pass"}
 
-    old, new = load(old_name), load(new_name)
-    differences = comparison.differences(old, new)
+    (old, _), (new, put_off) = load(old_name), load(new_name)
+    differences = [
+        each.having(state="untested") if each.state == "missing" and each.check in put_off else each
+        for each in comparison.differences(old, new)
+    ]
     states = {difference.state for difference in differences}
     # A part can be gone from a healthy run by design. From one that did not pass, it may be the very fault.
-    unmeasured = states <= {"missing", "new"} or ("missing" in states and bool(new.marks))
+    unmeasured = states <= {"missing", "new", "untested"} or ("missing" in states and bool(new.marks))
     return Diff(
         verdict="fail" if "regressed" in states else "incomplete" if unmeasured else "pass",
         simulated=new.simulated,

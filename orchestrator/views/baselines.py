@@ -18,7 +18,7 @@ from orchestrator.views.words import count, round_robin
 
 _LISTED_WHOLE = 200
 _WORST_SHOWN = 40
-_STATE_STYLES = {"regressed": "bold red", "improved": "green", "missing": "yellow", "new": "yellow"}
+_STATE_STYLES = {"regressed": "bold red", "improved": "green", "missing": "yellow", "new": "yellow", "untested": "dim"}
 
 
 def _title(baseline: BaselineHead) -> str:

@@ -84,6 +84,8 @@ def test_a_busy_tower_and_its_partner_are_excused_until_they_are_overdue(night, 
     (oldest,) = (line for line in Path("m.prom").read_text().splitlines() if "oldest_measurement_age_seconds{" in line)
     assert float(oldest.split()[-1]) == pytest.approx(6 * 86400, abs=3600)
     assert railcheck("baseline", "save", "latest", "--json").json["error"]["code"] == "unfit-run"
+    diff = railcheck("baseline", "diff", "1", record.run_id, "--json").json
+    assert (diff["verdict"], {each["state"] for each in diff["measurements"]}) == ("pass", {"same", "untested"})
     assert railcheck("run", "--resume", record.run_id, "--fault", "gpu-busy@b").exit_status == 0
 
     age(2)
