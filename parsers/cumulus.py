@@ -116,6 +116,7 @@ def transceivers(output: str) -> Facts:
         found[name] = {
             "serial": q.word(module.get("vendor-sn")),
             "temperature_c": q.measured(module.get("temperature", {}).get("temperature"), "C"),
+            "high_alarm_c": q.measured(module.get("temperature", {}).get("high-alarm-threshold"), "C"),
             "rx_power_dbm": tuple(dbm for dbm in light if dbm is not None),
             "rx_low_alarm_dbm": q.measured(lanes[0].get("low-alarm-threshold"), "dBm") if lanes else None,
         }

@@ -87,9 +87,11 @@ def transceivers(output: str) -> Facts:
     for name, entry in q.document(output)["interfaces"].items():
         light, heat = (entry.get("parameters", {}).get(key, {"channels": {}}) for key in ("rxPower", "temperature"))
         alarm = light.get("threshold", {}).get("lowAlarm")
+        too_hot = heat.get("threshold", {}).get("highAlarm")
         found[name] = {
             "serial": q.word(entry.get("vendorSn")),
             "temperature_c": max(map(float, heat["channels"].values()), default=None),
+            "high_alarm_c": None if too_hot is None else float(too_hot),
             "rx_power_dbm": tuple(max(float(dbm), -40) for dbm in light["channels"].values()),
             "rx_low_alarm_dbm": None if alarm is None else float(alarm),
         }

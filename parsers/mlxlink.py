@@ -9,6 +9,8 @@ from parsers.text import DECIMAL, INTEGER, NotThisTool, first, matching_line, pa
 
 _BER = re.compile(rf"{DECIMAL}E-[0-9]{{1,3}}")
 _TEMPERATURE = re.compile(rf"(-?{DECIMAL})(?: \[-?{DECIMAL}\.\.({DECIMAL})\])?")
+_LIGHT = re.compile(rf"(-?{DECIMAL}(?:,-?{DECIMAL}){{0,15}}) \[(-?{DECIMAL})\.\.(-?{DECIMAL})\]")
+_LANE_ERRORS = "Raw Physical Errors Per Lane"
 _NO_ERRORS = "15E-255"
 _FIGURES = {
     "Status Opcode": re.compile(INTEGER),
@@ -26,6 +28,9 @@ class MlxlinkTransceiver:
     temperature_c: float | None
     alarm_c: float | None
     """The temperature threshold of the transceiver's own alarm. One that has none gives 0."""
+    rx_power_dbm: tuple[float, ...] | None = None
+    """Of each lane. No light at all is -40, and some firmware gives whole numbers."""
+    rx_low_alarm_dbm: float | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class MlxlinkReport:
     error: str | None
     minutes_since_clear: float | None = None
     link_downs: int | None = None
+    raw_errors: int | None = None
+    """Bits, on all lanes. Unlike the rate, which has one digit, it is exact."""
 
     @property
     def unrepaired_ber(self) -> float | None:
@@ -76,7 +83,10 @@ def _json_fields(text: str) -> tuple[dict[str, str], str | None]:
         status = document["status"]
         refusal = " ".join(str(status["message"]).split())[:300] if status["code"] else None
         sections = ((document.get("result") or {}).get("output") or {}).values()
-        fields = {name: value for section in sections for name, value in section.items() if isinstance(value, str)}
+        said = {name: value for section in sections for name, value in section.items()}
+        if isinstance(lanes := said.get(_LANE_ERRORS), dict):
+            said[_LANE_ERRORS] = ",".join(map(str, lanes.get("values") or ()))
+        fields = {name: value for name, value in said.items() if isinstance(value, str)}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return {}, "its JSON is cut off, or holds no sections"
     # A transceiver that the firmware cannot read fails the command, and leaves the other sections whole.
@@ -92,6 +102,10 @@ def _report(fields: Mapping[str, str], error: str | None) -> MlxlinkReport:
         error = error or f"its {garbled[0]} is not a number"
     heat = _TEMPERATURE.fullmatch(known.get("Temperature [C]", ""))
     minutes, downs = known.get("Time Since Last Clear [Min]", ""), known.get("Link Down Counter", "")
+    light = _LIGHT.fullmatch(known.get("Rx Power Current [dBm]", ""))
+    # A cable that measures no light gives the same figure for both thresholds.
+    light = light if light and float(light[2]) < float(light[3]) else None
+    lanes = known.get(_LANE_ERRORS, "").split(",")
     return MlxlinkReport(
         state=known.get("State"),
         physical_state=fields.get("Physical state"),
@@ -109,10 +123,13 @@ def _report(fields: Mapping[str, str], error: str | None) -> MlxlinkReport:
             firmware=known.get("FW Version"),
             temperature_c=float(heat[1]) if heat else None,
             alarm_c=(heat and float(heat[2] or 0)) or None,
+            rx_power_dbm=tuple(map(float, light[1].split(","))) if light else None,
+            rx_low_alarm_dbm=float(light[2]) if light else None,
         ),
         error=error,
         minutes_since_clear=float(minutes) if re.fullmatch(DECIMAL, minutes) else None,
         link_downs=int(downs) if re.fullmatch(INTEGER, downs) else None,
+        raw_errors=sum(map(int, lanes)) if all(re.fullmatch(INTEGER, lane) for lane in lanes) else None,
     )
 
 

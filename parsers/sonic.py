@@ -153,6 +153,7 @@ def transceivers(output: str) -> Facts:
         found[name] = {
             "serial": q.word(said.get("Vendor SN")),
             "temperature_c": q.measured(said.get("Temperature"), "C"),
+            "high_alarm_c": q.measured(said.get("TempHighAlarm"), "C"),
             "rx_power_dbm": tuple(dbm for dbm in light if dbm is not None),
             "rx_low_alarm_dbm": q.measured(said.get("RxPowerLowAlarm"), "dBm"),
         }

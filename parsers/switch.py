@@ -59,6 +59,7 @@ class Transceiver:
     rx_power_dbm: tuple[float, ...] = ()
     """Of each lane. A copper cable has none."""
     rx_low_alarm_dbm: float | None = None
+    high_alarm_c: float | None = None
 
 
 @dataclass(frozen=True)

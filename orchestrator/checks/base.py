@@ -12,6 +12,7 @@ from orchestrator.frozen import Frozen
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.nodes import Nodes, Session
 from orchestrator.record.causes import Cause, Trait
+from orchestrator.record.gauges import Signal
 from orchestrator.record.results import Limit, Result
 from orchestrator.record.run import Change, GpuTotals
 from orchestrator.record.switches import SeenCable, SeenSwitch
@@ -60,6 +61,14 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class Signals:
+    """A port's light, temperature and bit errors, for the record."""
+
+    part: str
+    planes: tuple[Signal, ...]
+
+
+@dataclass(frozen=True)
 class GpuReading:
     """A GPU's error counters, for the record."""
 
@@ -90,7 +99,7 @@ class Switches:
     cables: tuple[SeenCable, ...]
 
 
-Observation = Result | Facts | Totals | GpuReading | NcclEnv | Running | Switches
+Observation = Result | Facts | Totals | Signals | GpuReading | NcclEnv | Running | Switches
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.diagnosis import wear
 from orchestrator.diagnosis.in_use import overdue
 from orchestrator.diagnosis.limits import NO_BLAME, settling
 from orchestrator.diagnosis.switch_faults import Reach, switch_ends
@@ -463,7 +464,7 @@ _STOPS: dict[Stop, tuple[str, str]] = {
 
 def conclude(record: Record, stopped: Stop | None = None) -> tuple[Verdict, list[Finding]]:
     findings = [*(_beside_changes(record, finding) for finding in diagnose(record)), *_expired_waivers(record)]
-    findings += [*overdue(record), *_many_stalls(record, findings)]
+    findings += [*overdue(record), *_many_stalls(record, findings), *wear.findings(record, findings)]
     findings = list(_with_inventory_advice(record, findings))
     if stopped:
         summary, remedy = _STOPS[stopped]

@@ -25,10 +25,12 @@ from orchestrator.probes.nodes import Nodes, unavailable
 from orchestrator.probes.replay_key import scope
 from orchestrator.record import causes
 from orchestrator.record.causes import Cause
+from orchestrator.record.gauges import Forecast
 from orchestrator.record.results import Result, fault, within, worst
 from orchestrator.record.run import (
     BaselineCompared,
     Event,
+    ForecastsMade,
     Invocation,
     Record,
     RunFinished,
@@ -38,10 +40,10 @@ from orchestrator.record.run import (
     StepRecord,
     StepStarted,
 )
-from orchestrator.store import latest
+from orchestrator.store import latest, recent
 from orchestrator.store.baselines import Baseline
 from orchestrator.store.measured import Measured
-from orchestrator.store.runs import Run
+from orchestrator.store.runs import Run, Runs
 from orchestrator.transport.base import Transport
 
 # Beyond what can be excused, only to say how long it has been.
@@ -143,12 +145,22 @@ class Runner:
         if self._regression:
             chosen = [planned.step.number for planned in self._plan.steps if planned.chosen]
             self._emit(BaselineCompared(baseline=self._regression.summary(self._record, chosen)))
+        if (forecasts := self._forecasts(stopped)) is not None:
+            self._emit(ForecastsMade(forecasts=forecasts))
         verdict, findings = conclude(self._record, stopped)
         drain, duration_s = tuple(drain_list(self._plan.fabric, findings)), round(clock() - began, 3)
         ending = RunFinished(verdict=verdict, findings=tuple(findings), drain=drain, duration_s=duration_s)
         self._emit(ending.having(not_persisted=changes.not_persisted(self._record)))
         self._run.save(self._record)
         return self._record
+
+    def _forecasts(self, stopped: Stop | None) -> tuple[Forecast, ...] | None:
+        """A replay gives those of its run, since the history has moved on."""
+        if self._recording:
+            return self._recording.record.forecasts
+        if stopped or self._record.narrowed:
+            return None
+        return recent.forecasts(Runs(self._run.directory.parent), self._record, self._plan.fabric)
 
     async def _find_rails(self) -> None:
         with scope(rails.REPLAY_KEY):

@@ -27,6 +27,7 @@ from orchestrator.checks.base import (
     NcclEnv,
     Observation,
     Running,
+    Signals,
     Switches,
     Totals,
     about,
@@ -66,6 +67,7 @@ from orchestrator.record.run import (
     Record,
     ResultRevised,
     ResultTaken,
+    SignalsSeen,
     SwitchesSeen,
 )
 from orchestrator.topology.model import Leaf, Node
@@ -167,6 +169,8 @@ class StepLog:
                     self.emit(SwitchesSeen(switches=switches, cables=cables))
                 case GpuReading(part, totals):
                     self.emit(GpuSeen(part=part, totals=totals))
+                case Signals(part, planes):
+                    self.emit(SignalsSeen(part=part, signals=planes))
                 case NcclEnv(env):
                     self.emit(NcclProved(env=env))
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from orchestrator.frozen import Frozen
 from orchestrator.record.cables import CabledPort
 from orchestrator.record.copies import CopyOutcome
+from orchestrator.record.gauges import Forecast
 from orchestrator.record.plan import OutlineStep
 from orchestrator.record.results import Evidence, Finding, Result
 from orchestrator.record.run import ConfigChange, Undoing, Verdict
@@ -176,6 +177,9 @@ class HistoryPage(Listing):
     fabric: str
     simulated: bool
     trends: tuple[Trend, ...]
+    forecasts: tuple[Forecast, ...]
+    """The cables and GPUs that are wearing out, on the first page, the most urgent first."""
+    forecasts_total: int
 
 
 class Undone(Frozen):

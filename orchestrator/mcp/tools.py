@@ -204,12 +204,13 @@ class McpTools:
         return m.RunsPage(runs=tuple(shown), total=len(listed), next_offset=rest)
 
     def history(self, asked: m.HistoryArguments) -> m.HistoryPage:
-        """A page of one part's measurements over its latest 30 runs, those that are slowly decaying first."""
+        """A page of one part's measurements over its latest 30 runs, the decaying first, and what is wearing out."""
         fabric = fabric_for(self._fixed).name
         found = history(self._runs, asked.part, fabric, sim=asked.sim or self._fixed.sim)
         trends = [trend.having(points=trend.points[-_MOST_POINTS:]) for trend in found.trends]
         shown, rest = page(sorted(trends, key=lambda trend: -(trend.decay or 0)), asked.offset)
-        return m.HistoryPage.model_validate(dict(found, trends=shown, total=len(trends), next_offset=rest))
+        wear = {"forecasts": () if asked.offset else found.forecasts[:10], "forecasts_total": len(found.forecasts)}
+        return m.HistoryPage.model_validate(dict(found, trends=shown, total=len(trends), next_offset=rest) | wear)
 
     def save_baseline(self, asked: m.SaveArguments) -> SavedBaseline:
         """Save whole runs that passed as the next baseline, which later nights are compared with."""

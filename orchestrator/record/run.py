@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from orchestrator.frozen import Frozen
 from orchestrator.lists import some
 from orchestrator.record.deferrals import Deferral
+from orchestrator.record.gauges import Forecast, Signal
 from orchestrator.record.results import Finding, Result, Status, node_of
 from orchestrator.record.switches import SeenCable, SeenSwitch
 from orchestrator.spec.fabric import Declinable, Waiver
@@ -288,6 +289,10 @@ class Record(BaseModel):
     switches: list[SeenSwitch] = []
     cables: list[SeenCable] = []
     """As the `switch` step found them. Both are empty where the switches were not read."""
+    signals: dict[str, tuple[Signal, ...]] = {}
+    """Each port's end of its cable as last read: one for each plane behind a virtual function, and otherwise one."""
+    forecasts: tuple[Forecast, ...] | None = None
+    """What this run and earlier ones show to be wearing out. None if it was narrowed or stopped, or read no gauge."""
     gpus: dict[str, GpuTotals] = {}
     """Each GPU's error counters as last read."""
     last_gpu_readings: dict[str, LastGpuReading] = {}
@@ -427,6 +432,23 @@ class GpuSeen(_Event):
         record.gpus[self.part] = self.totals
 
 
+class SignalsSeen(_Event):
+    event: Literal["signals"] = "signals"
+    part: str
+    signals: tuple[Signal, ...]
+
+    def apply(self, record: Record) -> None:
+        record.signals[self.part] = self.signals
+
+
+class ForecastsMade(_Event):
+    event: Literal["forecasts"] = "forecasts"
+    forecasts: tuple[Forecast, ...]
+
+    def apply(self, record: Record) -> None:
+        record.forecasts = self.forecasts
+
+
 class NcclProved(_Event):
     event: Literal["nccl-env"] = "nccl-env"
     env: dict[str, dict[str, str]]
@@ -489,6 +511,8 @@ Event = Annotated[
     | FactsSeen
     | CountersSeen
     | GpuSeen
+    | SignalsSeen
+    | ForecastsMade
     | SwitchesSeen
     | NcclProved
     | StallBegan

@@ -1,6 +1,7 @@
 """The switches and their cables as a run found them, for findings and for pictures."""
 
 from orchestrator.frozen import Frozen
+from orchestrator.record.gauges import Signal
 
 
 class SeenSwitch(Frozen):
@@ -33,6 +34,7 @@ class SeenEnd(Frozen):
     pauses: int | None = None
     """Sent and received."""
     ecn_marks: int | None = None
+    signal: Signal | None = None
 
     def __str__(self) -> str:
         port = f" port {self.port}" if self.port else ""

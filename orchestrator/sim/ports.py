@@ -213,6 +213,8 @@ class Transceiver:
     serial: str
     temperature_c: float = 48.0
     alarm_c: float = 80.0
+    loss_db: float = 0.0
+    """Of the light that it receives, beyond a clean cable's."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -18,6 +18,7 @@ DIRTY_EFFECTIVE_BER = 2e-10
 LIGHT_DBM = {"clean": 1.2, "marginal": -4.8, "dirty": -5.9}
 NO_LIGHT_DBM = -40.0
 LOW_ALARM_DBM = -8.9
+HIGH_ALARM_C = 80.0
 
 
 @dataclass

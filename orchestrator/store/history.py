@@ -1,29 +1,37 @@
-"""The measurements of stored runs as a pandas table, and the baselines, diffs and trends made from it."""
+"""The baselines, diffs and trends that are made from the measurements of stored runs."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
+from statistics import linear_regression
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
+from orchestrator.diagnosis import wear
 from orchestrator.frozen import Frozen
 from orchestrator.lists import grouped
 from orchestrator.record import identity
-from orchestrator.record.results import Key, amount, loss
+from orchestrator.record.gauges import UNITS, Forecast, Gauge
+from orchestrator.record.results import Key, amount, loss, within
 from orchestrator.record.run import ConfigChange, Facts, Record, Verdict
 from orchestrator.spec.slurm import hostlist
-from orchestrator.store import comparison, index
+from orchestrator.store import comparison, index, recent
 from orchestrator.store.baselines import Baseline, BaselineHead, BaselineSeries, Measured, Measurement, Outlier
 from orchestrator.store.comparison import Difference, Sample
 from orchestrator.store.files import StoreError
 from orchestrator.store.runs import Runs
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 KEY = list(Key._fields)
 
 
-def measurement_table(runs: Iterable[tuple[datetime, Iterable[index.Row]]]) -> pd.DataFrame:
+def measurement_table(runs: Iterable[tuple[datetime, Iterable[index.Row]]]) -> "pd.DataFrame":
     """The benchmarks among these runs' rows, each with the time of its run."""
+    import pandas as pd  # Loading it would take `history` as long as reading a year of runs.
+
     rows = [(*row, time) for time, own in runs for row in own if row.parameters]
     table = pd.DataFrame(rows, columns=[*index.Row._fields, "time"])
     # A result that a resumed run carried over is still one sample.
@@ -155,18 +163,19 @@ class History(Frozen):
     fabric: str
     simulated: bool
     trends: tuple[Trend, ...]
+    forecasts: tuple[Forecast, ...] = ()
+    """The cables and GPUs that are wearing out, as the latest whole run found them."""
 
 
-def decay(values: "pd.Series[float]", unit: str) -> float | None:
-    values = values.tail(_LATEST_RUNS).reset_index(drop=True)
-    if len(values) < _FEWEST_RUNS:
+def decay(values: Iterable[float], unit: str) -> float | None:
+    latest = list(values)[-_LATEST_RUNS:]
+    if (count := len(latest)) < _FEWEST_RUNS:
         return None
-    order = pd.Series(values.index, dtype=float)
-    slope = values.cov(order) / order.var()
-    line = values.mean() + slope * (order - order.mean())
-    error = math.sqrt(((values - line) ** 2).sum() / (len(values) - 2) / ((order - order.mean()) ** 2).sum())
-    lost = loss(line.iloc[-1], line.iloc[0], unit) if line.iloc[0] > 0 else 0
-    return round(float(lost), 6) if lost > _DECAY_THRESHOLD and abs(slope) > _CONFIDENCE * error else None
+    slope, first = linear_regression(range(count), latest)
+    squares = sum((value - first - slope * order) ** 2 for order, value in enumerate(latest))
+    error = math.sqrt(squares / (count - 2) / (count * (count**2 - 1) / 12))
+    lost = loss(first + slope * (count - 1), first, unit) if first > 0 else 0
+    return round(lost, 6) if lost > _DECAY_THRESHOLD and abs(slope) > _CONFIDENCE * error else None
 
 
 def history(
@@ -179,25 +188,49 @@ def history(
 ) -> History:
     """`part` may be a node, for everything in it. Without `fabric`, it is that of the latest real run."""
     found = [
-        (run, entry.fabric, entry.simulated, entry.started)
+        (entry.fabric, entry.simulated, recent.Night.of(run, entry))
         for run, entry in runs.entries(on_damage)
         if fabric in (None, entry.fabric) and (entry.simulated or not sim) and not entry.replay_of
     ]
     if not found:
         raise StoreError("no-such-run", f"{runs.directory} has no such runs. `railcheck runs` lists those that it has.")
     # Simulated figures are never mixed with real ones.
-    _, fabric, simulated, _ = max(found, key=lambda each: (not each[2], each[3]))
-    table = measurement_table((time, run.rows(part)) for run, *kind, time in found if kind == [fabric, simulated])
-    if table.empty:
-        raise StoreError("no-such-part", f"The runs of {fabric} hold no measurement of {part or 'any part'}.")
-    return History(fabric=fabric, simulated=simulated, trends=tuple(_trend(rows) for _, rows in table.groupby(KEY)))
-
-
-def _trend(rows: pd.DataFrame) -> Trend:
-    return Trend.model_validate(
-        {
-            **rows.iloc[0][list(Measured.model_fields)].to_dict(),
-            "points": rows[list(Point.model_fields)].to_dict("records"),
-            "decay": decay(rows["value"], rows["unit"].iloc[0]),
-        }
+    fabric, simulated, _ = max(found, key=lambda each: (not each[1], each[2].started))
+    nights = [night for *kind, night in found if kind == [fabric, simulated]]
+    trends = [*_of_benchmarks(nights, part), *(_of_gauges(nights, part) if part else ())]
+    warned = next((night.forecasts for night in reversed(nights) if night.forecasts is not None), ())
+    forecasts = tuple(
+        each for each in warned if not part or any(part in within(own) for own in (each.part, *each.cable))
     )
+    if not (trends or forecasts):
+        raise StoreError("no-such-part", f"The runs of {fabric} hold no measurement of {part or 'any part'}.")
+    return History(fabric=fabric, simulated=simulated, trends=tuple(trends), forecasts=forecasts)
+
+
+def _of_benchmarks(nights: Iterable[recent.Night], part: str | None) -> Iterator[Trend]:
+    courses: dict[tuple[Key, str], dict[tuple[str, float], Point]] = defaultdict(dict)
+    for night in nights:
+        for row in (row for row in night.run.rows(part) if row.parameters):
+            point = Point(time=night.started, run_id=row.run_id, value=row.value, status=row.status)
+            # A result that a resumed run carried over is still one sample.
+            courses[Key._make(row[: len(KEY)]), row.unit or ""].setdefault((row.run_id, row.value), point)
+    for key, unit in sorted(courses):
+        points = tuple(courses[key, unit].values())
+        yield Trend(**key._asdict(), unit=unit, points=points, decay=decay((each.value for each in points), unit))
+
+
+def _of_gauges(nights: Sequence[recent.Night], part: str) -> Iterator[Trend]:
+    """As far back as a forecast looks."""
+    read = ((night, gauge) for night in recent.window(reversed(nights)) for gauge in night.run.gauges(part))
+    for (own, end, metric), course in sorted(grouped((each[1].series, each) for each in read).items()):
+        values = wear.own_values([gauge for _, gauge in course])
+        points = (
+            Point(time=night.started, run_id=night.run.id, value=value, status=_standing(night, gauge))
+            for (night, gauge), value in zip(course, values, strict=True)
+        )
+        key = Key(own, "wear", metric, "", f"end={end}" if end else "")
+        yield Trend(**key._asdict(), unit=UNITS[metric], points=tuple(points), decay=None)
+
+
+def _standing(night: recent.Night, gauge: Gauge) -> str:
+    return "warn" if any(each.series == gauge.series for each in night.forecasts or ()) else "pass"

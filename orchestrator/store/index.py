@@ -1,18 +1,22 @@
 """A run's index: all that lists and trends need of it, so that a year of runs is read without a year of records.
 
-It is JSON lines under gzip: the `Entry`, and then each part's rows. It is derived, and may be deleted.
+It is JSON lines under gzip: the `Entry`, an object with each part's gauges, and then an array with each part's rows.
+It is derived, and may be deleted.
 """
 
 import gzip
 import json
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import takewhile
 from typing import IO, Literal, NamedTuple, Self
 
+from orchestrator.diagnosis import wear
 from orchestrator.frozen import Frozen
 from orchestrator.lists import grouped
 from orchestrator.record.deferrals import Coverage, coverage
 from orchestrator.record.figures import Figure, figures
+from orchestrator.record.gauges import Forecast, Gauge
 from orchestrator.record.results import Direction, Status, keys, node_of
 from orchestrator.record.run import Record, Verdict
 
@@ -39,6 +43,7 @@ class Entry(Frozen):
     figures: tuple[Figure, ...]
     coverage: tuple[Coverage, ...]
     put_off: tuple[str, ...]
+    forecasts: tuple[Forecast, ...] | None
 
     @classmethod
     def of(cls, record: Record, source_bytes: int) -> Self:
@@ -78,15 +83,28 @@ def rows(record: Record) -> Iterator[Row]:
 
 def encode(record: Record, source_bytes: int) -> bytes:
     by_part = grouped((row.part, row[1:]) for row in rows(record))
-    lines = [Entry.of(record, source_bytes).model_dump_json(), *map(json.dumps, by_part.items()), ""]
+    gauges = ({part: own} for part, own in grouped((each.part, each[1:]) for each in wear.gauges(record)).items())
+    lines = [Entry.of(record, source_bytes).model_dump_json(), *map(json.dumps, (*gauges, *by_part.items())), ""]
     return gzip.compress("\n".join(lines).encode(), 6, mtime=0)
 
 
-def decode(file: IO[bytes], *, with_rows: bool, part: str | None) -> tuple[Entry, list[Row]]:
-    """`part` may be a node, for everything in it; None is every part."""
+class Contents(NamedTuple):
+    entry: Entry
+    rows: list[Row]
+    gauges: list[Gauge]
+
+
+def decode(file: IO[bytes], what: Literal["entry", "gauges", "rows"], part: str | None) -> Contents:
+    """The entry, and `what`. `part` may be a node, for everything in it; None is every part."""
     # A line opens with its part, so the others are passed over unparsed.
-    opening = json.dumps([part]).removesuffix('"]').encode() if part else b""
+    name = json.dumps(part or "").removesuffix('"').encode()
     with gzip.open(file) as lines:
-        entry = Entry.model_validate_json(lines.readline())
-        found = (json.loads(line) for line in lines if line.startswith(opening)) if with_rows else ()
-        return entry, [Row(name, *row) for name, own in found if part in (None, name, node_of(name)) for row in own]
+        found = Contents(Entry.model_validate_json(lines.readline()), [], [])
+        if what == "gauges":
+            for line in takewhile(lambda line: line.startswith(b"{"), lines):
+                for own, gauges in json.loads(line).items() if line.startswith(name, 1) else ():
+                    found.gauges.extend(Gauge(own, *each) for each in gauges if part in (None, own, node_of(own)))
+        elif what == "rows":
+            for own, rows in (json.loads(line) for line in lines.read().split(b"\n") if line.startswith(b"[" + name)):
+                found.rows.extend(Row(own, *each) for each in rows if part in (None, own, node_of(own)))
+        return found

@@ -17,6 +17,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from orchestrator.diagnosis.findings import conclude
 from orchestrator.frozen import Frozen
+from orchestrator.record.gauges import Gauge
 from orchestrator.record.results import Evidence
 from orchestrator.record.run import FORMAT, Change, Event, Record, RunStarted
 from orchestrator.spec.fabric import Fabric
@@ -110,21 +111,28 @@ class Run:
             files.replace(self.directory / _INDEX, content, files.mode_within(self.directory))
         return content
 
-    def _indexed(self, *, with_rows: bool, part: str | None = None) -> tuple[index.Entry, list[index.Row]]:
+    def _indexed(self, what: Literal["entry", "gauges", "rows"], part: str | None = None) -> index.Contents:
         """An index that is missing, stale or damaged is made again."""
         source_bytes = self._source_bytes()
         with suppress(OSError, TypeError, *files.DAMAGE), (self.directory / _INDEX).open("rb") as file:
-            entry, rows = index.decode(file, with_rows=with_rows, part=part)
-            if entry.source_bytes == source_bytes:
-                return entry, rows
-        return index.decode(io.BytesIO(self._write_index(self.record(), source_bytes)), with_rows=with_rows, part=part)
+            found = index.decode(file, what, part)
+            if found.entry.source_bytes == source_bytes:
+                return found
+        return index.decode(io.BytesIO(self._write_index(self.record(), source_bytes)), what, part)
+
+    @property
+    def has_index(self) -> bool:
+        return (self.directory / _INDEX).exists()
 
     def entry(self) -> index.Entry:
-        return self._indexed(with_rows=False)[0]
+        return self._indexed("entry").entry
 
     def rows(self, part: str | None = None) -> list[index.Row]:
         """Its values of one part, of everything in one node, or of all."""
-        return self._indexed(with_rows=True, part=part)[1]
+        return self._indexed("rows", part).rows
+
+    def gauges(self, part: str | None = None) -> list[Gauge]:
+        return self._indexed("gauges", part).gauges
 
     def killed_at(self) -> datetime | None:
         """The time of its last event, if its process has gone and left no record."""

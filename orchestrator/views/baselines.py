@@ -1,5 +1,6 @@
 """Baselines, their differences, and each measurement's trend over the stored runs."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from statistics import median
 from rich.text import Text
 
 from orchestrator.lists import grouped
+from orchestrator.record.gauges import NO_ERRORS, figure
 from orchestrator.record.results import amount
 from orchestrator.store.baselines import Baseline, BaselineHead, Measured, Measurement
 from orchestrator.store.comparison import Difference
@@ -120,6 +122,8 @@ _BARS = "▁▂▃▄▅▆▇█"
 _POINTS_DRAWN = 30
 # A trend line spans at least this share of its value, so that noise looks flat.
 _SMALLEST_SPAN = 0.05
+_SMALLEST_SPANS = {"BER": 3.0, "dBm": 3.0, "C": 15.0}
+"""In decades, dB and degrees."""
 _TRENDS_LISTED = 400
 _WARNINGS_SHOWN = 40
 _COLUMNS = (
@@ -128,9 +132,9 @@ _COLUMNS = (
 )
 
 
-def _sparkline(values: Sequence[float]) -> str:
+def _sparkline(values: Sequence[float], smallest_span: float | None = None) -> str:
     middle = (min(values) + max(values)) / 2
-    span = max(max(values) - min(values), _SMALLEST_SPAN * middle) or 1
+    span = max(max(values) - min(values), smallest_span or _SMALLEST_SPAN * middle) or 1
     return "".join(_BARS[min(int(((value - middle) / span + 0.5) * len(_BARS)), len(_BARS) - 1)] for value in values)
 
 
@@ -142,6 +146,8 @@ def history_lines(history: History) -> Lines:
     else:
         yield grid(_rows(list(_medians(trends))))
         yield text("Each line is the median of its parts. `railcheck history NODE` gives those of one node.")
+    yield from (Text.assemble(status("warn"), text(f" {each}")) for each in history.forecasts[:_WARNINGS_SHOWN])
+    yield from _more(history.forecasts)
     decaying = sorted((trend for trend in trends if trend.decay), key=lambda trend: -(trend.decay or 0))
     for trend in decaying[:_WARNINGS_SHOWN]:
         warning = f" slow decay: {trend.part} {_what(trend)} has grown {trend.decay:.1%} worse over its latest runs."
@@ -157,10 +163,13 @@ def _rows(courses: Sequence[tuple[str, Trend, list[float]]]) -> Iterator[tuple[s
         own = set(trend.parameters.split())
         common[parts, _what(trend)] = common.get((parts, _what(trend)), own) & own
     for parts, trend, values in courses:
-        span = f"{amount(values[0], None)} -> {amount(values[-1], trend.unit)}"
+        span, drawn = f"{amount(values[0], None)} -> {amount(values[-1], trend.unit)}", values[-_POINTS_DRAWN:]
+        if trend.unit == "BER":
+            span = " -> ".join(figure(value, trend.unit) for value in (values[0], values[-1]))
+            drawn = [math.log10(max(value, NO_ERRORS)) for value in drawn]
         differing = " ".join(word for word in trend.parameters.split() if word not in common[parts, _what(trend)])
         note = count(len(values), "run") + (f", {differing}" if differing else "")
-        yield parts, _what(trend), _sparkline(values[-_POINTS_DRAWN:]), span, note
+        yield parts, _what(trend), _sparkline(drawn, _SMALLEST_SPANS.get(trend.unit)), span, note
 
 
 def _medians(trends: Sequence[Trend]) -> Iterator[tuple[str, Trend, list[float]]]:

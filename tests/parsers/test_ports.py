@@ -57,3 +57,25 @@ def test_refusals():
     assert mlxlink.parse(sample("mlxlink/lab-no-device")).error.startswith("-E- Failed to open device")
     assert report({}, code=1).error == "no access"
     assert mlxlink.parse('{"result": {"output": "N/A"}, "status": {"code": 0}}').error
+
+
+@pytest.mark.parametrize(
+    ("text", "lanes", "alarm"),
+    [
+        ("3.5,-0.25,-40,2 [-9.914..6.999]", (3.5, -0.25, -40, 2), -9.914),
+        ("4,4 [-2..6]", (4, 4), -2),
+        ("0,0,0,0 [0..0]", None, None),
+        ("3.5,3.", None, None),
+        ("N/A", None, None),
+    ],
+)
+def test_received_light_with_its_alarm(text, lanes, alarm):
+    module = report({"Rx Power Current [dBm]": text}).module
+    assert (module.rx_power_dbm, module.rx_low_alarm_dbm) == (lanes, alarm)
+
+
+@pytest.mark.parametrize(
+    ("lanes", "total"), [({"values": ["30", "12"]}, 42), ("30,12", 42), ({"values": ["N/A"]}, None)]
+)
+def test_raw_errors_are_summed_over_the_lanes(lanes, total):
+    assert report({"Raw Physical Errors Per Lane": lanes}).raw_errors == total

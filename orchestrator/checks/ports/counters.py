@@ -15,6 +15,7 @@ from orchestrator.checks.base import (
     Facts,
     Observation,
     Requires,
+    Signals,
     Totals,
     judged,
     passed,
@@ -28,6 +29,7 @@ from orchestrator.probes.mlxlink import NoSignal
 from orchestrator.probes.nodes import RunState, Session
 from orchestrator.record import causes, identity
 from orchestrator.record.causes import Cause
+from orchestrator.record.gauges import RAW_BER_WARNING, Signal, lit
 from orchestrator.record.results import Limit, Problem, Result, Status, fault, severity
 from orchestrator.record.run import BETWEEN_RUNS, LastReading
 from orchestrator.spec.fabric import Fabric
@@ -42,8 +44,6 @@ CLEAN = "Clean and reseat the cable at both ends. If errors go on, replace it."
 # The firmware's advice is common on healthy links, so Oracle's health checks heed it only above this raw rate.
 _ADVICE_COUNTS_ABOVE = 1e-7
 _BAD_SIGNAL = frozenset((15, 17, 42, 48, 49, 52, 70))
-# Provisional: about a twentieth of what RS(544,514) can repair.
-RAW_BER_WARNING = 1e-5
 # What InfiniBand allows once errors have been repaired.
 MOST_UNREPAIRED = 1e-12
 # NVIDIA's bring-up procedure judges a rate only after this long. Before, one burst outweighs it.
@@ -79,6 +79,27 @@ def _judge_plane(fabric: Fabric, port: Port, report: MlxlinkReport | Obstacle, m
     if raw > RAW_BER_WARNING or damages:
         return showing("warn", f"{port} has had {seen}, since its counters were last cleared.")
     return passed(BER, seen)
+
+
+def signal(report: MlxlinkReport | Obstacle, gbps: float) -> Signal:
+    """A link that is down has none: its transceiver is dark, and cools."""
+    if isinstance(report, Obstacle) or report.raw_physical_ber is None:
+        return Signal()
+    module, rate, errors = report.module, report.raw_physical_ber, report.raw_errors
+    bits = (report.minutes_since_clear or 0) * 60 * gbps * 1e9
+    # mlxlink gives no count of bits. The rate that it prints shows whether this one is right.
+    counted = bits and errors is not None and rate / 4 <= errors / bits <= rate * 4
+    return Signal(
+        serial=identity.cable(None, None, module.serial).get(identity.CABLE.serial),
+        temperature_c=module.temperature_c or None,
+        temperature_alarm_c=module.alarm_c,
+        light_dbm=min(lit(module.rx_power_dbm or ()), default=None),
+        light_alarm_dbm=module.rx_low_alarm_dbm,
+        raw_ber=rate,
+        bit_errors=errors if counted else None,
+        bits=bits if counted else None,
+        link_downs=report.link_downs,
+    )
 
 
 def ber_unread(metric: str, obstacle: Obstacle, mode: BerMode) -> Result:
@@ -420,9 +441,9 @@ class Counters(Check):
             session.evidence += before.evidence
             after = await snapshot(session, port)
             since, intervals[port] = intervals.get(port), None
-            signal = [] if self.ber == "skip" else await mlxlink.read(session, port)
+            planes = [] if self.ber == "skip" else await mlxlink.read(session, port)
             facts = context.facts_seen().get(port.name, {})
-            return CountersReading(before, after, since, await attempt(address(session, port)), signal, facts)
+            return CountersReading(before, after, since, await attempt(address(session, port)), planes, facts)
 
         return collect
 
@@ -444,6 +465,9 @@ class Counters(Check):
             yield judged("address", seen.address, lambda address: passed("address", f"still {address}"))
         if seen.signal:
             yield judge_ber(fabric, port, seen.signal, self.ber)
+            planes = tuple(signal(plane, fabric.link_gbps / len(seen.signal)) for plane in seen.signal)
+            if any(each != Signal() for each in planes):
+                yield Signals(port.name, planes)
 
 
 async def _addresses(session: Session, node: str) -> dict[Port, Address | Obstacle]:

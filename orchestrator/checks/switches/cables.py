@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.checks.cabling.placement import same_serial
-from orchestrator.checks.ports.counters import CLEAN, MOST_UNREPAIRED, RAW_BER_WARNING, rate_text
+from orchestrator.checks.ports.counters import CLEAN, MOST_UNREPAIRED, rate_text
 from orchestrator.checks.switches.matching import Cable, Plug
 from orchestrator.lists import grouped
 from orchestrator.record import causes
 from orchestrator.record.causes import Cause
+from orchestrator.record.gauges import RAW_BER_WARNING, Signal, lit
 from orchestrator.record.results import Problem, Status, amount, fault, severity
 from orchestrator.record.switches import SeenCable, SeenEnd
 from orchestrator.spec.fabric import Fabric
 from orchestrator.topology.model import Port
 from orchestrator.topology.parts import Part
-from parsers.switch import PortCounters, Switch, SwitchPort
+from parsers.switch import PortCounters, Switch, SwitchPort, Transceiver
 
 LOADED_BYTES = 10**8
 """Far more than routing, LLDP and pings send in a run, and far less than one second of one flow."""
@@ -23,7 +24,6 @@ LOADED_BYTES = 10**8
 _FEW_DISCARDS, _BYTES_PER_DISCARD = 1000, 4 * 10**9
 # InfiniBand's rates are named roughly: FDR is 54.5 or 56 Gb/s.
 _SPEED_SLACK = 0.95
-_DARK_DBM = -25
 Before = Mapping[str, Mapping[str, PortCounters]]
 """By switch, then by port."""
 
@@ -61,7 +61,7 @@ class Readings:
         ports = [end.port for end in ends if end.port]
         speeds = [port.speed_gbps for port in ports if port.up and port.speed_gbps]
         up, speed_gbps = all(port.up for port in ports) if ports else None, min(speeds, default=None)
-        seen = tuple(map(self._counted, ends))
+        seen = tuple(self._counted(end).having(signal=_as_read(end.port)) for end in ends)
         return SeenCable(part=part, ends=seen, up=up, speed_gbps=speed_gbps, loaded=self.loaded(ends))
 
     def _counted(self, plug: Plug) -> SeenEnd:
@@ -237,16 +237,30 @@ def _damage(readings: Readings, ends: Sequence[Plug]) -> Iterator[Trouble]:
 
 
 def _lit(port: SwitchPort) -> list[float]:
-    """A module that is split over several ports gives all its lanes, and those of an unused port are dark."""
-    return [dbm for dbm in port.transceiver.rx_power_dbm if dbm > _DARK_DBM] if port.transceiver else []
+    return lit(port.transceiver.rx_power_dbm) if port.transceiver else []
+
+
+def _as_read(port: SwitchPort | None) -> Signal | None:
+    if not (port and port.up and (port.transceiver or port.raw_ber is not None)):
+        return None
+    module = port.transceiver or Transceiver()
+    return Signal(
+        serial=module.serial,
+        temperature_c=module.temperature_c or None,
+        temperature_alarm_c=module.high_alarm_c or None,
+        light_dbm=min(_lit(port), default=None),
+        light_alarm_dbm=module.rx_low_alarm_dbm,
+        raw_ber=port.raw_ber,
+        link_downs=port.counters.link_changes,
+    )
 
 
 def _signal(ends: Sequence[Plug]) -> Iterator[Trouble]:
     """Rates are since the counters were cleared, and may be those of an earlier cable, so they only warn."""
     for end, port in ((end, end.port) for end in ends if end.port and end.port.up):
-        optic, lit = port.transceiver, _lit(port)
-        if optic and lit and optic.rx_low_alarm_dbm is not None and min(lit) < optic.rx_low_alarm_dbm:
-            does = f"gives {end.called} {min(lit):.1f} dBm of light, and the alarm is at {optic.rx_low_alarm_dbm:.1f}"
+        optic, light = port.transceiver, _lit(port)
+        if optic and light and optic.rx_low_alarm_dbm is not None and min(light) < optic.rx_low_alarm_dbm:
+            does = f"gives {end.called} {min(light):.1f} dBm of light, and the alarm is at {optic.rx_low_alarm_dbm:.1f}"
             yield causes.DIRTY_OPTIC_BER, does, CLEAN, "fail"
         if (port.effective_ber or 0) > MOST_UNREPAIRED or (port.raw_ber or 0) > RAW_BER_WARNING:
             rates = {"raw": port.raw_ber, "effective": port.effective_ber}

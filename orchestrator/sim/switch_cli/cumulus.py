@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from orchestrator.sim.switch_cli.view import LANES, VTYSH, View, host_name, not_modelled, printed, vtysh
-from orchestrator.sim.switch_ports import LOW_ALARM_DBM, PortState
+from orchestrator.sim.switch_ports import HIGH_ALARM_C, LOW_ALARM_DBM, PortState
 from orchestrator.transport.requests import Output
 
 _NV_S = 1.0
@@ -96,7 +96,7 @@ def _module(port: PortState) -> dict[str, Any]:
     lane = {"rx-power": {"low-alarm-threshold": f"{LOW_ALARM_DBM:.2f} dBm", "power": power}}
     return {
         "channel": {f"channel-{number + 1}": lane for number in range(LANES)},
-        "temperature": {"temperature": f"{port.temperature_c:.2f} C"},
+        "temperature": {"high-alarm-threshold": f"{HIGH_ALARM_C:.2f} C", "temperature": f"{port.temperature_c:.2f} C"},
         "vendor-sn": port.serial,
     }
 

@@ -9,7 +9,7 @@ from itertools import starmap
 from typing import Any
 
 from orchestrator.sim.switch_cli.view import LANES, VTYSH, View, alias, host_name, not_modelled, printed, vtysh
-from orchestrator.sim.switch_ports import LOW_ALARM_DBM, PortState
+from orchestrator.sim.switch_ports import HIGH_ALARM_C, LOW_ALARM_DBM, PortState
 from orchestrator.transport.requests import Output
 
 _SHOW_S = 1.5
@@ -132,6 +132,8 @@ def _eeprom(name: str, port: PortState) -> str:
         f"        RxPowerLowAlarm   : {LOW_ALARM_DBM}dBm",
         "ModuleMonitorValues:",
         f"        Temperature: {port.temperature_c}C",
+        "ModuleThresholdValues:",
+        f"        TempHighAlarm  : {HIGH_ALARM_C:.4f}C",
     ]
     return f"{name}: SFP EEPROM detected\n" + "".join(f"        {line}\n" for line in lines)
 

@@ -7,6 +7,7 @@ import re
 from orchestrator.sim import counters, versions
 from orchestrator.sim.ports import RailPort
 from orchestrator.sim.process import Process, installed
+from orchestrator.sim.switch_ports import LIGHT_DBM, LOW_ALARM_DBM, NO_LIGHT_DBM
 from orchestrator.sim.tools.ethtool import with_signal
 
 QUERY_S = 1.0
@@ -23,7 +24,7 @@ async def mlxlink(process: Process, args: list[str]) -> None:
         process.fail(f"-E- Please Provide the Physical Device of Port {flags['-p']}")
     await process.world.clock.sleep(QUERY_S)
     opcode, advice = _trouble(port)
-    sections = {
+    sections: dict[str, object] = {
         "Operational Info": _operation(port),
         "Troubleshooting Info": {"Group Opcode": "N/A", "Recommendation": advice, "Status Opcode": str(opcode)},
     }
@@ -76,12 +77,22 @@ def _module_info(port: RailPort) -> dict[str, str]:
     temperature_c = transceiver.alarm_c + 5 if port.overheated else transceiver.temperature_c
     fields = {
         "FW Version": port.state(versions.PortVersions).cable_firmware,
+        "Rx Power Current [dBm]": _light(port),
         "Temperature [C]": f"{temperature_c:.0f} [-10..{transceiver.alarm_c:.0f}]",
         "Vendor Name": "NVIDIA",
         "Vendor Part Number": versions.cable_part(port),
         "Vendor Serial Number": transceiver.serial,
     }
     return fields if port.plugged else dict.fromkeys(fields, "N/A")
+
+
+def _light(port: RailPort) -> str:
+    """Two nodes are joined by copper."""
+    if not port.switch:
+        return "N/A"
+    signal = "dirty" if port.dirty else "marginal" if port.marginal else "clean"
+    dbm = LIGHT_DBM[signal] - port.transceiver.loss_db if port.carrier else NO_LIGHT_DBM
+    return ",".join([f"{dbm:.3f}"] * counters.LANES) + f" [{LOW_ALARM_DBM:g}..6.999]"
 
 
 def _ber(rate: float) -> str:
@@ -91,13 +102,17 @@ def _ber(rate: float) -> str:
     return f"{round(rate * 10**magnitude)}E-{magnitude}"
 
 
-def _errors(process: Process, port: RailPort) -> dict[str, str]:
+def _errors(process: Process, port: RailPort) -> dict[str, object]:
+    seconds = counters.UPTIME_S + process.world.clock.now_s
     raw = counters.DIRTY_RAW_BER if port.dirty or port.marginal else counters.HEALTHY_RAW_BER
     unrepaired = _ber(DIRTY_EFFECTIVE_BER if port.dirty else 0)
-    fields = {
+    of_a_lane = str(round(raw * seconds * port.speed_gbps * 1e9 / counters.LANES))
+    fields: dict[str, object] = {
         "Effective Physical BER": unrepaired,
         "Link Down Counter": str(counters.link_downs(process.world, port)),
         "Raw Physical BER": _ber(raw),
-        "Time Since Last Clear [Min]": f"{(counters.UPTIME_S + process.world.clock.now_s) / 60:.1f}",
-    } | ({"Symbol BER": unrepaired} if port.infiniband else {})
+        "Raw Physical Errors Per Lane": {"values": [of_a_lane] * counters.LANES},
+        "Time Since Last Clear [Min]": f"{seconds / 60:.1f}",
+        **({"Symbol BER": unrepaired} if port.infiniband else {}),
+    }
     return fields if port.carrier else dict.fromkeys(fields, "N/A")
