@@ -92,6 +92,13 @@ class Running:
 
 
 @dataclass(frozen=True)
+class Sampled:
+    """What has just been measured together, for whoever watches. None of it becomes a result by this."""
+
+    results: Sequence[Result]
+
+
+@dataclass(frozen=True)
 class Switches:
     """The switches and their cables, for the record."""
 
@@ -99,7 +106,7 @@ class Switches:
     cables: tuple[SeenCable, ...]
 
 
-Observation = Result | Facts | Totals | Signals | GpuReading | NcclEnv | Running | Switches
+Observation = Result | Facts | Totals | Signals | GpuReading | NcclEnv | Running | Sampled | Switches
 
 
 @dataclass(frozen=True)

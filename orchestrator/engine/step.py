@@ -27,6 +27,7 @@ from orchestrator.checks.base import (
     NcclEnv,
     Observation,
     Running,
+    Sampled,
     Signals,
     Switches,
     Totals,
@@ -69,7 +70,9 @@ from orchestrator.record.run import (
     ResultTaken,
     SignalsSeen,
     SwitchesSeen,
+    ThroughputSeen,
 )
+from orchestrator.record.throughput import throughput
 from orchestrator.topology.model import Leaf, Node
 
 
@@ -161,6 +164,8 @@ class StepLog:
                     self.publish()
                 case Running(key, result):
                     self._running[key] = self.record([result])[0].id
+                case Sampled(results) if rates := throughput(results):
+                    self.emit(ThroughputSeen(step=self._number, throughput=rates))
                 case Facts(part, facts) if facts:
                     self.emit(FactsSeen(part=part, facts=facts))
                 case Totals(part, counters):
@@ -321,6 +326,7 @@ class _Loop:
         seen = await context.unbroken(measure)
         self._log.add(*(each for each in seen if not isinstance(each, Result)))
         results = [each if wanted.baseline else not_for_baseline(each) for each in seen if isinstance(each, Result)]
+        self._log.add(Sampled(results))
         return list(map(self._log.beside().as_measured, results)) if context.shared_leaves() else results
 
 

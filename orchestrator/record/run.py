@@ -12,6 +12,7 @@ from orchestrator.record.deferrals import Deferral
 from orchestrator.record.gauges import Forecast, Signal
 from orchestrator.record.results import Finding, Result, Status, node_of
 from orchestrator.record.switches import SeenCable, SeenSwitch
+from orchestrator.record.throughput import Throughput
 from orchestrator.spec.fabric import Declinable, Waiver
 from orchestrator.topology.model import Port
 
@@ -379,6 +380,14 @@ class ResultRevised(_Event):
         _note_busy(record, self.result)
 
 
+class ThroughputSeen(_Event):
+    """After each round of a benchmark, retests included, and each window of a soak. The record does not keep it."""
+
+    event: Literal["throughput"] = "throughput"
+    step: int
+    throughput: Throughput
+
+
 class BaselineCompared(_Event):
     event: Literal["baseline"] = "baseline"
     baseline: BaselineUse
@@ -506,6 +515,7 @@ Event = Annotated[
     | StepStarted
     | ResultTaken
     | ResultRevised
+    | ThroughputSeen
     | BaselineCompared
     | ChangeSeen
     | FactsSeen

@@ -43,8 +43,8 @@ def test_each_line_is_an_event_and_folding_them_gives_the_record(towers):
         for event in events:
             event.apply(events[0].record)
         assert events[0].record.model_dump(mode="json") == towers("show", "latest", "--json").json
-    # The simulator never stalls. tests/verdicts/test_stalls.py has those.
-    assert seen | {"stall-began", "stall"} == schema["anyOf"][0]["discriminator"]["mapping"].keys()
+    # The simulator never stalls, which tests/verdicts/test_stalls.py sees to, and two towers have no switch.
+    assert seen | {"stall-began", "stall", "switches"} == schema["anyOf"][0]["discriminator"]["mapping"].keys()
     assert not validator.is_valid({"event": "step-started", "step": 1})
 
 

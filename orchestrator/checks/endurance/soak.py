@@ -12,7 +12,7 @@ from datetime import timedelta
 
 from pydantic import Field
 
-from orchestrator.checks.base import Check, Context, Observation, Requires, Running, about, passed, tested
+from orchestrator.checks.base import Check, Context, Observation, Requires, Running, Sampled, about, passed, tested
 from orchestrator.checks.endurance import burn_in, full_load
 from orchestrator.checks.endurance.burn_in import Burner
 from orchestrator.checks.perftest.benchmarks import Load, WriteBandwidth, best_memory
@@ -320,6 +320,7 @@ class Soak(Check):
                 errors = await asyncio.gather(*(p.errors(nodes) for p in ports), *(b.errors(nodes) for b in burners))
             window, floors = Window(from_s, clock() - began_s), floors or self._floors(context, paths, figures)
             rates = self.judge_window(context.fabric, floors, figures, low_for, hot_ports(ports))
+            yield Sampled(rates)
             for running in summary.add(itertools.chain(*errors, *sampled, rates), window):
                 yield running
             dead = 0 if any(figure.value for figure in figures) else dead + 1
