@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from orchestrator.record.results import amount
 from orchestrator.record.run import (
     Event,
     Record,
@@ -18,6 +19,7 @@ from orchestrator.record.run import (
     StepFinished,
     StepRecord,
     StepStarted,
+    ThroughputSeen,
 )
 from orchestrator.views import runs, terminal, words
 
@@ -28,6 +30,7 @@ class Progress:
         self._record: Record | None = None
         self._current = 0
         self._since = time.monotonic()
+        self._latest = ""
         self._spinner = Spinner("line")
         # Summing up a step takes a pass over its results, and the screen is drawn several times a second.
         self._rows: dict[int, tuple[str, Text, str, str]] = {}
@@ -63,7 +66,10 @@ class Progress:
         assert self._record is not None
         event.apply(self._record)
         if isinstance(event, StepStarted):
-            self._current, self._since = event.step, time.monotonic()
+            self._current, self._since, self._latest = event.step, time.monotonic(), ""
+        elif isinstance(event, ThroughputSeen):
+            rates = event.throughput
+            self._latest = f"{amount(rates.low, rates.unit)} ({runs.round_scope(rates)})"
         elif isinstance(event, StallBegan | StallEnded):
             note = words.waiting(event.summary) if isinstance(event, StallBegan) else ""
             self._waiting = [terminal.text(note, "yellow")] if note else []
@@ -93,5 +99,6 @@ class Progress:
             return self._rows[step.number]
         if step.number != self._current:
             return f"{step.number:>2}", "", step.title, ""
-        so_far = f"{words.duration(time.monotonic() - self._since)}, {words.count(len(step.results), 'result')}"
+        so_far = f"{words.duration(time.monotonic() - self._since)}, "
+        so_far += self._latest or words.count(len(step.results), "result")
         return f"{step.number:>2}", self._spinner.render(time.monotonic()), step.title, so_far

@@ -4,19 +4,23 @@ import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from rich.text import Text
 
 from orchestrator import lists
 from orchestrator.lists import grouped
 from orchestrator.record.copies import CopyOutcome
-from orchestrator.record.results import Evidence, Finding, Result, Status, Suspect, amount, severity
+from orchestrator.record.figures import Figure, figures
+from orchestrator.record.results import Evidence, Finding, Limit, Result, Status, Suspect, amount, severity
 from orchestrator.record.run import Change, Record, StepRecord
+from orchestrator.record.throughput import Throughput
 from orchestrator.spec.slurm import by_number
 from orchestrator.store.index import Entry
 from orchestrator.views import ranges, words
 from orchestrator.views.documents import CopiedTools, Remaining, RevertedRun
+from orchestrator.views.headline import headlines, unmeasured
 from orchestrator.views.terminal import Lines, grid, indented, status, text
 
 _PARTS_SHOWN = 8
@@ -31,8 +35,21 @@ def heading(record: Record) -> Lines:
     yield from (text(note, "yellow") for note in words.caveats(record))
 
 
+def left_out(result: Result) -> bool:
+    """It is skipped, though the fabric has what it would have measured."""
+    return result.status == "skipped" and bool(result.declined or result.untested or result.in_use)
+
+
+def coverage(step: StepRecord) -> str:
+    """Its state, which is no plain pass where some of it was left out."""
+    state, gap = words.step_state(step), next(filter(left_out, step.results), None)
+    if gap and state == "skipped":
+        return "declined" if gap.declined else "untested"
+    return "partial" if gap and state == "pass" else state
+
+
 def step_row(step: StepRecord) -> tuple[str, Text, str, str]:
-    return f"{step.number:>2}", status(words.step_state(step)), step.title, words.headline(step)
+    return f"{step.number:>2}", status(coverage(step)), step.title, words.headline(step)
 
 
 def run_summary(record: Record, *, full: bool = False) -> Lines:
@@ -58,9 +75,73 @@ def run_summary(record: Record, *, full: bool = False) -> Lines:
             yield text(f"  and {more} more changes, which `railcheck show {record.run_id}` lists")
     if any(record.nccl_env.values()) and (full or record.verdict == "pass"):
         yield from _nccl_environment(record, full=full)
+    yield from _figures(record)
     yield Text()
     took = f"{words.duration(record.duration_s)}{' of simulated time' if record.simulated else ''}"
     yield Text.assemble("Verdict: ", status(record.verdict), f" in {took}" if record.finished else "")
+
+
+FIGURES = "Figures: the worst of each, against line rate"
+
+
+class Headline(NamedTuple):
+    title: str
+    state: str = "blocked"
+    """The figure's status, or `partial` where it passed and its step has left some parts unmeasured."""
+    figure: Figure | None = None
+    step: int | None = None
+
+    @property
+    def worst(self) -> float:
+        assert self.figure, "only what was measured has a value"
+        return self.figure.high if self.figure.unit == "us" else self.figure.low
+
+
+def measured_headlines(record: Record, found: Mapping[str, Figure]) -> Iterator[Headline]:
+    for title, figure in found.items():
+        steps = (step for step in record.steps if step.check == figure.check)
+        step = next(step for step in steps if any(result.parameters == figure.parameters for result in step.results))
+        gaps = any(r.value is None and (r.status in ("fail", "error", "blocked") or left_out(r)) for r in step.results)
+        # Where the rails are blocked, the widest collective is one that never left its node.
+        inside = ", 1 node" if figure.parameters.get("nodes") == 1 else ""
+        state = "partial" if gaps and figure.status == "pass" else figure.status
+        yield Headline(title + inside, state, figure, step.number)
+
+
+def standing(value: float, limit: Limit | None) -> str:
+    """Against line rate and the limit."""
+    if not limit:
+        return "no limit"
+    said = [f"{value / limit.reference:.0%} of {amount(limit.reference, None)}"] if limit.reference else []
+    said += (f"{word} {amount(at, None)}" for word, at in (("floor", limit.min), ("at most", limit.max)) if at)
+    return ", ".join(said)
+
+
+def spread(figure: Figure) -> str:
+    best = figure.low if figure.unit == "us" else figure.high
+    return f"{figure.count:,} measured: median {amount(figure.median, None)}, best {amount(best, None)}"
+
+
+def round_scope(rates: Throughput) -> str:
+    """What a round's lowest rate is the rate of."""
+    if rates.count == 1:
+        return rates.slowest if rates.total is not None else f"{rates.metric}, {rates.slowest}"
+    if rates.total is None:
+        return f"{rates.metric}, slowest of {rates.count:,}"
+    total = amount(rates.total / 1000, "Tb/s") if rates.total >= 1000 else amount(rates.total, rates.unit)
+    return f"{total} in all, slowest of {rates.count:,}"
+
+
+def _figures(record: Record) -> Lines:
+    if not (found := headlines(figures(record))):
+        return
+    rows = []
+    for each, figure in zip(measured_headlines(record, found), found.values(), strict=True):
+        said = standing(each.worst, figure.limit) + " (provisional)" * bool(figure.limit and figure.limit.provisional)
+        rows.append((status(each.state), each.title, amount(each.worst, figure.unit), said))
+    yield Text()
+    yield text(FIGURES, "bold")
+    yield grid([*rows, *(("", title, "not measured", "") for title in unmeasured(record, found))], indent=2)
 
 
 def _nccl_environment(record: Record, *, full: bool) -> Lines:
@@ -203,7 +284,7 @@ _BENCHMARK_S = 1
 
 def step_detail(record: Record, step: StepRecord) -> Lines:
     yield from heading(record)
-    yield Text.assemble(f"Step {step.number}: ", text(step.title), "  ", status(words.step_state(step)))
+    yield Text.assemble(f"Step {step.number}: ", text(step.title), "  ", status(coverage(step)))
     yield Text()
     results = step.results
     if len(results) > _LISTED_WHOLE:

@@ -1,3 +1,5 @@
+import re
+
 from orchestrator.record.results import Evidence, Finding, Limit, Problem, Result
 from orchestrator.record.run import Change, RunStarted, StepStarted, Undoing
 from orchestrator.store.history import History, Point, Trend
@@ -124,3 +126,21 @@ def test_a_large_history_gives_medians_and_still_names_what_decays(capsys):
     _, medians, _, warning = capsys.readouterr().out.splitlines()
     assert "390 -> 391 Gb/s" in medians
     assert "slow decay: n7:rail0" in warning
+
+
+def test_the_summary_ends_on_the_figures_and_says_which_are_partial(rig, capsys):
+    terminal.show(runs.run_summary(rig().run(steps="11")))
+    *_, figure, _, verdict = capsys.readouterr().out.splitlines()
+    assert re.fullmatch(r"  PASS  RDMA write, a rail  39[\d.]+ Gb/s  98% of 400, floor 360", figure)
+    assert verdict.startswith("Verdict: PASS")
+    terminal.show(runs.run_summary(rig("link-down@station-a:rail1").run(steps="11")))
+    assert "  PARTIAL  RDMA write, a rail  39" in capsys.readouterr().out
+
+
+def test_a_step_that_left_something_out_is_no_plain_pass(rig):
+    step = rig().run(["check: access"]).steps[0]
+    gap = Result(metric="ber", status="skipped", declined="ber")
+    step.results.append(gap)
+    assert runs.coverage(step) == "partial"
+    step.status, step.results = "skipped", [gap]
+    assert runs.coverage(step) == "declined"
