@@ -404,6 +404,10 @@ class Launch:
         """From any thread. `run` then cleans up the nodes, saves the record and returns it."""
         self._work.stop()
 
+    def give_way(self, seconds: float) -> None:
+        """From any thread. A simulated run computes flat out, and rests for so long. One on hardware is not held up."""
+        self._work.give_way(seconds)
+
     def _create(self) -> Run:
         try:
             self._run = Runs(self.request.runs_dir).create(self.plan.fabric)

@@ -115,6 +115,12 @@ class Cancellable(Generic[T]):
             finally:
                 self._task = None
 
+    def give_way(self, seconds: float) -> None:
+        from orchestrator.sim.clock import give_way
+
+        if task := self._task:
+            give_way(task.get_loop(), seconds)
+
     def stop(self) -> None:
         """Cancels the work once. Asking again must not cut its clean-up short."""
         asked, self._stopped = self._stopped, True

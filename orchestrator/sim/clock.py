@@ -33,10 +33,18 @@ class _SkippingSelector(selectors.DefaultSelector):
 class _VirtualLoop(asyncio.SelectorEventLoop):
     def __init__(self, pace: float) -> None:
         self._skipping = _SkippingSelector(pace)
+        self.idle_until_s = 0.0
         super().__init__(self._skipping)
 
     def time(self) -> float:
         return self._skipping.now_s
+
+    def call_soon(self, *call: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
+        # One turn of the loop can take seconds, and this is called all through it.
+        if self.idle_until_s:
+            rest_s, self.idle_until_s = self.idle_until_s - time.monotonic(), 0
+            time.sleep(max(rest_s, 0))
+        return super().call_soon(*call, context=context)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         future: asyncio.Future[Any] = super().run_in_executor(executor, func, *args)
@@ -48,6 +56,12 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
 def virtual_loop(pace: float = 0.0) -> asyncio.AbstractEventLoop:
     """A loop whose time jumps ahead when it is idle. `pace` is real seconds per virtual second."""
     return _VirtualLoop(pace)
+
+
+def give_way(loop: asyncio.AbstractEventLoop, seconds: float) -> None:
+    """From any thread: leave the interpreter to others for so long. Virtual time stands still; a real loop goes on."""
+    if isinstance(loop, _VirtualLoop):
+        loop.idle_until_s = time.monotonic() + seconds
 
 
 class ModelClock:
