@@ -7,30 +7,34 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from textual import work
+from rich.text import Text
+from textual import events, work
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal
+from textual.containers import Container, Horizontal
+from textual.widget import Widget
 
-from orchestrator.diagnosis.findings import diagnose
 from orchestrator.launch.errors import EXIT, Refusal, as_refusal
 from orchestrator.launch.request import Request
 from orchestrator.launch.run import Launch
 from orchestrator.record import causes
 from orchestrator.record.run import Record, RunStarted
 from orchestrator.store.runs import Run, Runs
-from orchestrator.tui import dialogs, render
+from orchestrator.tui import dialogs, layout, render
 from orchestrator.tui.board import Board, Feed, LiveFeed, StoredFeed
 from orchestrator.tui.dialogs import ChoiceDialog, DashboardPrompter, PageScreen, PromptRelay
-from orchestrator.tui.panes import Bar, Findings, Grid, Results, Steps
+from orchestrator.tui.panes import Bar, Figures, Findings, Pane, Results, Steps
+from orchestrator.tui.wiring import Cables, Grid, Switches
 from orchestrator.views.terminal import text
 
-_TICK_S = 0.1
+_TICK_S = 0.05
 _REDRAW_S = 0.25
-_EVENTS_PER_TICK = 1000
-_DIAGNOSIS_PAUSE_S = 1
+_EVENTS_S = 0.01
+"""How long events are taken for at a stretch. A key waits that long at most."""
+_DIGEST_PAUSE_S = 1
+_KEY_S = 0.06
 
 
 class Dashboard(App[None]):
@@ -58,18 +62,26 @@ class Dashboard(App[None]):
         self.feed, self._request, self._questions = feed, request, questions
         self.board: Board | None = None
         self.only_problems = self.leaving = False
-        self.steps, self.grid, self.results, self.findings = Steps(), Grid(), Results(), Findings()
-        self._source: Steps | Grid = self.steps
+        self.figures, self.steps, self.results, self.findings = Figures(), Steps(), Results(), Findings()
+        self.grid, self.cables, self.switches = Grid(), Cables(), Switches()
+        self._sources: list[Pane[Any]] = [self.figures, self.steps, self.cables, self.grid, self.switches]
+        """The panes whose cursor chooses the results."""
+        self._source: Pane[Any] = self.steps
+        self._map = Container(self.cables, self.grid, self.switches, id="map")
+        self._top, self._live = Horizontal(self.steps, self._map, id="top"), Bar(id="live")
+        self._arranged: object = None
         self._heading, self._notes, self._keys = Bar(id="heading"), Bar(id="notes"), Bar(id="keys")
         self._relay = PromptRelay(self, questions)
-        self._diagnosing = self._stale = False
+        self._digesting = self._stale = False
         self._drawn_s = 0.0
         self._doing = ""
 
     def compose(self) -> ComposeResult:
         yield self._heading
         yield self._notes
-        yield Horizontal(self.steps, self.grid, id="top")
+        yield self.figures
+        yield self._live
+        yield self._top
         yield self.results
         yield self.findings
         yield self._keys
@@ -96,27 +108,32 @@ class Dashboard(App[None]):
             self.exit()
             return
         self._stale |= bool(feed.events) or not ended
-        for _ in range(min(len(feed.events), _EVENTS_PER_TICK)):
-            event = feed.events.popleft()
+        self._take_events()
+        # Python counts what is made less what is freed, so young objects can pile up into one long collection.
+        gc.collect(1)
+        if ended and feed.error and not feed.events:
+            self._feed_failed(feed.error)
+        self._relay.poll()
+        if self.board and self.board.undigested and not self._digesting:
+            self._digesting = True
+            self._digest(self.board)
+        if self._stale and time.monotonic() - self._drawn_s > _REDRAW_S:
+            self._draw()
+
+    def _take_events(self) -> None:
+        feed, until_s = self.feed, time.monotonic() + _EVENTS_S
+        while feed.events and time.monotonic() < until_s:
+            event, self._stale = feed.events.popleft(), True
             if isinstance(event, RunStarted):
                 self._begin(Board(event.record, feed))
             elif self.board:
                 self.board.apply(event)
-        if ended and feed.error and not feed.events:
-            self._feed_failed(feed.error)
-        self._relay.poll()
-        if self.board and self.board.undiagnosed and not self._diagnosing:
-            self._diagnosing = True
-            self._diagnose(self.board)
-        if self._stale and time.monotonic() - self._drawn_s > _REDRAW_S:
-            self._draw()
 
     def _begin(self, board: Board) -> None:
         self.board, self._doing = board, ""
-        self.steps.touched = self.findings.touched = False
+        for pane in (*self._sources, self.findings):
+            pane.touched = False
         self.grid.fit_to(board.feed.fabric)
-        rows = max(len(board.record.steps), len(board.feed.fabric.nodes) + 1)
-        self.screen_stack[0].query_one("#top").styles.max_height = rows + 1
 
     def _feed_failed(self, error: Exception) -> None:
         """A second run that was refused leaves the first on show. Anything else ends the dashboard."""
@@ -128,14 +145,21 @@ class Dashboard(App[None]):
             self.exit()
 
     @work
-    async def _diagnose(self, board: Board) -> None:
-        board.undiagnosed = False
+    async def _digest(self, board: Board) -> None:
+        board.undigested = False
         if not board.record.finished:
-            findings = await asyncio.to_thread(diagnose, board.snapshot())
+            began_s = time.monotonic()
+            made = await asyncio.to_thread(board.digester())
             if not board.record.finished:
-                board.set_findings(findings)
-                await asyncio.sleep(_DIAGNOSIS_PAUSE_S)
-        self._diagnosing = False
+                board.take(made)
+                # It shares the interpreter with the keys, so a large run's is made less often.
+                await asyncio.sleep(max(_DIGEST_PAUSE_S, 10 * (time.monotonic() - began_s)))
+        self._digesting = False
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key):
+            self.feed.give_way(_KEY_S)
+        await super().on_event(event)
 
     def on_moved(self) -> None:
         self._draw()
@@ -147,20 +171,53 @@ class Dashboard(App[None]):
         if not (board := self.board):
             return
         self._stale, self._drawn_s = False, time.monotonic()
-        if self.steps.has_focus or self.grid.has_focus:
-            self._source = self.steps if self.steps.has_focus else self.grid
-        self.steps.update(board, self.only_problems)
-        self.grid.update(board, self.only_problems)
-        step = self.steps.selected
-        scope = self.grid.part if self._source is self.grid else step.number if step else None
-        self.results.update(board, scope, self.only_problems)
+        self._source = next((pane for pane in self._sources if pane.has_focus), self._source)
+        for source in self._sources:
+            source.leads = source is self._source
+        self._arrange(board)
+        self.figures.update(board)
+        for pane in (self.steps, self.cables, self.grid, self.switches):
+            if pane.display:
+                pane.update(board, self.only_problems)
+        self.results.update(board, self._source.scope, self.only_problems)
         self.findings.update(board)
+        self._live.show(Text() if board.record.finished else render.live(board, self.size.width))
         activity = "STOPPING" if self.leaving else "RUNNING" if isinstance(self.feed, LiveFeed) else "FOLLOWING"
         self._heading.show(render.heading(board, activity, self.size.width))
         self._notes.show(render.notes(board, self.size.width))
         stopping = self.leaving and isinstance(self.feed, LiveFeed)
         doing = "Stopping, and cleaning up the nodes…" if stopping else self._doing
         self._keys.show(text(doing, "bold") if doing else render.keys(board, self.only_problems))
+
+    def _arrange(self, board: Board) -> None:
+        """Laying the screen out is slow, so nothing is set unless something has changed."""
+        exploring = self._source.touched or self._source is not self.steps
+        wanted = layout.Wanted(
+            self.size.width,
+            self.size.height,
+            grid_width=self.grid.width_within(layout.most_for_grid(board, self.size.width)),
+            finding_rows=self.findings.rows_of_first(board, self.size.width),
+            results=exploring and not self.findings.has_focus,
+            switches_first={self.switches: True, self.grid: False}.get(self._source),
+        )
+        sizes, zoomed = layout.sizes(board, wanted), self.screen_stack[0].maximized
+        if (sizes, zoomed) == self._arranged:
+            return
+        self._arranged = sizes, zoomed
+        self._map.styles.width = sizes.map_width
+        self._map.set_class(sizes.side_by_side, "wide")
+        heights: dict[Widget, int] = {
+            self.figures: sizes.figures,
+            self._top: sizes.top,
+            self.cables: sizes.cables,
+            self.grid: sizes.grid,
+            self.switches: sizes.switches,
+            self.results: sizes.results,
+            self.findings: sizes.findings,
+        }
+        for widget, height in heights.items():
+            widget.display, widget.styles.height = bool(height), "1fr" if widget is zoomed else height
+        self.grid.styles.width = wanted.grid_width if sizes.side_by_side and zoomed is not self.grid else "1fr"
 
     def _notify(self, title: str, message: str) -> None:
         self.push_screen(ChoiceDialog(title, [message], {}))
@@ -180,13 +237,15 @@ class Dashboard(App[None]):
         elif self._source.has_focus:
             self._source.touched = True
             self.screen.minimize()
+            self._draw()
             self.results.focus()
 
     def action_step_back(self) -> None:
         if self.results.has_focus:
             self._source.focus()
         else:
-            self.steps.touched = False
+            for pane in self._sources:
+                pane.touched = False
             self.steps.focus()
         self._draw()
 
@@ -195,6 +254,7 @@ class Dashboard(App[None]):
             self.screen.minimize()
         elif self.focused:
             self.screen.maximize(self.focused, container=False)
+        self._draw()
 
     def action_problems(self) -> None:
         self.only_problems = not self.only_problems

@@ -1,15 +1,16 @@
 """The dashboard's data: a feed of a run's events, and its own copy of the run, indexed for drawing."""
 
+import functools
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.engine.plan import Plan, make_plan, outline
 from orchestrator.launch.run import Launch
-from orchestrator.record.results import Finding, Result, Status, node_of, severity, worst
+from orchestrator.record.results import Finding, Result, Status, node_of, severity
 from orchestrator.record.run import (
     Event,
     Record,
@@ -22,6 +23,7 @@ from orchestrator.record.run import (
     StepFinished,
     StepRecord,
     StepStarted,
+    ThroughputSeen,
 )
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.load import load_playbook
@@ -29,7 +31,8 @@ from orchestrator.spec.problems import SpecError
 from orchestrator.store.runs import Run
 from orchestrator.topology.model import Node
 from orchestrator.topology.parts import Part
-from orchestrator.views import words
+from orchestrator.tui.digest import Digest, digest
+from orchestrator.views import runs, words
 
 _POLL_S = 0.2
 
@@ -38,7 +41,9 @@ class Feed:
     def __init__(self, fabric: Fabric, plan: Plan | None, pace: float = 0) -> None:
         self.fabric = fabric
         self.pace = pace
-        self.estimates_s = {step.number: step.estimate_s for step in outline(plan).steps} if plan else {}
+        steps = outline(plan).steps if plan else ()
+        self.estimates_s = {step.number: step.estimate_s for step in steps}
+        self.idle_steps = {step.number for step in steps if step.skipped}
         self.events: deque[Event] = deque()
         self.record: Record | None = None
         self.error: Exception | None = None
@@ -54,6 +59,9 @@ class Feed:
 
     def stop(self) -> None:
         raise NotImplementedError
+
+    def give_way(self, seconds: float) -> None:
+        """Lets the screen have the interpreter, where that disturbs no measurement."""
 
     def close(self) -> None:
         """Stops it, and waits until the nodes are clean."""
@@ -80,6 +88,9 @@ class LiveFeed(Feed):
 
     def stop(self) -> None:
         self._launch.stop()
+
+    def give_way(self, seconds: float) -> None:
+        self._launch.give_way(seconds)
 
     def _produce(self) -> Record:
         return self._launch.run(self.events.append)
@@ -114,15 +125,20 @@ class StoredFeed(Feed):
 Scope = int | str
 """A step by its number, or a cell of the grid by its part."""
 
-PROBLEMS = ("fail", "error", "warn", "blocked", "involved", "leaf", "uplinks")
+BLAMED = ("fail", "error", "warn")
+PROBLEMS = (*BLAMED, "blocked", "involved")
+_ROUNDS_KEPT = 200
 
 
 def _port_cells(fabric: Fabric) -> dict[str, tuple[str, ...]]:
-    """A port has a cell to itself, and a rail that is split has those of its planes."""
-    rails = {
-        str(Part.rail(port.node, port.rail)): tuple(p.name for p in fabric.siblings(port)) for port in fabric.ports
-    }
-    return rails | {port.name: (port.name,) for port in fabric.ports}
+    """A rail that is split stands for its planes, and shows what they show."""
+    rails = {port: str(Part.rail(port.node, port.rail)) for port in fabric.ports}
+    whole = {rail: (rail, *(plane.name for plane in fabric.siblings(port))) for port, rail in rails.items()}
+    return whole | {port.name: tuple({port.name, rail}) for port, rail in rails.items()}
+
+
+def _statuses(blamed: dict[str, Finding]) -> dict[str, Status]:
+    return {cell: finding.status for cell, finding in blamed.items()}
 
 
 def cells(node: Node) -> list[str]:
@@ -134,16 +150,19 @@ class Board:
         self.record, self.feed = record, feed
         self.running: int | None = None
         self.last_event = self._step_began = record.started
-        self.undiagnosed = False
-        """Results have come since the findings were worked out."""
+        self.undigested = False
+        """Results have come since the digest was made."""
+        self.rounds: deque[ThroughputSeen] = deque(maxlen=_ROUNDS_KEPT)
+        """Those of the latest step that measured a rate."""
+        self._paths: dict[tuple[str, ...], dict[str, Result]] = defaultdict(dict)
         self._results: dict[Scope, dict[Status, dict[str, Result]]] = defaultdict(lambda: defaultdict(dict))
-        self._headlines: dict[int, str] = {}
+        self._step_rows: dict[int, tuple[str, str]] = {}
         self._rows: dict[str, tuple[str, ...]] = {}
-        self._blamed: dict[str, str] = {}
+        self._blamed: dict[str, Finding] = {}
         self._port_cells = _port_cells(feed.fabric)
         for step, result in record.results():
             self._add(step.number, result)
-        self.set_findings(record.findings)
+        self.take(self.digester()())
         self.notes = words.caveats(record)
 
     def apply(self, event: Event) -> None:
@@ -156,7 +175,11 @@ class Board:
         match event:
             case ResultTaken() | ResultRevised():
                 self._add(event.step, event.result)
-                self.undiagnosed |= bool(event.result.problem or self.record.findings)
+                self.undigested |= bool(event.result.problem or event.result.parameters)
+            case ThroughputSeen():
+                if self.rounds and self.rounds[-1].step != event.step:
+                    self.rounds.clear()
+                self.rounds.append(event)
             case StepStarted():
                 self.running, self._step_began = event.step, event.time
             case StallBegan():
@@ -164,37 +187,47 @@ class Board:
             case StallEnded():
                 self.notes = words.caveats(self.record)
             case StepFinished() | RunFinished():
-                self.running, self.notes = None, words.caveats(self.record)
+                self.running, self.notes, self.undigested = None, words.caveats(self.record), True
         if isinstance(event, RunFinished):
-            self.set_findings(event.findings)
+            self.take(self.digester()())
 
     def _add(self, step: int, result: Result) -> None:
         for scope in self._scopes(step, result):
             self._results[scope][result.status][result.id] = result
         for part in result.parts:
             self._rows.pop(node_of(part), None)
+        if result.value is not None and result.unit == "Gb/s" and result.is_path:
+            self._paths[result.parts][result.id] = result
 
-    def set_findings(self, findings: Iterable[Finding]) -> None:
-        self.record.findings = sorted(findings, key=lambda finding: severity(finding.status))
-        mildest_first = [(part, f.status) for f in reversed(self.record.findings) for part in f.parts]
-        failed = {part for part, status in mildest_first if status == "fail"}
-        # A switch has no cell, so it shows in those of its ports.
-        blamed: dict[str, str] = {
-            port.name: "leaf" if leaf.name in failed else "uplinks"
-            for leaf in self.feed.fabric.topology.leaves
-            if not failed.isdisjoint((leaf.name, leaf.uplinks_name))
-            for port in leaf.ports
-        }
-        blamed |= {cell: status for part, status in mildest_first for cell in self._cells_of(part)}
-        if blamed != self._blamed:
-            self._blamed, self._rows = blamed, {}
+    def digester(self) -> Callable[[], Digest]:
+        """Of the run as it is now, for any thread to call."""
+        return functools.partial(digest, self.snapshot(), self.feed.fabric, self.feed.idle_steps, self.running)
 
-    def _cells_of(self, part: str) -> tuple[str, ...]:
-        """Whatever in a node is not a port shares the node's cell."""
+    def take(self, made: Digest) -> None:
+        self.digest = made
+        self.blamed_devices = dict.fromkeys(node_of(part) for each in made.findings for part in each.parts)
+        """The nodes and switches that findings name, or name a part of. The worst first."""
+        mildest_first = sorted(made.marks.items(), key=lambda mark: -severity(mark[1].status))
+        blamed = {scope: finding for part, finding in mildest_first for scope in self._scopes_of(part)}
+        if _statuses(blamed) != _statuses(self._blamed):
+            self._rows = {}
+        self._blamed = blamed
+
+    def gbps(self, source: str, target: str) -> float | None:
+        """The best from one port to another, since some tests share a host between cables. A failure comes first."""
+        results = self._paths.get((source, target), {}).values()
+        failed = [result.value or 0 for result in results if result.status == "fail"]
+        return min(failed) if failed else max((result.value or 0 for result in results), default=None)
+
+    def finding_on(self, cell: str) -> Finding | None:
+        return self._blamed.get(cell)
+
+    def _scopes_of(self, part: str) -> tuple[str, ...]:
+        """Whatever is not a port goes with its node or switch."""
         return self._port_cells.get(part) or (node_of(part),)
 
     def _scopes(self, step: int, result: Result) -> set[Scope]:
-        return {step, *(cell for part in result.parts for cell in self._cells_of(part))}
+        return {step, *(scope for part in result.parts for scope in self._scopes_of(part))}
 
     def snapshot(self) -> Record:
         """A record that another thread can read while this one grows."""
@@ -220,31 +253,28 @@ class Board:
 
     def cell_state(self, part: str) -> str:
         """Only a finding fails a part. The good end of a bad path is merely `involved`."""
-        if blamed := self._blamed.get(part):
-            return blamed
-        statuses = [status for status, results in self._results[part].items() if results]
-        if any(status in ("fail", "error", "warn") for status in statuses):
+        if finding := self._blamed.get(part):
+            return finding.status
+        results = self._results[part]
+        if any(results[status] for status in ("fail", "error", "warn")):
             return "involved"
-        if "pass" in statuses and "blocked" in statuses:
-            return "partial"
-        return worst(statuses) if statuses else "waiting"
+        if results["pass"]:
+            return "partial" if results["blocked"] or any(map(runs.left_out, results["skipped"].values())) else "pass"
+        return "blocked" if results["blocked"] else "skipped" if results["skipped"] else "waiting"
 
     def step_state(self, step: StepRecord) -> str:
         if step.number == self.running:
             return "running"
         return step.status if step.results or self.record.finished else "waiting"
 
-    def step_style(self, step: StepRecord) -> str:
-        state = self.step_state(step)
-        return words.step_state(step) if state == "blocked" else state
-
-    def headline(self, step: StepRecord) -> str:
-        if self.step_state(step) in ("running", "waiting"):
+    def step_row(self, step: StepRecord) -> tuple[str, str]:
+        """The state to show, and its results in a few words."""
+        if (state := self.step_state(step)) in ("running", "waiting"):
             tally = sorted(self._results[step.number].items(), key=lambda item: severity(item[0]))
-            return ", ".join(f"{len(results)} {status}" for status, results in tally if results)
-        if step.number not in self._headlines:
-            self._headlines[step.number] = words.headline(step)
-        return self._headlines[step.number]
+            return state, ", ".join(f"{len(results)} {status}" for status, results in tally if results)
+        if step.number not in self._step_rows:
+            self._step_rows[step.number] = runs.coverage(step), words.headline(step)
+        return self._step_rows[step.number]
 
     def elapsed_s(self, step: StepRecord) -> float:
         """On the fabric's clock."""

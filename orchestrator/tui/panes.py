@@ -1,6 +1,6 @@
-"""The four panes: steps, the grid, results and findings; and the bars around them."""
+"""What every pane does; those that list figures, steps, results and findings; and the bars around them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import zip_longest
 from typing import ClassVar, Generic, TypeVar
@@ -10,7 +10,7 @@ from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Region, Size
+from textual.geometry import Region
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
@@ -18,10 +18,10 @@ from textual.widgets import Static
 
 from orchestrator.record.results import Finding, Result, node_of
 from orchestrator.record.run import StepRecord
-from orchestrator.spec.fabric import Fabric
-from orchestrator.topology.model import Node, Port
+from orchestrator.topology.parts import Part
 from orchestrator.tui import render
-from orchestrator.tui.board import PROBLEMS, Board, Scope, cells
+from orchestrator.tui.board import PROBLEMS, Board, Scope
+from orchestrator.views.runs import FIGURES, Headline
 from orchestrator.views.terminal import text
 
 Item = TypeVar("Item")
@@ -51,6 +51,8 @@ class Pane(Widget, Generic[Item], can_focus=True):
         self.cursor = 0
         self.touched = False
         """Whether the cursor is the user's, or still follows the run."""
+        self.leads = True
+        """Whether its cursor is of any consequence, and so is shown."""
         self._rows: list[Strip] = []
         self._drawn: dict[int, tuple[object, list[Strip]]] = {}
         self._owners: list[int | None] = []
@@ -64,6 +66,20 @@ class Pane(Widget, Generic[Item], can_focus=True):
     @property
     def selected(self) -> Item | None:
         return self.items[self.cursor] if self.items else None
+
+    @property
+    def scope(self) -> Scope | None:
+        """Whose results the cursor asks for."""
+        return None
+
+    def same(self, one: Item, other: Item) -> bool:
+        """Whether the cursor should stay with an item that has taken another's place."""
+        return one is other
+
+    def follow(self, items: Sequence[Item], wanted: Iterable[int]) -> None:
+        """Until the user takes the cursor, it is on the first of these."""
+        if not self.touched:
+            self.items, self.cursor = items, next(iter(wanted), 0)
 
     def header(self, width: int) -> list[Text]:
         return []
@@ -83,13 +99,13 @@ class Pane(Widget, Generic[Item], can_focus=True):
         held, self.board, self.items = self.selected, board, items
         self._caption, self._empty = caption, empty
         self.cursor = max(min(self.cursor, len(items) - 1), 0)
-        if self.touched and self.selected is not held:
-            self.cursor = next((index for index, item in enumerate(items) if item is held), self.cursor)
+        if self.touched and held is not None and self.selected is not held:
+            self.cursor = next((index for index, item in enumerate(items) if self.same(item, held)), self.cursor)
         self.draw()
 
     def draw(self) -> None:
         width = self.size.width - 2
-        if width <= 0:
+        if width <= 0 or not self.display:
             return
         above = self.header(width) if self.items else [text(self._empty, "dim")]
         rows = [self._strip(" ", row) for row in above]
@@ -97,7 +113,7 @@ class Pane(Widget, Generic[Item], can_focus=True):
         for index, entry in self._in_view(width, max(self.size.height - len(rows), 1)).items():
             rows += entry
             owners += [index] * len(entry)
-        more = len(set(owners) - {None}) < len(self.items)
+        more = self.size.height and len(set(owners) - {None}) < len(self.items)
         title = self._caption + (f" ({self.cursor + 1} of {len(self.items)})" if more else "")
         if title != self._shown_title:
             self._shown_title, self.border_title = title, text(title)
@@ -118,7 +134,7 @@ class Pane(Widget, Generic[Item], can_focus=True):
         return entries
 
     def _strips(self, index: int, width: int) -> list[Strip]:
-        item, here = self.items[index], index == self.cursor
+        item, here = self.items[index], self.leads and index == self.cursor
         key = (width, here, here and self.has_focus, self.cache_key(item))
         if index not in self._drawn or self._drawn[index][0] != key:
             first, *rest = self.entry(item, width)
@@ -162,8 +178,6 @@ class Pane(Widget, Generic[Item], can_focus=True):
 
 
 _SAMPLED = 60
-_LONGEST_NAME = 16
-_NARROWEST_GRID = 30
 
 
 class Bar(Static):
@@ -174,111 +188,61 @@ class Bar(Static):
             self.update(content, layout=False)
 
 
+class Figures(Pane[Headline]):
+    @property
+    def scope(self) -> int | None:
+        return self.selected.step if self.selected else None
+
+    def update(self, board: Board) -> None:
+        leading = board.digest.headlines
+        self._title_width = max((cell_len(each.title) for each in leading), default=0)
+        self.follow(leading, (n for n, each in enumerate(leading) if each.state == "fail"))
+        self.show(board, leading, FIGURES, "")
+
+    def same(self, one: Headline, other: Headline) -> bool:
+        return one.title == other.title
+
+    def cache_key(self, item: Headline) -> object:
+        return item, self._title_width, self.board.record.finished
+
+    def entry(self, item: Headline, width: int) -> list[Text]:
+        return [render.figure_row(item, self._title_width, width, final=bool(self.board.record.finished))]
+
+
 class Steps(Pane[StepRecord]):
+    @property
+    def scope(self) -> int | None:
+        return self.selected.number if self.selected else None
+
     def update(self, board: Board, only_problems: bool) -> None:
         steps = [s for s in board.record.steps if not only_problems or board.step_state(s) in (*PROBLEMS, "running")]
-        if not self.touched:
-            self.items, self.cursor = steps, _default_step(board, steps)
+        self.follow(steps, _default_steps(board, steps))
         self.show(board, steps, "Steps", "No step has a problem.")
 
     def cache_key(self, item: StepRecord) -> object:
         board = self.board
-        return board, item.number, board.step_state(item), round(board.elapsed_s(item)), board.headline(item)
+        return board, item.number, round(board.elapsed_s(item)), board.step_row(item)
 
     def entry(self, item: StepRecord, width: int) -> list[Text]:
         return [render.step_row(self.board, item, width)]
 
 
-def _default_step(board: Board, steps: Sequence[StepRecord]) -> int:
-    """The running step; at the end, the first of the worst."""
+def _default_steps(board: Board, steps: Sequence[StepRecord]) -> Iterator[int]:
+    """The running step. At the end, the first of the worst, or else the one that gave the first figure."""
     states = [board.step_state(step) for step in steps]
     wanted = ("running", *(PROBLEMS if board.record.finished else ()))
-    reached = max(len(states) - states.count("waiting") - 1, 0)
-    return next((states.index(state) for state in wanted if state in states), reached)
-
-
-class Grid(Pane[Node]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("left,h", "column(-1)", show=False),
-        Binding("right,l", "column(1)", show=False),
-    ]
-    column = 0
-    """The node's own cell comes first, and then its ports."""
-    _columns = _name_width = 1
-    _ports: Sequence[Port] = ()
-
-    @property
-    def part(self) -> str | None:
-        return cells(self.selected)[self.column] if self.selected else None
-
-    def fit_to(self, fabric: Fabric) -> None:
-        self._name_width = min(max(cell_len(node.name) for node in fabric.nodes), _LONGEST_NAME)
-        self._ports = fabric.nodes[0].ports
-        self._columns = len(self._ports) + 1
-        self.column = min(self.column, self._columns - 1)
-        self.refresh(layout=True)
-
-    def get_content_width(self, container: Size, viewport: Size) -> int:
-        cell, columns = self._layout(viewport.width // 2)
-        return max(self._name_width + cell * len(columns) + 2, _NARROWEST_GRID)
-
-    def update(self, board: Board, only_problems: bool) -> None:
-        nodes = board.feed.fabric.nodes
-        if only_problems:
-            nodes = tuple(node for node in nodes if any(state in PROBLEMS for state in board.row_states(node)))
-        self.show(board, nodes, "Nodes by rail", "No node has a problem.")
-
-    def _layout(self, width: int) -> tuple[int, range]:
-        """A cell's width, and the columns that are in view."""
-        room = width - self._name_width
-        cell = next((cell for cell in (7, 6, 3) if cell * self._columns <= room), 2)
-        count = min(max(room // cell, 1), self._columns)
-        first = max(self.column - count + 1, 0)
-        return cell, range(first, first + count)
-
-    def header(self, width: int) -> list[Text]:
-        cell, columns = self._layout(width)
-        names = [_column_name(self._ports[column - 1] if column else None, cell) for column in columns]
-        return [Text(" " * self._name_width + "".join(names), "dim")]
-
-    def cache_key(self, item: Node) -> object:
-        place = self.column if item is self.selected else None
-        return item.name, self.board.row_states(item), self._layout(self.size.width - 2), place
-
-    def entry(self, item: Node, width: int) -> list[Text]:
-        (cell, columns), states = self._layout(width), self.board.row_states(item)
-        row = Text.assemble(render.fit(item.name, self._name_width))
-        for column in columns:
-            style = render.STATES[states[column]]
-            here = self.has_focus and item is self.selected and column == self.column
-            shown = style.word.ljust(cell - 1) if cell > render.WORD_WIDTH else style.letter
-            # Alike neighbours then become one piece, which is what makes a wide grid quick to send.
-            row.append(" " * (cell - len(shown)), style.colour).append(shown, style.colour + " reverse" * here)
-        return [row]
-
-    def marked(self, row: Text) -> Text:
-        return row
-
-    def action_column(self, by: int) -> None:
-        if self.items:
-            self.column = max(min(self.column + by, self._columns - 1), 0)
-            self.action_move(0)
-
-
-def _column_name(port: Port | None, cell: int) -> str:
-    """Where there is room for only a number, a rail's stands over its first plane."""
-    if cell > render.WORD_WIDTH:
-        name = "node" if port is None else port.rail_name if port.plane is None else f"r{port.rail}.{port.plane}"
-        return f" {name:<{cell - 1}}"
-    return f"{'n' if port is None else '.' if port.plane else port.rail % 10 ** (cell - 1):>{cell}}"
+    yield from (states.index(state) for state in wanted if state in states)
+    for headline in board.digest.headlines if board.record.finished else ():
+        yield from (index for index, step in enumerate(steps) if step.number == headline.step)
+    yield max(len(states) - states.count("waiting") - 1, 0)
 
 
 class Results(Pane[Result]):
-    scope: Scope | None = None
+    _of: Scope | None = None
 
     def update(self, board: Board, scope: Scope | None, only_problems: bool) -> None:
-        if scope != self.scope:
-            self.scope, self.cursor, self.touched = scope, 0, False
+        if scope != self._of:
+            self._of, self.cursor, self.touched = scope, 0, False
         results = [] if scope is None else board.results(scope, only_problems=only_problems)
         self._subject_width = max((cell_len(render.subject(result)) for result in results[:_SAMPLED]), default=0)
         self._metric_width = max((cell_len(result.metric) for result in results[:_SAMPLED]), default=0)
@@ -297,7 +261,9 @@ def _scope_title(board: Board, scope: Scope) -> str:
     if isinstance(scope, int):
         return f"step {scope}: {board.record.step(scope).title}"
     fabric = board.feed.fabric
-    port = next((port for port in fabric.node(node_of(scope)).ports if port.name == scope), None)
+    port = (
+        next((p for p in fabric.node(node_of(scope)).ports if p.name == scope), None) if Part(scope).is_port else None
+    )
     leaf = fabric.topology.leaf(port) if port else None
     if port and not port.device:
         port = port.having(device=board.record.facts.get(scope, {}).get("device", ""))
@@ -305,10 +271,19 @@ def _scope_title(board: Board, scope: Scope) -> str:
 
 
 class Findings(Pane[Finding]):
+    _measured: tuple[object, int] = None, 0
+
+    def rows_of_first(self, board: Board, width: int) -> int:
+        first = board.digest.findings[:3]
+        if self._measured[0] != (first, width):
+            self._measured = (first, width), sum(len(self.entry(each, width - 2)) for each in first)
+        return self._measured[1]
+
     def update(self, board: Board) -> None:
-        caption, empty = ("Findings", "None.") if board.record.finished else ("Findings so far", "None so far.")
-        self.set_class(bool(board.record.findings), "some")
-        self.show(board, board.record.findings, caption, empty)
+        self.show(board, board.digest.findings, "Findings" if board.record.finished else "Findings so far", "None.")
+
+    def same(self, one: Finding, other: Finding) -> bool:
+        return (one.cause, one.parts) == (other.cause, other.parts)
 
     def entry(self, item: Finding, width: int) -> list[Text]:
         heading = render.finding_heading(item)

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import NamedTuple
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from orchestrator.record.results import Finding, Result, amount
+from orchestrator.record.results import Finding, Limit, Result, amount
 from orchestrator.record.run import Record, StepRecord
+from orchestrator.record.throughput import Throughput
 from orchestrator.store.runs import Run
 from orchestrator.topology.parts import Part
 from orchestrator.tui.board import Board
@@ -28,18 +30,19 @@ STATES = {
     "warn": StateStyle("WARN", "W", "yellow", "worth a look, or a waived failure"),
     "fail": StateStyle("FAIL", "F", "bold bright_red", "measured, and wrong"),
     "error": StateStyle("ERROR", "E", "bold magenta", "tried, and could not be measured"),
-    "blocked": StateStyle("BLOCK", "b", "yellow", "not tested: something that it needs did not pass"),
-    "partial": StateStyle("PART", "~", "dim green", "what was tested passed; the rest was blocked"),
-    "involved": StateStyle("?", "?", "yellow", "in a test that did not pass, but no finding names this part"),
-    "leaf": StateStyle("LEAF", "L", "bright_red", "on a switch that a finding names"),
-    "uplinks": StateStyle("UPLNK", "U", "bright_red", "on a leaf whose uplinks a finding names"),
+    "blocked": StateStyle("BLOCK", "b", "", "not tested: something that it needs did not pass"),
+    "partial": StateStyle("PART", "~", "", "what was tested passed; the rest was blocked, declined or untested"),
+    "declined": StateStyle("DECL", "d", "", "not measured, and the inventory accepts that"),
+    "untested": StateStyle("UNTST", "u", "", "could not be tested, such as an uplink that no traffic took"),
+    "unread": StateStyle("UNRD", "○", "dim", "a switch or an uplink that was not read"),
+    "involved": StateStyle("?", "?", "dim", "in a test that did not pass, but no finding names this part"),
     "skipped": StateStyle("SKIP", "-", "dim", "left out, or the platform has no such part"),
     "running": StateStyle("NOW", ">", "bold cyan", "the step that is running"),
     "waiting": StateStyle("·", "·", "dim", "not reached yet"),
 }
 WORD_WIDTH = 5
 _QUIET_S = 60
-_NOTES_SHOWN = 3
+NOTES_SHOWN = 3
 _ROOM_FOR_WORDS = 64
 
 
@@ -51,6 +54,10 @@ def fit(content: str, width: int, style: str = "") -> Text:
 
 def state(name: str) -> Text:
     return fit(STATES[name].word, WORD_WIDTH, STATES[name].colour)
+
+
+def sign(name: str, count: int | None = None) -> Text:
+    return Text(f"{count or ''}{STATES[name].letter}", STATES[name].colour)
 
 
 def clock(seconds: float) -> str:
@@ -79,8 +86,8 @@ def heading(board: Board, activity: str, width: int) -> Text:
 
 def notes(board: Board, width: int) -> Text:
     shown = board.notes
-    if (more := len(shown) - _NOTES_SHOWN) > 0:
-        shown = [*shown[: _NOTES_SHOWN - 1], f"{more + 1} more notes are under ? (help)."]
+    if (more := len(shown) - NOTES_SHOWN) > 0:
+        shown = [*shown[: NOTES_SHOWN - 1], f"{more + 1} more notes are under ? (help)."]
     return Text("\n").join(fit(note, width - 1, "yellow") for note in shown)
 
 
@@ -96,25 +103,83 @@ def keys(board: Board, only_problems: bool) -> Text:
 
 
 def step_row(board: Board, step: StepRecord, width: int) -> Text:
-    now = board.step_state(step)
+    now, said = board.step_row(step)
     estimate_s = board.feed.estimates_s.get(step.number)
     times = clock(board.elapsed_s(step))
     if now == "waiting":
         times = f"~{clock(estimate_s)}" if estimate_s else ""
     elif now == "running" and estimate_s:
         times += f"/{clock(estimate_s)}"
-    title_width = min(max(cell_len(other.title) for other in board.record.steps), width - 19)
+    both = min(max(cell_len(other.title) for other in board.record.steps) + 10, width - 9)
+    title_width = both - len(times) - 1
     style = {"waiting": "dim", "running": "bold"}.get(now, "")
     row = Text.assemble(
         f"{step.number:>2} ",
-        state(board.step_style(step)),
+        state(now),
         " ",
         fit(step.title, title_width, style),
-        (f"{times:>10}", style),
+        (f" {times}", style),
     )
     if (room := width - row.cell_len - 2) >= 16:
-        row += Text("  ") + fit(board.headline(step), room, "dim")
+        row += Text("  ") + fit(said, room, "dim")
     return row
+
+
+_VALUE_WIDTH = 12
+_ROOM_FOR_SPREAD = 88
+
+
+def figure_row(headline: runs.Headline, title_width: int, width: int, *, final: bool) -> Text:
+    title, figure = headline.title, headline.figure
+    if not figure:
+        said = f"{'not measured' if final else 'to come':>{_VALUE_WIDTH}}"
+        row = Text.assemble(sign("blocked" if final else "waiting"), " ", fit(title, title_width), " ", said)
+        return row if final else Text(row.plain, "dim")
+    value, colour = headline.worst, STATES[headline.state].colour
+    shown = text(f"{amount(value, figure.unit):>{_VALUE_WIDTH}}", "bold" if figure.status == "pass" else colour)
+    row = Text(" ").join([sign(headline.state), fit(title, title_width), shown, Text()])
+    room = width - row.cell_len
+    bar_width = room - _ROOM_FOR_SPREAD + 20 if room >= _ROOM_FOR_SPREAD else max(room - 25, 6)
+    said = runs.standing(value, figure.limit)
+    if room >= _ROOM_FOR_SPREAD and figure.count > 1:
+        said = f"{said:<24} {runs.spread(figure)}"
+    return row + bar(value, figure.limit, colour, bar_width) + Text(" ") + fit(said, room - bar_width - 1)
+
+
+_LEVELS = "▁▂▃▄▅▆▇"
+
+
+def live(board: Board, width: int) -> Text:
+    """The latest round's slowest rate, and then that of each round of its step, on a scale from zero."""
+    if not board.rounds:
+        return Text("\n").join([_rule(Text("Throughput"), width), Text("  None has been measured yet.", "dim")])
+    latest = board.rounds[-1]
+    rates, now = latest.throughput, latest.step == board.running
+    said = f"{board.record.step(latest.step).title}: {runs.round_scope(rates)}"
+    said += f" is {rates.slowest}" if rates.count > 1 and width >= _ROOM_FOR_SPREAD else ""
+    title = Text.assemble(("LIVE ", STATES["running"].colour) if now else "Last: ", text(said))
+    limit = Limit(min=rates.floor, reference=rates.ideal, basis="")
+    row = Text("  ") + text(f"{amount(rates.low, rates.unit)} ", "bold" if now else "")
+    row += bar(rates.low, limit, _live_colour(rates, now), width // 6) + text(f" {runs.standing(rates.low, limit)}  ")
+    age = Text(f" {clock((datetime.now(UTC) - latest.time).total_seconds())} ago", "dim")
+    recent = [each.throughput for each in board.rounds][-max(width - row.cell_len - age.cell_len, 1) :]
+    highest = max(each.high for each in recent)
+    for each in recent:
+        share = each.low / (each.ideal or highest or 1)
+        row.append(_LEVELS[min(int(share * len(_LEVELS)), len(_LEVELS) - 1)], _live_colour(each, now))
+    row += age
+    row.truncate(width, overflow="ellipsis")
+    return Text("\n").join([_rule(title, width), row])
+
+
+def _rule(title: Text, width: int) -> Text:
+    title.truncate(width - 2, overflow="ellipsis")
+    return Text.assemble(("─", "dim"), title, ("─" * (width - title.cell_len - 1), "dim"))
+
+
+def _live_colour(rates: Throughput, now: bool) -> str:
+    """Neither green nor red, since a round is no verdict."""
+    return "yellow" if rates.floor and rates.low < rates.floor else "cyan" if now else "dim"
 
 
 def subject(result: Result) -> str:
@@ -133,7 +198,8 @@ def result_row(result: Result, subject_width: int, metric_width: int, width: int
     row += text(f" {amount(result.value, result.unit):>10} ", "bold")
     roomy = room >= _ROOM_FOR_WORDS
     if result.unit not in (None, "%") or (result.limit and result.limit.min):
-        row += bar(result, max(room // 3 if roomy else room - 23, 6)) + Text(" ")
+        bar_width = max(room // 3 if roomy else room - 23, 6)
+        row += bar(result.value, result.limit, STATES[result.status].colour, bar_width, _baseline(result)) + Text(" ")
     return row + fit(_marks(result, roomy), width - row.cell_len, "dim")
 
 
@@ -141,22 +207,21 @@ def _baseline(result: Result) -> float | None:
     return next((c.expected for c in result.comparisons if c.against == "baseline"), None)
 
 
-def bar(result: Result, width: int) -> Text:
+def bar(value: float, limit: Limit | None, colour: str, width: int, baseline: float | None = None) -> Text:
     """From zero. A mark never lies on the wrong side of the value's end, however close the two are."""
-    value, limit = result.value or 0, result.limit
     bounds = [(limit.reference, "]"), (limit.min, "|"), (limit.max, "|")] if limit else []
-    marks = [(at, sign) for at, sign in ((_baseline(result), "◆"), *bounds) if at is not None]
+    marks = [(at, sign) for at, sign in ((baseline, "◆"), *bounds) if at is not None]
     scale = max([value, *(at for at, _ in marks)]) or 1
     # Each mark takes a cell of its own, so that two close ones are both seen.
     track = width - len(marks)
     filled = round(value / scale * track)
     if any(at > value for at, _ in marks):
         filled = min(filled, *(round(at / scale * track) - 1 for at, _ in marks if at > value))
-    cells = [("━", STATES[result.status].colour) if n < filled else ("·", "dim") for n in range(track)]
+    cells = [("━", colour) if n < filled else ("·", "dim") for n in range(track)]
     for at, sign in sorted(marks, key=lambda mark: (mark[0], mark[1] == "]"), reverse=True):
         position = round(at / scale * track)
         cells.insert(position if at > value else min(position, max(filled, 0)), (sign, "bold"))
-    return Text.assemble(*cells)
+    return Text.assemble(*(("".join(c for c, _ in run), style) for style, run in groupby(cells, key=lambda c: c[1])))
 
 
 def _marks(result: Result, roomy: bool) -> str:
@@ -187,7 +252,7 @@ def legend() -> Sequence[Text]:
 
 _KEYS = {
     "tab": "go to the next pane; arrows, PgUp, PgDn, Home and End move in it",
-    "enter": "open a step or cell; on a result or finding, its raw output",
+    "enter": "open a figure, step or part; on a result or finding, its raw output",
     "esc": "go back, and follow the running step again",
     "z": "give the pane the whole screen, or put it back",
     "p": "show only problems, or everything",
@@ -205,6 +270,8 @@ def help_page(notes: list[str]) -> Lines:
     yield Text()
     yield from legend()
     yield Text("The grid's first column (n) is the node itself, with its GPUs. A dot heads a rail's next plane.")
+    yield Text("A dotted cable is drawn as designed: the run has not traced it. 31✓ counts uplinks in that state.")
+    yield Text("LIVE is the latest round. Each column is one round's slowest rate, from zero to line rate.")
     yield from (text(note, "yellow") for note in notes)
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import re
 import threading
 
 from orchestrator.launch.run import Launch
@@ -15,20 +16,19 @@ from tests.tui.driving import demo, drive, ends, opens, screen, sees, until
 SLOW = "wrong-link-speed@station-a:rail1"
 
 
-def row(page, start):
-    return next(line for line in page.splitlines() if start in line).partition(start)[2].split()
-
-
 def test_a_failing_run_leads_to_its_evidence_and_filters_to_its_problems(tmp_path):
     async def script(pilot):
         page = await ends(pilot)
         assert page.startswith(" FAIL ")
         assert "SIMULATED: no hardware was measured" in page
         assert "▸ 3 FAIL  Links trained" in page
-        assert row(page, "▸station-a ") == ["PASS", "PASS", "FAIL"]
+        assert re.search("✓ QSFP0 ┄+ QSFP0 ✓", page)
+        assert re.search("F QSFP1 ┄+ wrong-link-speed ┄+ QSFP1 F", page)
         assert "Next: Check that the cable is rated for 400 Gb/s" in page
-        assert "PASS  station-a:rail0 speed" in page
+        await opens(pilot, "enter", "PASS  station-a:rail0 speed")
+        await pilot.press("escape")
 
+        await pilot.press("end", "home", "down", "down")
         await pilot.press("p")
         page = await sees(pilot, "p show all")
         assert "PASS  station-a:rail0 speed" not in page
@@ -38,7 +38,7 @@ def test_a_failing_run_leads_to_its_evidence_and_filters_to_its_problems(tmp_pat
         await pilot.press("p")
         await sees(pilot, "Reach every node")
 
-        await pilot.press("tab", "down", "right", "right")
+        await pilot.press("tab", "end", "right", "right")
         await sees(pilot, "Results of station-b:rail1: station-b QSFP1 (mlx5_1)")
         await pilot.press("enter", "enter")
         page = await sees(pilot, "station-b$ ")
@@ -47,7 +47,7 @@ def test_a_failing_run_leads_to_its_evidence_and_filters_to_its_problems(tmp_pat
         await pilot.press("escape", "tab", "enter")
         await sees(pilot, "Then: railcheck run --resume")
         await pilot.press("escape", "z")
-        await until(lambda: "Nodes by rail" not in screen(pilot.app))
+        await until(lambda: "Cables" not in screen(pilot.app))
         assert "SIMULATED" in screen(pilot.app)
         await pilot.press("question_mark")
         await sees(pilot, "save this run as a baseline")

@@ -27,7 +27,7 @@ def measured(value, limit=FLOOR, baseline=None, **fields):
     ],
 )
 def test_a_bar_reaches_a_mark_only_if_the_value_does(result, drawn):
-    assert render.bar(result, 12).plain == drawn
+    assert render.bar(result.value, result.limit, "", 12, *(c.expected for c in result.comparisons)).plain == drawn
 
 
 def test_a_wide_row_names_its_marks():
