@@ -5,7 +5,9 @@ python -m devtools.benchmarks.store [NIGHTS...]
 
 import argparse
 import gzip
+import http.client
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -52,11 +54,34 @@ def cost(command, directory):
     """Seconds, and megabytes at most."""
     began = time.perf_counter()
     child = subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL)
+    _, megabytes = ended(child)
+    return time.perf_counter() - began, megabytes
+
+
+def ended(child):
+    """Its seconds of CPU, and its megabytes at most."""
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
-        raise SystemExit(f"{command} ended with status {child.returncode}")
-    return time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+        raise SystemExit(f"{child.args} ended with status {child.returncode}")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def page_cost(directory):
+    """Seconds for a new server's first page and for its next, and the CPU and megabytes of its whole life."""
+    child = subprocess.Popen([*RAILCHECK, "serve", "--port", "0"], cwd=directory, stderr=subprocess.PIPE, text=True)
+    seconds = []
+    try:
+        address = re.search(r"http://([^/]+)", child.stderr.readline())[1]
+        for _ in range(2):
+            began, connection = time.perf_counter(), http.client.HTTPConnection(address)
+            connection.request("GET", "/")
+            if b"<polyline" not in connection.getresponse().read():
+                raise SystemExit("The status page has no trends.")
+            seconds.append(time.perf_counter() - began)
+    finally:
+        child.terminate()
+    return *seconds, *ended(child)
 
 
 def main(argv=None):
@@ -70,6 +95,8 @@ def main(argv=None):
             for title, command in COMMANDS.items():
                 seconds, megabytes = cost(command, name)
                 print(f"{nights} nights, {title}: {seconds:.1f} s, {megabytes:.0f} MB", flush=True)
+            told = "{} nights, status page: {:.1f} s, then {:.2f} s; the server took {:.1f} s of CPU, {:.0f} MB"
+            print(told.format(nights, *page_cost(name)), flush=True)
 
 
 if __name__ == "__main__":

@@ -416,12 +416,13 @@ def notify(
 def serve(
     host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 9874,
+    metrics_only: Annotated[bool, Option("--metrics-only", help="No status page, and no reports.")] = False,
     runs_dir: o.RunsDir = o.RUNS,
 ) -> int:
-    """Serve the latest runs' metrics to Prometheus."""
+    """Serve a status page with the runs' reports, and metrics for Prometheus."""
     from orchestrator.cli import serve
 
-    return serve.serve_metrics(runs_dir, host, port)
+    return serve.serve_runs(runs_dir, host, port, metrics_only)
 
 
 @app.command()

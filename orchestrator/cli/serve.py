@@ -1,4 +1,4 @@
-"""`serve` and `mcp`: the servers for Prometheus and for agents."""
+"""`serve` and `mcp`: the servers for people and Prometheus, and for agents."""
 
 import asyncio
 import os
@@ -12,9 +12,9 @@ from prometheus_client import CollectorRegistry, start_http_server
 
 from orchestrator.checks.catalog import CATALOG
 from orchestrator.cli import output, process
+from orchestrator.cli.site import Site, is_loopback
 from orchestrator.launch.errors import Refusal
 from orchestrator.launch.request import Request
-from orchestrator.mcp.tools import McpTools
 from orchestrator.spec.load import load_playbook
 from orchestrator.store.latest import LatestRuns
 from orchestrator.store.runs import Runs
@@ -23,7 +23,7 @@ from orchestrator.views.metrics import Exporter
 _WAKE_S = 0.2
 
 
-def serve_metrics(runs_dir: Path, host: str, port: int) -> int:
+def serve_runs(runs_dir: Path, host: str, port: int, metrics_only: bool) -> int:
     # One that does not exist yet is fine: the first run will make it.
     if runs_dir.exists() and not runs_dir.is_dir():
         raise Refusal("bad-usage", f"{runs_dir} is not a directory. --runs-dir names the one that holds the runs.")
@@ -36,9 +36,11 @@ def serve_metrics(runs_dir: Path, host: str, port: int) -> int:
         message = f"Cannot listen on {host!r}, port {port}: {why}. Choose another with --host or --port."
         raise Refusal("cannot-listen", message) from error
     address, taken = server.socket.getsockname()[:2]
-    url = f"http://{f'[{address}]' if ':' in address else address}:{taken}/metrics"
+    url = f"http://{f'[{address}]' if ':' in address else address}:{taken}/"
+    if not metrics_only and (metrics := server.get_app()):
+        server.set_app(Site(Runs(runs_dir), metrics, host if is_loopback(address) else None))
     with server, process.on_signal(lambda: None) as caught:
-        output.note(f"Serving the runs in {runs_dir.absolute()} at {url}")
+        output.note(f"Serving the runs in {runs_dir.absolute()} at {url}metrics" + f" and {url}" * (not metrics_only))
         while not caught:
             time.sleep(_WAKE_S)
         server.shutdown()
@@ -48,6 +50,7 @@ def serve_metrics(runs_dir: Path, host: str, port: int) -> int:
 def serve_mcp(fixed: Request, playbooks: Sequence[Path], allow_apply: bool, allow_drills: bool) -> int:
     try:
         from orchestrator.mcp.server import serve
+        from orchestrator.mcp.tools import McpTools
     except ImportError as error:
         message = f"This needs the MCP SDK ({error}). Install it with: pip install 'railcheck[mcp]'"
         raise Refusal("not-installed", message) from error

@@ -67,7 +67,7 @@ def _post_once(url: str, message: bytes, timeout_s: float) -> None:
         headers["Authorization"] = f"Basic {b64encode(unquote_to_bytes(login)).decode()}"
     # It has no handler for redirects, so it follows none.
     opener = request.OpenerDirector()
-    proxies = {} if parts.hostname in ("localhost", "127.0.0.1", "::1") else None
+    proxies: dict[str, str] | None = {} if parts.hostname in ("localhost", "127.0.0.1", "::1") else None
     scheme = request.HTTPSHandler() if parts.scheme == "https" else request.HTTPHandler()
     for handler in (request.ProxyHandler(proxies), scheme, request.HTTPErrorProcessor()):
         opener.add_handler(handler)

@@ -11,7 +11,7 @@ from orchestrator.record.results import Status
 from orchestrator.record.run import Verdict
 
 Change = Literal["fault", "changed", "recovered", "warning", "test"]
-FORECASTS = ("cable-degrading", "gpu-memory-degrading")
+FORECASTS = (causes.CABLE_DEGRADING, causes.GPU_MEMORY_DEGRADING)
 
 
 class Fault(Frozen):
@@ -75,15 +75,11 @@ def notice(told: Outcome | None, now: Outcome, warned: Collection[str] = ()) -> 
     return Notice(change=change, outcome=now, new=new, lasting=lasting, gone=gone, forecasts=forecasts)
 
 
-def _is_symptom(fault: Fault) -> bool:
-    return fault.cause.symptom or fault.cause.plain_loss or fault.cause == causes.REGRESSION
-
-
 def _marks(fault: Fault) -> set[tuple[str, str]]:
     """One slow port is a regression tonight and under its floor tomorrow, and jobs move from node to node."""
     if fault.cause in causes.IN_USE:
         return {("in use", "")}
-    kind = "symptom" if _is_symptom(fault) and fault.status == "fail" else f"{fault.cause} {fault.status}"
+    kind = "symptom" if fault.cause.symptom and fault.status == "fail" else f"{fault.cause} {fault.status}"
     return {(kind, part) for part in fault.parts or ("",)}
 
 
@@ -95,6 +91,6 @@ def _overlapping(fault: Fault, others: Sequence[Fault]) -> list[Fault]:
 def _is_among(fault: Fault, others: Sequence[Fault]) -> bool:
     """Suspects change with the night's partners, and the reach of a symptom with noise. A cause's parts do not."""
     alike = _overlapping(fault, others)
-    if fault.undecided or _is_symptom(fault):
+    if fault.undecided or fault.cause.symptom:
         return bool(alike)
     return _marks(fault) <= {mark for other in alike for mark in _marks(other)}

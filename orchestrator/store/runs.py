@@ -111,21 +111,24 @@ class Run:
             files.replace(self.directory / _INDEX, content, files.mode_within(self.directory))
         return content
 
-    def _indexed(self, what: Literal["entry", "gauges", "rows"], part: str | None = None) -> index.Contents:
-        """An index that is missing, stale or damaged is made again."""
+    def _indexed(
+        self, what: Literal["entry", "gauges", "rows"], part: str | None = None, *, keep: bool = True
+    ) -> index.Contents:
+        """An index that is missing, stale or damaged is made again. Without `keep`, only in memory."""
         source_bytes = self._source_bytes()
         with suppress(OSError, TypeError, *files.DAMAGE), (self.directory / _INDEX).open("rb") as file:
             found = index.decode(file, what, part)
             if found.entry.source_bytes == source_bytes:
                 return found
-        return index.decode(io.BytesIO(self._write_index(self.record(), source_bytes)), what, part)
+        make = self._write_index if keep else index.encode
+        return index.decode(io.BytesIO(make(self.record(), source_bytes)), what, part)
 
     @property
     def has_index(self) -> bool:
         return (self.directory / _INDEX).exists()
 
-    def entry(self) -> index.Entry:
-        return self._indexed("entry").entry
+    def entry(self, *, keep: bool = True) -> index.Entry:
+        return self._indexed("entry", keep=keep).entry
 
     def rows(self, part: str | None = None) -> list[index.Row]:
         """Its values of one part, of everything in one node, or of all."""

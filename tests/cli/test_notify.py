@@ -315,11 +315,11 @@ def fault(cause, *parts, status="fail", summary="", **more):
 @pytest.mark.parametrize(
     ("before", "after", "news"),
     [
-        (fault("slow-path", "a:rail0", summary="301"), fault("regression", "a:rail0", summary="365"), False),
-        (fault("slow-path", "a:rail0", "b:rail0"), fault("slow-path", "a:rail0", "c:rail0", undecided=True), False),
+        (fault("below-limit", "a:rail0", summary="301"), fault("regression", "a:rail0", summary="365"), False),
+        (fault("below-limit", "a:rail0", "b:rail0"), fault("below-limit", "a:rail0", "c:rail0", undecided=True), False),
         (fault("gpu-busy", "a", status="blocked"), fault("node-busy", "b", status="blocked"), False),
-        (fault("slow-path", "a:rail0"), fault("slow-path", "a:rail1"), True),
-        (fault("slow-path", "a:rail0"), fault("link-down", "a:rail0"), True),
+        (fault("below-limit", "a:rail0"), fault("below-limit", "a:rail1"), True),
+        (fault("below-limit", "a:rail0"), fault("link-down", "a:rail0"), True),
         (fault("firmware-skew", "a"), fault("firmware-skew", "a", "b"), True),
     ],
 )

@@ -10,6 +10,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rail
 # Programs whose Debian package has another name.
 PACKAGES = {
     "apt-get": "apt",
+    "chromedriver": "chromium-driver",
     "clush": "clustershell",
     "ib_write_bw": "perftest",
     "ip": "iproute2",

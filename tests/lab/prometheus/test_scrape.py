@@ -13,6 +13,7 @@ import pytest
 from orchestrator.views import metrics
 from tests.lab.prerequisites import require
 from tests.lab.prometheus.exporter import get, serving
+from tests.views import test_grafana
 
 RULES = Path(__file__).parents[3] / "docs/examples/alerts.yml"
 AWKWARD = 'pod "7" \\ é} 1 # x'
@@ -88,3 +89,12 @@ def test_prometheus_scrapes_serve_answers_a_query_and_alerts(rig, query):
     [alert] = query('ALERTS{alertstate="firing"}')
     assert (alert["metric"]["alertname"], alert["metric"]["fabric"]) == ("RailcheckFailed", AWKWARD)
     assert len(query('railcheck_port_errors_total{simulated="false", rail="rail0", counter="link_downed"}')) == 2
+
+
+def test_every_panel_of_the_grafana_dashboard_has_an_answer(railcheck, query):
+    test_grafana.store_a_night(railcheck)
+    query("railcheck_findings")
+    answers = {title: query(text) for title, text, _ in test_grafana.TARGETS}
+    [verdict], words = answers["Verdict"], test_grafana.DASHBOARD["panels"][0]["fieldConfig"]["defaults"]["mappings"]
+    assert words[0]["options"][verdict["value"][1]]["text"] == "FAIL"
+    assert [one["metric"]["cause"] for one in answers["Findings"]] == ["ecc-uncorrected"]
