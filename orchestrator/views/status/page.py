@@ -80,7 +80,11 @@ class Trend:
 
 def trends(watched: Watched) -> list[Trend]:
     tonight = (watched.nights and watched.nights[-1].ranges) or {}
-    found = headlines(watched.figures) | headlines([each for each in watched.figures if key_of(each) in tonight])
+    found = headlines(watched.figures)
+    for title, figure in headlines([each for each in watched.figures if key_of(each) in tonight]).items():
+        # With the rails blocked, a collective within one node is all that is left, and it does not stand for them.
+        if figure.parameters.get("nodes") != 1 or found[title].parameters.get("nodes") == 1:
+            found[title] = figure
     return [_trend(title, figure, watched.nights) for title, figure in found.items()]
 
 
