@@ -28,6 +28,13 @@ groups:
         annotations:
           summary: "The latest {{ $labels.playbook }} run found a regression on {{ $labels.fabric }}."
 
+      - alert: RailcheckNotifyFailed
+        expr: max by (fabric, playbook) (railcheck_notification_failed{simulated="false", narrowed="false"}) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "Notifications of {{ $labels.playbook }} runs on {{ $labels.fabric }} do not arrive."
+
       # A day and two hours to spare. Looking back a week keeps a fabric in view after its series has gone.
       - alert: RailcheckRunMissed
         expr: |

@@ -406,7 +406,7 @@ def notify(
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
 ) -> int:
-    """Send what `notify` still owes: word of a killed run, or a message that failed. Exits 3 if it cannot."""
+    """Tell of a killed run, or retry a failed message. Exits 3 if it cannot."""
     from orchestrator.cli import notify
 
     return notify.notify(inventory, runs_dir, test, as_json)
@@ -419,7 +419,7 @@ def serve(
     metrics_only: Annotated[bool, Option("--metrics-only", help="No status page, and no reports.")] = False,
     runs_dir: o.RunsDir = o.RUNS,
 ) -> int:
-    """Serve a status page with the runs' reports, and metrics for Prometheus."""
+    """Serve a status page, reports and Prometheus metrics."""
     from orchestrator.cli import serve
 
     return serve.serve_runs(runs_dir, host, port, metrics_only)

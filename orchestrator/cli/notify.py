@@ -14,8 +14,10 @@ from orchestrator.views import terminal, words
 
 
 def notify(inventory: Path | None, runs_dir: Path, test: bool, as_json: bool) -> int:
-    if not (hook := load_hook(inventory or INVENTORY)):
-        fabric_for(Request(inventory=inventory))  # It says what is wrong with the file, if anything is.
+    hook = load_hook(inventory or INVENTORY)
+    if test or not hook:
+        fabric_for(Request(inventory=inventory))  # It says what is wrong with the file, which `load_hook` overlooks.
+    if not hook:
         raise no_hook(inventory or INVENTORY)
     notifier = Notifier(hook, Runs(runs_dir))
     each = [notifier.test()] if test else notifier.catch_up().values()

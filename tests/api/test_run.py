@@ -33,6 +33,7 @@ OPTIONS = {
     "faults": (),
     "seed": None,
     "resume": None,
+    "notify": None,
     "replay": None,
     "baseline": None,
     "accept_new_host_keys": False,

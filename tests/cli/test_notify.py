@@ -235,6 +235,7 @@ def test_the_address_is_in_nothing_that_is_stored_or_shown(night, railcheck, rec
         "notify: {{timeout: {url}}}",
         "notfy: {{url:{url}}}",
         "notify: {{}}",
+        "notify: {{url: {url}, timeuot: 5 s}}",
     ],
 )
 def test_a_mistake_is_refused_without_the_address(railcheck, receiver, written):

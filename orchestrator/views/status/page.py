@@ -95,7 +95,7 @@ def _trend(title: str, figure: Figure, nights: Sequence[Night]) -> Trend:
     last = max(when for when, _ in taken)
     points = [(when, mid, high if is_time else low) for when, (low, mid, high, _) in taken]
     points = sorted(point for point in points if (last - point[0]).days < _TREND_DAYS)
-    first, limit = points[0][0], figure.limit and (figure.limit.max if is_time else figure.limit.min)
+    first, limit = points[0][0], (figure.limit.max if is_time else figure.limit.min) if figure.limit else None
     values = [value for _, *own in points for value in own] + ([limit] if limit else [])
     low, high = min(values), max(values)
     margin = max((high - low) * 0.1, (high * _LEAST_SPAN - (high - low)) / 2) or 1

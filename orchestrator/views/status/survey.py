@@ -88,11 +88,12 @@ class Survey:
         except FileNotFoundError:
             first = run.announced()
             state: State = "killed" if run.killed_at() else "running"
-            return first and Night(run, RunKind.of(first), first.started, state, bool(first.replay_of))
+            return Night(run, RunKind.of(first), first.started, state, bool(first.replay_of)) if first else None
         except (StoreError, OSError):
             first = run.announced()
             began = first.started if first else datetime.strptime(run.id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
-            return Night(run, first and RunKind.of(first), began, "unreadable", bool(first and first.replay_of))
+            kind = RunKind.of(first) if first else None
+            return Night(run, kind, began, "unreadable", bool(first and first.replay_of))
         return self._nights[stamp]
 
     def _finished(self, run: Run) -> Night:

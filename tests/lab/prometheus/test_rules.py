@@ -43,6 +43,7 @@ NIGHTLY = {"fabric": "pod", "playbook": "nightly"}
 FAILED = alert("Failed", "critical", "pod failed its latest nightly run.", **NIGHTLY)
 INCOMPLETE = alert("Incomplete", "warning", "The latest nightly run could not measure all of pod.", **NIGHTLY)
 REGRESSION = alert("Regression", "warning", "The latest nightly run found a regression on pod.", **NIGHTLY)
+UNHEARD = alert("NotifyFailed", "warning", "Notifications of nightly runs on pod do not arrive.", **NIGHTLY)
 MISSED = alert("RunMissed", "warning", "No nightly run of pod has finished for over 26 hours.", fabric="pod")
 POD_ABSENT = alert("RunAbsent", "warning", "Prometheus sees no nightly run of pod.", fabric="pod")
 ALL_ABSENT = alert(
@@ -132,4 +133,11 @@ def test_a_fabric_whose_series_have_gone_is_missed(expect):
 
 
 def test_the_cases_fire_every_rule():
-    assert {name for _, _, firing in CASES.values() for name, _ in firing} == set(ALERTS)
+    assert {name for _, _, firing in CASES.values() for name, _ in [*firing, UNHEARD]} == set(ALERTS)
+
+
+@pytest.mark.parametrize("failed", [0, 1])
+def test_a_failed_notification_fires(expect, failed):
+    labels = 'fabric="pod",playbook="nightly",simulated="false",narrowed="false"'
+    own = {"series": f"railcheck_notification_failed{{{labels}}}", "values": f"{failed}+0x24"}
+    expect([*series([run()], 2), own], 2, [UNHEARD] * failed)
