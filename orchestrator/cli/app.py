@@ -406,7 +406,7 @@ def notify(
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
 ) -> int:
-    """Tell of a killed run, or retry a failed message. Exits 3 if it cannot."""
+    """Tell of a killed run, or retry a failed message."""
     from orchestrator.cli import notify
 
     return notify.notify(inventory, runs_dir, test, as_json)
