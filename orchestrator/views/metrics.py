@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
 from typing import NamedTuple, get_args
@@ -66,9 +66,10 @@ def samples(records: Sequence[Record]) -> Iterator[Sample]:
         common = labels_of(kind)
         for name, labels, value in (*_run(record, finished), *_waivers(record), *_counters(record)):
             yield name, common | labels, value
+        switches = {switch.name for switch in record.switches}
         for step in record.steps:
             of_step = common | {"step": str(step.number), "check": step.check}
-            yield from ((name, of_step | labels, value) for name, labels, value in _step(step))
+            yield from ((name, of_step | labels, value) for name, labels, value in _step(step, switches))
 
 
 def _run(record: Record, finished: datetime) -> Iterator[Sample]:
@@ -120,6 +121,8 @@ class _SeriesLabels(NamedTuple):
     node: str = ""
     rail: str = ""
     gpu: str = ""
+    switch: str = ""
+    uplink: str = ""
     group: str = ""
     direction: str = ""
 
@@ -128,10 +131,14 @@ class _SeriesLabels(NamedTuple):
         own = Part(part)
         if own.kind == "gpu":
             return cls(own.device, gpu=own.piece, direction=direction)
+        if own.kind == "uplink":
+            return cls(switch=own.device, uplink=own.piece)
         return cls(own.device, rail=own.piece, direction=direction)
 
 
-def _places(result: Result) -> list[_SeriesLabels]:
+def _places(result: Result, switches: Collection[str]) -> list[_SeriesLabels]:
+    if result.subject in switches:
+        return [_SeriesLabels(switch=result.subject)]
     if len(result.parts) == 2 and result.subject == path_name(*result.parts):
         return list(map(_SeriesLabels.of, result.parts, ("send", "receive")))
     if node_of(result.subject) in map(node_of, result.parts):
@@ -139,7 +146,7 @@ def _places(result: Result) -> list[_SeriesLabels]:
     return [_SeriesLabels(group=result.subject)]
 
 
-def _step(step: StepRecord) -> Iterator[Sample]:
+def _step(step: StepRecord, switches: Collection[str]) -> Iterator[Sample]:
     for status in get_args(Status):
         yield "step_status", {"status": status}, status == step.status
     if any(result.status != "skipped" for result in step.results):
@@ -147,7 +154,7 @@ def _step(step: StepRecord) -> Iterator[Sample]:
     tally: Counter[tuple[_SeriesLabels, Status]] = Counter()
     measured: dict[tuple[_SeriesLabels, str, str | None], list[tuple[float, Result]]] = defaultdict(list)
     for result in step.results:
-        for place in _places(result):
+        for place in _places(result, switches):
             tally[place._replace(direction=""), result.status] += 1
             if result.value is not None and math.isfinite(result.value):
                 measured[place, result.metric, result.unit].append((result.value, result))

@@ -9,6 +9,7 @@ from orchestrator.record.results import Comparison, Finding, Limit, Result
 from orchestrator.record.run import BaselineUse, Record, StepRecord
 from orchestrator.spec.fabric import Waiver
 from orchestrator.views.metrics import HELP, render
+from tests.faults.uplinks import SIX
 
 BANDWIDTH = "bandwidth_bytes_per_second"
 FLOOR = Limit(min=360, basis="90%")
@@ -199,3 +200,10 @@ def test_a_simulated_fabric_has_every_port_and_gpu(rig):
 def test_the_manual_names_every_metric():
     manual = (Path(__file__).parents[2] / "docs/nightly.md").read_text(encoding="utf-8")
     assert [name for name in HELP if f"`{name}`" not in manual] == []
+
+
+def test_switches_and_uplinks_are_not_labelled_as_nodes(rig):
+    record = rig(inventory=SIX).run(["check: link", "check: switch"])
+    parts = Scrape(record).by("results", "node", "rail", "switch", "uplink", check="switch", status="pass")
+    assert parts.keys() >= {"a rail0 - -", "- - leaf0 uplink1", "- - spine0 -"}
+    assert {key.split()[0] for key in parts} == {*"abcdef-"}
