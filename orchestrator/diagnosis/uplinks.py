@@ -24,6 +24,8 @@ _SPINE_WITNESSES = 3
 # After so many flows, a cable that has always fed the slow one will get no other partner.
 _IN_SERIES = 16
 _FAR_MORE = 4
+# Acknowledgements go the other way, and one for every packet of 4 kB is under this share of a flow.
+_ACKNOWLEDGEMENTS = 0.02
 
 
 def one_flow_each(field: schedule.Field, rails_at_once: int, uplinks: Mapping[str, int], turn: int) -> list[Path]:
@@ -68,9 +70,15 @@ class Trace:
     ends: Mapping[str, tuple[str, str]]
     """By cable, its lower and its upper switch."""
     _samples: dict[str, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+    sprayed: bool = False
+    """Adaptive routing spreads a flow over many uplinks, and then no share says anything of one."""
 
-    def add(self, samples: Collection[Sample]) -> None:
-        for sample in samples:
+    def add(self, samples: Collection[Sample], flows: Mapping[str, int]) -> None:
+        """`flows` is how many each leaf sent across the spines."""
+        loaded = [sample for sample in samples if sample.share > _ACKNOWLEDGEMENTS]
+        taken = Counter(self.ends[sample.cable][0] for sample in loaded if sample.upwards)
+        self.sprayed |= any(taken[leaf] > count for leaf, count in flows.items())
+        for sample in loaded:
             self._samples[sample.cable].append(sample)
 
     def _low(self) -> dict[str, list[Sample]]:
@@ -84,7 +92,7 @@ class Trace:
         low, slow = self._low(), self.slow()
         told = (each for each in slow if not each.undecided)
         blamed = {cable for each in told for cable in each.cables} | self._whole_bundles(low)
-        if any((each.spine and not each.undecided) or each.loads >= _IN_SERIES for each in slow):
+        if self.sprayed or any((each.spine and not each.undecided) or each.loads >= _IN_SERIES for each in slow):
             return True
         return all(self._samples[cable] for cable in suspects) and low.keys() <= blamed
 
@@ -95,6 +103,8 @@ class Trace:
         return {cable for own in bundles if all(len(low.get(each, ())) > 1 for each in own) for cable in own}
 
     def slow(self) -> list[Slow]:
+        if self.sprayed:
+            return []
         low = self._low()
         # Flows also collide, and are slow at their other end, so a sound cable is low in some share of the loads.
         others = [each.share < _LOW for cable, own in self._samples.items() if cable not in low for each in own]

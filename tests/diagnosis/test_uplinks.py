@@ -20,7 +20,7 @@ def traced(seed, slow, leaves=3, uplinks=4, spines=2):
         users, carried = Counter(hop for flow in flows for hop in flow), Counter()
         for flow in flows:
             carried.update(dict.fromkeys(flow, min(slow.get(hop[0], 1) / users[hop] for hop in flow)))
-        trace.add([Sample(*hop, share) for hop, share in carried.items()])
+        trace.add([Sample(*hop, share) for hop, share in carried.items()], {f"l{n}": uplinks for n in range(leaves)})
         if trace.settled(ends):
             break
     return trace.slow()
@@ -45,3 +45,15 @@ def test_a_slow_spine_is_named_and_not_its_cables():
 def test_two_cables_that_are_always_in_series_are_both_suspects():
     (slow,) = traced(0, {"l0:1": 0.6}, leaves=2, uplinks=2)
     assert (set(slow.cables), slow.undecided) == ({"l0:1", "l1:1"}, True)
+
+
+@pytest.mark.parametrize(
+    ("shares", "flows"),
+    [({(0, True): 0.34, (1, True): 0.33, (2, True): 0.33}, 1), ({(0, True): 1, (1, True): 1, (2, False): 0.004}, 2)],
+    ids=["sprayed", "acknowledgements"],
+)
+def test_an_uplink_that_never_had_a_whole_flow_is_not_slow(shares, flows):
+    trace = Trace({f"l0:{n}": ("l0", f"s{n}") for n in range(4)})
+    for _ in range(30):
+        trace.add([Sample(f"l0:{n}", upwards, share) for (n, upwards), share in shares.items()], {"l0": flows})
+    assert trace.slow() == []

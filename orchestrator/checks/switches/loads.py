@@ -43,6 +43,7 @@ class Loads:
         self._counters = judged.survey.counters
         self._cables = [cable for cable in judged.usable if cable.lower.switch not in shared]
         self._idle = {cable for cable in self._cables if not judged.readings.loaded(cable.ends)}
+        self._flows = Counter[str]()
         self.done = 0
         self.evidence: list[int] = []
 
@@ -84,6 +85,8 @@ class Loads:
         if not paths or self.done >= self._most:
             return None
         self.done += 1
+        ways = (way for path in paths for way in schedule.ways(fabric, path))
+        self._flows = Counter(leaf.name for leaf, way in ways if way == "up")
         with replay_key.scope(f"{replay_key.current()}/load {self.done}"):
             writes = runs.Writes(_LOAD_S, _MESSAGE_BYTES, queue_pairs, memory)
             return await context.unbroken(partial(self._sampled, paths, writes))
@@ -144,7 +147,7 @@ class Loads:
         sides = 2 if best_memory(fabric) == "gpu" else 1
         field = self._field({end.switch for cable in suspects for end in cable.ends[:sides]})
         while not trace.settled(wanted) and (samples := await self._load(field, 1)) is not None:
-            trace.add(samples)
+            trace.add(samples, self._flows)
         faulty = self._faulty_spines()
         return [each for each in trace.slow() if trace.ends[each.cables[0]][1] not in faulty]
 
