@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
-from parsers.switch import Neighbor, PortCounters, Switch, SwitchPort, Topic, Transceiver
+from parsers.switch import Neighbor, PortCounters, Roce, Switch, SwitchPort, Topic, Transceiver
 from parsers.text import DECIMAL, NotThisTool
 
 T = TypeVar("T")
@@ -54,7 +54,9 @@ def assemble(name: str, listing: Facts, others: Iterable[Facts], unread: Mapping
     answers = [listing, *others]
     known = _by_port(answers)
     ports = tuple(_port(each, known) for each in sorted(listing.ports, key=_natural))
-    # Where RoCE is set port by port, the switch's setting is that of most of its working ports.
+    # Where RoCE is set port by port, one that is left out has no PFC, and the switch's setting is that of most.
+    if any(port.roce for port in ports):
+        ports = tuple(replace(port, roce=port.roce or Roce(lossless=False)) for port in ports)
     usual = Counter(port.roce for port in ports if port.up and port.roce).most_common(1)
     own = {key: value for facts in answers for key, value in facts.switch.items()}
     return Switch(name, ports, **{"roce": usual[0][0] if usual else None, **own}, unread=unread)

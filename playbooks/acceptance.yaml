@@ -20,3 +20,4 @@ steps:
   - {number: 18, title: NVLink, check: nvlink, needs: [7, 10], optional: true}
   - {number: 19, title: Errors and flaps after the full load, check: counters, needs: [3], optional: true}
   - {number: 20, title: GPU health, check: gpu-health, needs: [2], optional: true}
+  - {number: 21, title: Switches and uplinks, check: switch, needs: [3], optional: true}

@@ -1,6 +1,6 @@
 """Judges a cable by what the switches at its ends say. No I/O."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,6 +24,8 @@ LOADED_BYTES = 10**8
 _FEW_DISCARDS, _BYTES_PER_DISCARD = 1000, 4 * 10**9
 # InfiniBand's rates are named roughly: FDR is 54.5 or 56 Gb/s.
 _SPEED_SLACK = 0.95
+# What a port counts below the frames, and so only of its own cable.
+_OWN_DAMAGE = ("symbolErrors", "uncorrectedCodewords", "FEC_UNCORR")
 Before = Mapping[str, Mapping[str, PortCounters]]
 """By switch, then by port."""
 
@@ -47,6 +49,8 @@ class Readings:
     fabric: Fabric
     switches: Mapping[str, Switch]
     before: Before
+    judged: Collection[tuple[str, str | None]] = ()
+    """The switches' ports that have a result of their own."""
 
     def grown(self, plug: Plug) -> PortCounters | None:
         before = self.before.get(plug.switch, {})
@@ -170,7 +174,8 @@ def _link(readings: Readings, cable: Cable) -> Iterator[Trouble]:
     if speed_gbps < _SPEED_SLACK * cable.gbps:
         does = f"runs at {amount(speed_gbps, 'Gb/s')}{f' on {lanes}X' * bool(narrow)}"
         remedy = "Reseat it at both ends, and compare the two ports' speed settings. If it stays so, replace it."
-        yield causes.WRONG_LINK_SPEED, f"{does}; the design is {amount(cable.gbps, 'Gb/s')}", remedy, "fail"
+        wanted = f"{'the design is' if cable.designed else 'its peers run at'} {amount(cable.gbps, 'Gb/s')}"
+        yield causes.WRONG_LINK_SPEED, f"{does}; {wanted}", remedy, "fail"
     yield from _mtu(fabric, cable.ends)
     if len({port.fec for port in ports if port.fec}) > 1:
         yield causes.FEC_MISMATCH, f"has a link, but {_fec(cable)}", "Give both ports the same FEC.", "warn"
@@ -225,15 +230,37 @@ def _damage(readings: Readings, ends: Sequence[Plug]) -> Iterator[Trouble]:
     counted = [(end, readings.grown(end)) for end in ends]
     if any(grown and grown.link_changes for _, grown in counted):
         return
-    for end, grown in counted:
+    for (end, grown), far in zip(counted, reversed(ends), strict=True):
         if not grown:
             continue
         if errors := ", ".join(f"{name} +{count}" for name, count in grown.errors.items() if count):
-            yield causes.DIRTY_OPTIC_BER, f"damaged data that {end.called} received ({errors})", CLEAN, "fail"
+            sources = _passed_on(readings, far, grown.errors) if far is not end else []
+            if not sources:
+                yield causes.DIRTY_OPTIC_BER, f"damaged data that {end.called} received ({errors})", CLEAN, "fail"
+            elif other := next((own for own in sources if (own.switch, own.name) not in readings.judged), None):
+                does = f"brought {end.called} damaged data ({errors}), and {other.place} received at least as much"
+                yield causes.DIRTY_OPTIC_BER, does, "Mend the cable in that port first, and run again.", "warn"
         carried_bytes = (grown.rx_bytes or 0) + (grown.tx_bytes or 0)
         if (grown.discards or 0) > _FEW_DISCARDS + carried_bytes / _BYTES_PER_DISCARD:
             remedy = "Check that the test traffic is in the lossless class on that switch."
             yield causes.PACKET_LOSS, f"had {grown.discards} packets discarded by {end.called}", remedy, "warn"
+
+
+def _passed_on(readings: Readings, sender: Plug, errors: Mapping[str, int]) -> list[Plug]:
+    """The sender's other ports, if what they received accounts for these errors.
+
+    An Ethernet switch that cuts through has sent a frame on before it sees the damage, so each later hop counts it too.
+    """
+    if readings.fabric.infiniband or not sender.port or any(errors.get(name) for name in _OWN_DAMAGE):
+        return []
+    receiver, sources, received = sender.port.neighbor, [], 0
+    for port in readings.switches[sender.switch].ports:
+        back = port is sender.port or (receiver and port.neighbor and port.neighbor.device == receiver.device)
+        grown = readings.grown(plug := Plug(sender.switch, sender.called, port.name, port))
+        if grown and not (back or grown.link_changes) and (count := max(grown.errors.values(), default=0)):
+            sources.append(plug)
+            received += count
+    return sources if received >= max(errors.values()) else []
 
 
 def _lit(port: SwitchPort) -> list[float]:

@@ -34,16 +34,22 @@ class Judged:
     def __init__(self, context: Context, survey: Survey) -> None:
         self.context, self.survey = context, survey
         fabric, found = context.fabric, survey.found
-        self.readings = Readings(
-            fabric, found.switches, by_name(fabric, found, FIRST.of(context.nodes).counted.by_switch)
-        )
         installed = (row for check in context.checks if isinstance(check, Cabling) for row in check.uplinks)
+        # Only its nodes say which InfiniBand switch a leaf is, and those that Slurm has given out are not asked.
+        unknown = (leaf for leaf in fabric.topology.leaves if fabric.infiniband and leaf.name not in found.switches)
+        self._put_off = {
+            leaf.name: leaf for leaf in unknown if "" not in survey.unread and all(map(context.only_in_use, leaf.ports))
+        }
+        cables = [c for c in matching.cables(fabric, found, tuple(installed)) if c.lower.switch not in self._put_off]
+        sockets = {*found.node_ports.values(), *((end.switch, end.name) for cable in cables for end in cable.ends)}
+        before = by_name(fabric, found, FIRST.of(context.nodes).counted.by_switch)
+        self.readings = Readings(fabric, found.switches, before, sockets)
         drills = context.checks if context.operator.allows_drills else ()
         self._drilled = {check.switch for check in drills if isinstance(check, Drill) and check.switch}
         self._cited: dict[str, Sequence[int]] = {}
         problems = {
             cable: judge_uplink(self.readings, cable, disturbed=any(end.switch in self._drilled for end in cable.ends))
-            for cable in matching.cables(fabric, found, tuple(installed))
+            for cable in cables
         }
         self.problems = together(self.readings, problems)
 
@@ -71,7 +77,10 @@ class Judged:
         yield Switches(switches, tuple(cables))
         if problem := self.survey.unread.get(""):
             yield self._about("switches", fabric.topology.switches[:1], Result.of("switch", problem)).having(parts=())
-        for name in fabric.topology.switches:
+        for name, leaf in self._put_off.items():
+            ports = Group(name, tuple(port.name for port in leaf.ports))
+            yield rounds.blocked(ports, "switch", self.context.blocker(leaf.ports[0]) or "")
+        for name in (switch.name for switch in switches if switch.name not in self._put_off):
             yield from (self._about(name, [name], result) for result in self._of_switch(name, without))
         yield from self._versions(firmware, switches)
         for cable, problem in self.problems.items():
@@ -105,7 +114,7 @@ class Judged:
             yield Result.of("switch", next((each for each in dead if name in each.parts), self.survey.unread[name]))
             return
         yield passed("switch", ", ".join(filter(None, (switch.hostname or switch.name, switch.model, switch.version))))
-        yield from settings.judge_unread(name, switch, without)
+        yield from settings.judge_unread(fabric.roce, name, switch, without)
         used = {end.name or "" for cable in self.problems for end in cable.ends if end.switch == name}
         used |= {port for leaf, port in self.survey.found.node_ports.values() if leaf == name}
         yield from settings.judge_roce(fabric.roce, name, switch, used)
@@ -113,20 +122,26 @@ class Judged:
 
     def _switches(self) -> Iterator[SeenSwitch]:
         topology, found = self.context.fabric.topology, self.survey.found
-        above = grouped((link.part.device, link.ends[1].device) for link in topology.uplinks())
-        ports = {leaf.name: tuple(port.name for port in leaf.ports) for leaf in topology.leaves}
-        for name in topology.switches:
+        ports = grouped((leaf.name, port.name) for leaf in topology.leaves for port in leaf.ports)
+        tiers = {name: 0 if name in ports else 1 if name in topology.spines else 2 for name in topology.switches}
+        tiers |= {name: tier for name, tier in found.tiers.items() if name not in tiers}
+        joined = [(link.part.device, link.ends[1].device) for link in topology.uplinks() if not found.built_otherwise]
+        joined += ((cable.lower.switch, cable.upper.switch) for cable in self.problems)
+        above = grouped((lower, upper) for lower, upper in joined if tiers[lower] < tiers.get(upper, 0))
+        if not self.context.fabric.switching and found.node_ports:
+            ports = grouped((name, port.name) for port, (name, _) in found.node_ports.items())
+        for name, tier in tiers.items():
             own = found.switches.get(name)
             yield SeenSwitch(
                 name=name,
-                tier=0 if name in ports else 1 if name in topology.spines else 2,
+                tier=tier,
                 read=own is not None,
                 called=found.plug(name, None).called,
                 # As in LLDP, which the `firmware` check goes by.
                 version=(switch_version(f"version {own.version}") or own.version) if own and own.version else None,
                 model=own.model if own else None,
                 serial=own.serial if own else None,
-                ports=ports.get(name, ()),
+                ports=tuple(ports[name]),
                 above=tuple(dict.fromkeys(above[name])),
             )
 
@@ -142,14 +157,22 @@ class Judged:
             count = f"{len(idle)} of {len(self.problems)} uplinks"
             reason = f"{count} carried no test traffic, so only their state and errors were judged: {some(idle, 8)}."
             yield rounds.untested("load", reason)
+        found = self.survey.found
+        if found.built_otherwise or not all(cable.designed for cable in self.problems):
+            reason = (
+                f"The inventory does not describe the {len(found.tiers)} switches that the nodes' traffic can take. "
+                "Their cables were judged as found, so one that is misplaced or missing may go unseen. "
+                "`railcheck init` drafts them."
+            )
+            yield rounds.untested("wiring", reason)
         if self._drilled:
             reason = f"The errors and flaps of {some(sorted(self._drilled))}, which a drill was to take out of service."
             yield rounds.untested("counters", reason)
         faulty = self.context.at_fault()
         unseen = [p.name for p in unplaced if not (self.context.blocker(p) or any(n in faulty for n in within(p.name)))]
         if unseen and not self.survey.unread:
-            reason = f"The switch's end of the cables of {some(unseen)}, since which port that is was not learned."
-            yield rounds.untested("switch port", reason)
+            summary = f"The switch's end of the cables of {some(unseen)} was not judged, as its port is not known."
+            yield rounds.not_covered("wiring", summary, "See what `railcheck cables` says of those ports.")
 
 
 def _account(cable: SeenCable) -> str:

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, repeat
+from statistics import median_high
 
 from orchestrator.checks.cabling import labels
 from orchestrator.checks.cabling.schedule import UplinkSchedule
@@ -32,6 +34,10 @@ class Found:
     names: Mapping[str, str]
     """By what a switch is called in LLDP, in discovery or in a schedule."""
     node_ports: Mapping[Port, Socket] = field(default_factory=dict)
+    tiers: Mapping[str, int] = field(default_factory=dict)
+    """Of the InfiniBand switches that carry the nodes' traffic. Those that the design lacks go by their own names."""
+    built_otherwise: bool = False
+    """The design's spines are not the subnet's, so only each leaf's number of uplinks can be compared."""
 
     def named(self, name: str) -> str | None:
         return self.names.get(name.lower()) or self.names.get(labels.short_name(name))
@@ -102,6 +108,8 @@ class Cable:
     """By the schedule."""
     unknown_port: str | None = None
     """One that is stated for it, and that fits none of its switch's."""
+    designed: bool = True
+    """Otherwise `gbps` is that of its peers."""
 
     @property
     def ends(self) -> tuple[Plug, Plug]:
@@ -114,7 +122,14 @@ class Cable:
 def on_ethernet(fabric: Fabric, switches: Mapping[str, Switch], facts: Mapping[str, Mapping[str, str]]) -> Found:
     """Each was reached by its name in the design. `facts` has what the nodes' ports heard by LLDP."""
     names = {name.lower(): name for name in fabric.as_designed.topology.switches}
-    names |= {labels.short_name(each.hostname): name for name, each in switches.items() if each.hostname}
+    hostnames = {name: each.hostname.lower() for name, each in switches.items() if each.hostname}
+    spelled = grouped((own, name) for name, full in hostnames.items() for own in {full, labels.short_name(full)})
+    # Switches may differ only in their domains, or all still have the name that they came with.
+    names |= {own: called[0] for own, called in spelled.items() if len(called) == 1}
+    switches = {
+        name: _unheard(switch, {own for own in hostnames.values() if len(spelled[own]) > 1})
+        for name, switch in switches.items()
+    }
     found = _with_spines(fabric, Found(switches, names), {labels.short_name(node.name) for node in fabric.nodes})
     heard = {
         (labels.short_name(port.neighbor.device), port.neighbor.port): (name, port.name)
@@ -136,30 +151,14 @@ def on_ethernet(fabric: Fabric, switches: Mapping[str, Switch], facts: Mapping[s
     return replace(found, node_ports=sockets)
 
 
-def on_infiniband(fabric: Fabric, switches: Iterable[Switch], adapters: Mapping[str, Port]) -> Found:
-    """A switch is known by its name where the design states that, and a leaf otherwise by the nodes that are on it."""
-    topology, by_name = fabric.topology, {switch.name.lower(): switch for switch in switches}
-    plugs = {
-        adapters[guid]: (own, port.name)
-        for own, switch in by_name.items()
-        for port in switch.ports
-        if port.neighbor and (guid := port.neighbor.id or "") in adapters
-    }
-    votes = Counter((own, leaf.name) for port, (own, _) in plugs.items() if (leaf := topology.leaf(port)))
-    known_as = {f"0x{switch.id}": own for own, switch in by_name.items()} | {own: own for own in by_name}
-    designed = fabric.as_designed.topology.switches
-    alike = [(known_as[name.lower()], name) for name in designed if name.lower() in known_as]
-    # Where half of a leaf's cables are astray, its name decides.
-    by_nodes = sorted(votes, key=lambda pair: (-votes[pair], pair not in alike))
-    stated = fabric.switching and fabric.switching.leaf_names
-    names: dict[str, str] = {}
-    for own, name in (*alike, *by_nodes) if stated else (*by_nodes, *alike):
-        if own not in names and name not in names.values():
-            names[own] = name
-    leaves = Found({name: by_name[own] for own, name in names.items()}, names)
-    names = dict(_with_spines(fabric, leaves, {own for own, _ in plugs.values()}).names)
-    sockets = {port: (names[own], number) for port, (own, number) in plugs.items() if own in names}
-    return Found({name: by_name[own] for own, name in names.items() if own in by_name}, names, sockets)
+def _unheard(switch: Switch, ambiguous: Collection[str]) -> Switch:
+    """Without the neighbours whose name several switches have."""
+    unclear = {p.name: own for p in switch.ports if p.neighbor and (own := p.neighbor.device.lower()) in ambiguous}
+    if not unclear:
+        return switch
+    why = f"Several switches call themselves {min(unclear.values())}, so LLDP cannot tell them apart."
+    ports = tuple(replace(port, neighbor=None) if port.name in unclear else port for port in switch.ports)
+    return replace(switch, ports=ports, unread={**switch.unread, "neighbors": why})
 
 
 def _with_spines(fabric: Fabric, found: Found, not_spines: Collection[str]) -> Found:
@@ -185,15 +184,51 @@ def _with_spines(fabric: Fabric, found: Found, not_spines: Collection[str]) -> F
 
 
 def cables(fabric: Fabric, found: Found, schedule: UplinkSchedule) -> list[Cable]:
-    """One for each uplink of the design, and for each further cable between its switches."""
+    """One for each uplink of the design, and for each further cable between the switches."""
     designed = grouped((link.part.device, link) for link in fabric.topology.uplinks())
     wanted, serials = {}, dict[Part, str]()
     for name, links in designed.items():
-        wanted[name], own = _scheduled(found, links, schedule)
+        wanted[name], own = _scheduled(found, _as_built(found, links), schedule)
         serials |= own
     matcher = _Matcher(fabric, found, wanted)
-    matched = (cable for name in wanted for cable in matcher.of(name))
-    return [replace(cable, serial=serials[cable.part]) if cable.part in serials else cable for cable in matched]
+    matched = [replace(cable, serial=serials.get(cable.part)) for name in wanted for cable in matcher.of(name)]
+    return [*matched, *_undesigned(found, matched)]
+
+
+def _as_built(found: Found, links: Sequence[Link]) -> Sequence[Link]:
+    """A leaf's uplinks, to the spines that they reach. One that is missing belongs where its peers have one more."""
+    name = links[0].part.device
+    if not (found.built_otherwise and name in found.switches):
+        return links
+
+    def above(leaf: str) -> Counter[str]:
+        far = map(found.far_switch, found.switches[leaf].ports)
+        return Counter(each for each in far if each and found.tiers.get(each) == 1)
+
+    own = above(name)
+    peers = (above(leaf) for leaf, tier in found.tiers.items() if tier == 0 and own.total() < len(links))
+    usual = max((peer for peer in peers if peer & own), key=Counter.total, default=own)
+    spines = chain(own.elements(), (usual - own).elements(), repeat("unseen-spine"))
+    return [replace(link, ends=(link.ends[0], End(spine))) for link, spine in zip(links, spines, strict=False)]
+
+
+def _undesigned(found: Found, matched: Sequence[Cable]) -> list[Cable]:
+    """The other cables that the nodes' traffic can take, each to be as fast as most of its upper switch's."""
+    taken = {(end.switch, end.name) for cable in matched for end in cable.ends}
+    pairs: list[tuple[Plug, Plug]] = []
+    for name in found.tiers:
+        for port in found.switches[name].ports:
+            far = found.far_switch(port)
+            if port.neighbor and far and far in found.tiers and (name, port.name) not in taken:
+                pairs.append((found.plug(name, port.name), found.plug(far, port.neighbor.port)))
+                taken.add((far, port.neighbor.port))
+    speeds = grouped((upper.switch, lower.port.speed_gbps or 0) for lower, upper in pairs if lower.port)
+    numbers, further = Counter(cable.part.device for cable in matched), []
+    for lower, upper in pairs:
+        part = Part.uplink(lower.switch, numbers[lower.switch])
+        numbers[lower.switch] += 1
+        further.append(Cable(part, lower, upper, median_high(speeds[upper.switch]), joined=True, designed=False))
+    return further
 
 
 def _scheduled(found: Found, links: Sequence[Link], schedule: UplinkSchedule) -> tuple[list[Link], dict[Part, str]]:
@@ -216,6 +251,8 @@ class _Matcher:
         whole = fabric.as_designed.topology
         self._found, self._wanted = found, wanted
         self._tier = dict.fromkeys(whole.switches, 0) | dict.fromkeys(whole.spines, 1) | dict.fromkeys(whole.cores, 2)
+        if found.built_otherwise:
+            self._tier |= {name: tier for name, tier in found.tiers.items() if tier == 1}
         self._taken = set(found.node_ports.values())
         self._up = self._joined()
         self._spelling = labels.learn(pair for name in wanted for pair in self._label_pairs(name))
@@ -224,8 +261,8 @@ class _Matcher:
         """By a switch and its port, the port above that the cable leads to. Either end may have seen it."""
         joined: dict[str, dict[str, Socket]] = {name: {} for name in self._tier}
         for name, switch in self._found.switches.items():
-            for port in switch.ports:
-                if not (port.neighbor and (far := self._found.far_switch(port))):
+            for port in switch.ports if name in self._tier else ():
+                if not (port.neighbor and (far := self._found.far_switch(port)) in self._tier):
                     continue
                 if self._tier[far] > self._tier[name]:
                     joined[name].setdefault(port.name, self._found.socket(far, port.neighbor.port))

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from orchestrator.checks.base import passed
 from orchestrator.checks.switches.cables import not_read
+from orchestrator.diagnosis.rounds import untested
 from orchestrator.lists import grouped, some
 from orchestrator.record import causes
 from orchestrator.record.results import Result, fault
@@ -12,8 +13,13 @@ from parsers.switch import Roce as SwitchRoce
 from parsers.switch import Switch, Topic
 
 
-def judge_unread(name: str, switch: Switch, without: Collection[Topic]) -> Iterator[Result]:
-    missing = [topic for topic in switch.unread if topic not in without]
+def _has_demands(design: Roce) -> bool:
+    return bool(design.pfc) or design.trust is not None
+
+
+def judge_unread(design: Roce, name: str, switch: Switch, without: Collection[Topic]) -> Iterator[Result]:
+    """A switch with no QoS may have nothing to say of it, which matters only where the design wants some."""
+    missing = [topic for topic in switch.unread if topic not in without and (topic != "roce" or _has_demands(design))]
     line = f"`settings: {{switch: {{without: [{', '.join(sorted({*without, *missing}))}]}}}}`"
     for topic in missing:
         remedy = f"Run the command on the switch, as the same user. If its release lacks it, add {line}."
@@ -24,7 +30,7 @@ def judge_unread(name: str, switch: Switch, without: Collection[Topic]) -> Itera
 def judge_roce(design: Roce, name: str, switch: Switch, ports: Collection[str]) -> Iterator[Result]:
     """These ports against the design, which the `roce` check compares the nodes with."""
     by_port = {port.name: own for port in switch.ports if port.name in ports and (own := port.roce or switch.roce)}
-    if not by_port or (not design.pfc and design.trust is None):
+    if not (by_port and _has_demands(design)):
         return
     called = switch.hostname or name
     wrong = grouped((what, port) for port, own in by_port.items() for what in _differences(design, own))
@@ -40,6 +46,8 @@ def judge_roce(design: Roce, name: str, switch: Switch, ports: Collection[str]) 
         yield Result.of("roce", fault(causes.WRONG_ROCE_MODE, [name], summary, remedy, "warn"))
     else:
         yield passed("roce", "as the nodes'")
+        if design.trust == "dscp" and any(own.trusts_dscp is None for own in by_port.values()):
+            yield untested("trust", "Whether switches trust DSCP on the ports where they leave that to their default.")
 
 
 def _differences(design: Roce, own: SwitchRoce) -> Iterator[str]:

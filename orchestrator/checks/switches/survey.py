@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.checks.base import Context
-from orchestrator.checks.switches import matching
+from orchestrator.checks.switches import discovery, matching
 from orchestrator.checks.switches.cables import (
     not_read,
 )
@@ -64,25 +64,21 @@ async def _subnets(context: Context, session: Session) -> subnet.Subnets:
 
 
 def askers(context: Context) -> list[Port]:
-    """A query disturbs no job, so a busy node will do where a network has no other."""
-    topology, found = context.fabric.topology, list[Port]()
-    for network in topology.networks:
-        plugs = [port for port in network if topology.plug(port) is port]
-        found += [port for port in plugs if not context.blocker(port)] or filter(context.only_in_use, plugs)
-    wanted = set(found)
-    return [port for port in topology.plugs if port in wanted]
+    """Busy nodes come last. A query disturbs no job, and a leaf is known by the GUIDs of its nodes' ports."""
+    plugs = context.fabric.topology.plugs
+    return [*(port for port in plugs if not context.blocker(port)), *filter(context.only_in_use, plugs)]
 
 
 async def read_all(context: Context) -> Survey:
     fabric, names = context.fabric, context.fabric.topology.switches
     if fabric.infiniband:
         seen = await _subnets(context, session := context.nodes.session())
-        found = matching.on_infiniband(fabric, seen.switches, seen.adapters)
+        found = discovery.identify(fabric, seen.switches, seen.adapters)
         unread = {"": _declinable(seen.obstacles[0])} if seen.obstacles else {}
         for name in (name for name in names if name not in found.switches):
             summary, remedy = f"{name} was not found on the subnet.", "Check that it answers management queries."
             unread[name] = unread.get("") or not_read(name, summary, remedy)
-        return Survey(found, unread, dict.fromkeys(names, session.evidence))
+        return Survey(found, unread, dict.fromkeys((*names, *found.tiers), session.evidence))
     sessions = {name: context.nodes.session() for name in names}
     answers = await asyncio.gather(*(attempt(ethernet.read(own, name)) for name, own in sessions.items()))
     read = {name: each for name, each in zip(names, answers, strict=True) if not isinstance(each, Obstacle)}

@@ -218,7 +218,8 @@ def _extents(record: Record, tested: Fabric) -> Iterator[Extent]:
     yield Extent(sum(node.name in reached for node in fabric.nodes), len(fabric.nodes), "nodes reached")
     yield Extent(sum(port.name in loaded for port in fabric.ports), len(fabric.ports), "ports loaded")
     yield Extent(len(record.gpus), len(fabric.nodes) * fabric.gpus.count, "GPUs' health read")
-    yield Extent(sum(each.read for each in record.switches), len(fabric.topology.switches), "switches read")
+    switches = {*fabric.topology.switches, *(each.name for each in record.switches)}
+    yield Extent(sum(each.read for each in record.switches), len(switches), "switches read")
     uplinks = blame.uplinks(record, fabric.topology)
     yield Extent(sum(bool(each.seen and each.seen.loaded) for each in uplinks), len(uplinks), "uplinks seen loaded")
 

@@ -10,7 +10,9 @@ from orchestrator.checks.switches import matching, settings
 from orchestrator.checks.switches.cables import Readings, judge_uplink, together
 from orchestrator.spec.fabric import Roce as Design
 from orchestrator.spec.load import load_fabric
+from parsers import sonic
 from parsers.switch import BgpSession, Neighbor, PortCounters, Roce, Switch, SwitchPort, Transceiver
+from parsers.switch_queries import Facts, assemble
 from tests.faults.uplinks import ETHERNET
 
 BEFORE = PortCounters(rx_bytes=5, tx_bytes=5, errors={"crc": 7}, discards=3, link_changes=2, ecn_marks=0)
@@ -46,8 +48,9 @@ def switches(changes=None, site=SITE):
 
 def judged(fabric, read, schedule=()):
     before = {name: {port.name: BEFORE for port in switch.ports} for name, switch in read.items()}
-    readings, found = Readings(fabric, read, before), matching.on_ethernet(fabric, read, {})
+    found = matching.on_ethernet(fabric, read, {})
     cables = matching.cables(fabric, found, schedule)
+    readings = Readings(fabric, found.switches, before, {(end.switch, end.name) for c in cables for end in c.ends})
     assert len(cables) >= 8
     problems = together(readings, {cable: judge_uplink(readings, cable) for cable in cables})
     return list(dict.fromkeys(filter(None, problems.values())))
@@ -165,3 +168,53 @@ def test_roce_is_compared_with_what_the_nodes_are_to_have(design, own, statuses)
     storage = SwitchPort("swp2", up=True, roce=Roce(lossless=False))
     switch = Switch("leaf0", (SwitchPort("swp1", up=True), storage), roce=own)
     assert [r.status for r in settings.judge_roce(design, "leaf0", switch, ["swp1"])] == statuses
+
+
+@pytest.mark.parametrize(
+    ("errors", "blamed"),
+    [({"crc": 50}, []), ({"crc": 500}, ["leaf0:uplink0"]), ({"crc": 50, "FEC_UNCORR": 9}, ["leaf0:uplink0"])],
+)
+def test_damaged_frames_that_a_spine_passed_on_are_not_the_next_cable_s(fabric, monkeypatch, errors, blamed):
+    monkeypatch.setitem(BEFORE.errors, "FEC_UNCORR", 0)
+    read = switches({FAR: counting(errors={"crc": 100}), ("leaf0", "swp61"): counting(errors=errors)})
+    assert [problem.parts[0] for problem in judged(fabric, read)] == [*blamed, "leaf1:uplink1"]
+
+
+def test_damaged_frames_that_may_be_from_a_port_outside_the_design_only_warn(fabric):
+    read = switches({FAR: counting(errors={"crc": 50})})
+    storage = SwitchPort("swp99", up=True, **counting(errors={"crc": 100}))
+    read["leaf1"] = replace(read["leaf1"], ports=(*read["leaf1"].ports, storage))
+    (problem,) = judged(fabric, read)
+    assert (problem.status, "dc-leaf1 port swp99" in problem.summary) == ("warn", True)
+
+
+@pytest.mark.parametrize(
+    ("hostname", "statuses"), [(lambda name: f"sw.{name}.example", set()), (lambda name: "cumulus", {"error"})]
+)
+def test_switches_whose_host_names_are_alike_are_not_miscabled(fabric, hostname, statuses):
+    def renamed(port):
+        return replace(
+            port, neighbor=port.neighbor and replace(port.neighbor, device=hostname(port.neighbor.device[3:]))
+        )
+
+    read = {n: replace(s, hostname=hostname(n), ports=tuple(map(renamed, s.ports))) for n, s in switches().items()}
+    assert {problem.status for problem in judged(fabric, read)} == statuses
+
+
+@pytest.mark.parametrize(("design", "statuses"), [(Design(), []), (Design(pfc=(3,)), ["error"])])
+def test_unread_roce_settings_matter_only_where_the_design_has_some(design, statuses):
+    switch = Switch("leaf0", (), unread={"roce": "It printed nothing."})
+    assert [result.status for result in settings.judge_unread(design, "leaf0", switch, ())] == statuses
+
+
+def test_a_port_that_sonic_s_qos_map_leaves_out_is_lossy():
+    listing = Facts({name: {"up": True} for name in ("Ethernet0", "Ethernet8")})
+    said = sonic.roce('{"Ethernet0": {"pfc_enable": "3,4", "dscp_to_tc_map": "AZURE"}}')
+    (result,) = settings.judge_roce(Design(pfc=(3,)), "leaf0", assemble("leaf0", listing, [said], {}), listing.ports)
+    assert (result.status, result.problem.summary[:27]) == ("fail", "leaf0 on Ethernet8 is lossy")
+
+
+def test_trust_that_a_switch_does_not_state_is_listed_as_untested():
+    switch = Switch("leaf0", (SwitchPort("swp1", up=True),), roce=Roce(True, frozenset({3})))
+    results = settings.judge_roce(Design(trust="dscp", pfc=(3,)), "leaf0", switch, ["swp1"])
+    assert [result.untested for result in results] == [False, True]

@@ -8,6 +8,7 @@ import pytest
 from orchestrator.views.cables import sheet_csv
 from orchestrator.views.reports.ports import heat_maps
 from tests.faults.uplinks import ETHERNET, INFINIBAND, RAIL, SIX
+from tests.rig import STATIONS
 
 ALONE = ["title: Links, check: link", "title: Switches, check: switch"]
 
@@ -115,3 +116,15 @@ SPARKS = "platform: dgx-spark\nnodes: n[1-4]\nswitches: {nodes_per_leaf: 2, upli
 )
 def test_three_tiers_and_halved_ports_give_one_finding_too(rig, inventory, fault):
     assert found(rig(fault, inventory=inventory).run("cluster")) == [tuple(fault.split("@"))]
+
+
+@pytest.mark.parametrize(("design", "said"), [("", False), ("switches: {}\n", True)])
+def test_two_towers_on_a_switch_are_told_that_it_was_not_read(rig, design, said):
+    record = rig(inventory=STATIONS + design).run("acceptance")
+    assert (record.verdict, any("switches were not read" in line for line in record.untested)) == ("pass", said)
+
+
+def test_a_node_whose_switch_port_is_not_known_leaves_the_run_incomplete(rig):
+    faults = [f"lldp-silent@{node}" for node in "ab"]
+    assert rig(*faults, inventory=SIX).run(ALONE).verdict == "incomplete"
+    assert rig(*faults, inventory=f"{SIX}decline: [wiring]\n").run(ALONE).verdict == "pass"
