@@ -161,7 +161,7 @@ def test_a_waiver_covers_the_steps_that_a_playbook_numbers_before_its_check(run,
     leaves = "switches: {nodes_per_leaf: 2, rails_per_leaf: 8, uplinks: 16, spines: 2}\n"
     fabric = f"platform: hgx-h100\nlink_layer: infiniband\nnodes: g[1-6]\n{leaves}"
     outcome = run(fabric, [waiver, "part: 'leaf0:uplinks', check: switch"], fault, options=[playbook])
-    causes = {fault.partition("@")[0], *["link-down"] * ("uplinks" in fault and playbook == "nightly")}
+    causes = {fault.partition("@")[0], *["link-down"] * ("uplinks" in fault)}
     assert (outcome.exit_status, {each[:2] for each in found(outcome)}) == (0, {("warn", cause) for cause in causes})
 
 
