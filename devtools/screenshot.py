@@ -1,4 +1,4 @@
-"""Makes the dashboard's picture from two simulated runs: a baseline, and then a cable that has become slow.
+"""Makes the dashboard's picture from a simulated run of two towers, with one dirty optic.
 
 python -m devtools.screenshot docs/dashboard.svg
 """
@@ -8,8 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from orchestrator.launch import baselines
-from orchestrator.launch.run import Launch
 from orchestrator.tui import app
 from tests.tui.driving import demo, drive, ends
 
@@ -21,10 +19,7 @@ def main(output):
         output.write_text(re.sub(r"@font-face \{.*?\}", "", pilot.app.export_screenshot(), flags=re.S), "utf-8")
 
     with tempfile.TemporaryDirectory() as name:
-        good = demo(Path(name))
-        baselines.save(good.baselines_dir, good.runs_dir, [Launch(good).run().run_id], "accepted")
-        slow = demo(Path(name), "slow-path@station-a:rail1=30%", baseline="latest", seed=1)
-        drive(app.for_new_run(slow), script, size=(132, 34))
+        drive(app.for_new_run(demo(Path(name), "dirty-optic-ber@station-a:rail1")), script, size=(132, 31))
 
 
 if __name__ == "__main__":

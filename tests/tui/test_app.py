@@ -100,7 +100,7 @@ def test_nothing_is_applied_until_its_changes_have_been_seen_and_agreed(tmp_path
         await opens(pilot, "r", "Run again")
         await opens(pilot, "a", "Change the nodes?")
         await pilot.press("y")
-        await sees(pilot, "RESUMED from")
+        await sees(pilot, "NOT PERSISTED")
         assert (await ends(pilot)).startswith(" PASS ")
 
     drive(dashboard, script)
