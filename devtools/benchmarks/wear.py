@@ -189,8 +189,8 @@ def lead_times(seed, nodes):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seed", type=int, default=2, help="the forecast was tuned on 1")
-    parser.add_argument("--nodes", type=int, default=64, help="sound ones, and twice as many with worn parts")
+    parser.add_argument("--seed", type=int, default=3, help="the forecast was tuned on 1 and 2")
+    parser.add_argument("--nodes", type=int, default=128, help="sound ones, and twice as many with worn parts")
     asked = parser.parse_args(argv)
     false_warnings(asked.seed, asked.nodes)
     lead_times(asked.seed, 2 * asked.nodes)

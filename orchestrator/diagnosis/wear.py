@@ -34,7 +34,7 @@ HORIZON_DAYS = 60
 _CONFIDENCE = 2.2
 """Standard errors, for each of the three rises."""
 # The least rise from one block to the next, and the largest jump that is still the same link, in decades, dB and C.
-_LEAST: dict[Metric, float] = {"raw BER": 0.25, "light": 0.2, "temperature": 1.2}
+_LEAST: dict[Metric, float] = {"raw BER": 0.35, "light": 0.2, "temperature": 1.2}
 _JUMP: dict[Metric, float] = {"raw BER": 0.5, "light": 1.0, "temperature": 5}
 _REACH = 8
 """The limit is at most so many such rises away: a small one says nothing of a distant limit."""
