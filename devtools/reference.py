@@ -67,7 +67,7 @@ def _described(param):
     choices = "|".join(get_args(kind)) if get_origin(kind) is Literal else None
     value = "" if param.is_flag else f" {param.metavar or choices or param.name.upper()}"
     default = f" Default: `{param.default}`." if param.default and not param.is_flag else ""
-    return ", ".join(sorted(param.opts, key=len)) + value, (param.help or "") + default
+    return ", ".join(sorted(param.opts + param.secondary_opts, key=len)) + value, (param.help or "") + default
 
 
 def commands():

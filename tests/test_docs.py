@@ -19,7 +19,10 @@ from orchestrator.spec.machine import Machine
 from orchestrator.spec.schema import InventoryFile, PlatformFile, PlaybookFile
 from tests.manual import PAGES, Line, blocks, every_page, lines, prose
 
-OWN_OPTIONS = {"--help", *(name for option in get_command(app).params for name in option.opts)}
+OWN_OPTIONS = {
+    "--help",
+    *(name for option in get_command(app).params for name in (*option.opts, *option.secondary_opts)),
+}
 OTHER_TOOLS_OPTIONS = {
     *("--use_cuda_bus_id", "--use_cuda_dmabuf", "--use_data_direct", "--tclass", "--pkey_index"),  # perftest
     *("--user", "--userns", "--stop-timeout", "--gpus"),  # Docker and Podman
@@ -29,7 +32,9 @@ OTHER_TOOLS_OPTIONS = {
 
 
 def options_of(*commands):
-    return {name for command in commands for option in command.params for name in option.opts}
+    return {
+        name for command in commands for option in command.params for name in (*option.opts, *option.secondary_opts)
+    }
 
 
 def spans(page):

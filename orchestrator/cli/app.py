@@ -345,7 +345,7 @@ def report(
     as_json: o.Json = False,
     runs_dir: o.RunsDir = o.RUNS,
 ) -> int:
-    """Write a run as HTML, Markdown, CSV or JUnit, or archive one part."""
+    """Write a run as HTML, Markdown, CSV or JUnit, or zip one part."""
     from orchestrator.cli import report
 
     if part is not None:
