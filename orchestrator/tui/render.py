@@ -155,7 +155,7 @@ def live(board: Board, width: int) -> Text:
         return Text("\n").join([_rule(Text("Throughput"), width), Text("  None has been measured yet.", "dim")])
     latest = board.rounds[-1]
     rates, now = latest.throughput, latest.step == board.running
-    said = f"{board.record.step(latest.step).title}: {runs.round_scope(rates)}"
+    said = f"{board.record.step(latest.step).title}: {_round_scope(rates)}"
     said += f" is {rates.slowest}" if rates.count > 1 and width >= _ROOM_FOR_SPREAD else ""
     title = Text.assemble(("LIVE ", STATES["running"].colour) if now else "Last: ", text(said))
     limit = Limit(min=rates.floor, reference=rates.ideal, basis="")
@@ -170,6 +170,16 @@ def live(board: Board, width: int) -> Text:
     row += age
     row.truncate(width, overflow="ellipsis")
     return Text("\n").join([_rule(title, width), row])
+
+
+def _round_scope(rates: Throughput) -> str:
+    """What a round's lowest rate is the rate of."""
+    if rates.count == 1:
+        return rates.slowest if rates.total is not None else f"{rates.metric}, {rates.slowest}"
+    if rates.total is None:
+        return f"{rates.metric}, slowest of {rates.count:,}"
+    total = amount(rates.total / 1000, "Tb/s") if rates.total >= 1000 else amount(rates.total, rates.unit)
+    return f"{total} in all, slowest of {rates.count:,}"
 
 
 def _rule(title: Text, width: int) -> Text:

@@ -69,7 +69,7 @@ class Progress:
             self._current, self._since, self._latest = event.step, time.monotonic(), ""
         elif isinstance(event, ThroughputSeen):
             rates = event.throughput
-            self._latest = f"{amount(rates.low, rates.unit)} ({runs.round_scope(rates)})"
+            self._latest = f"latest {amount(rates.low, rates.unit)}" + " or more" * (rates.count > 1)
         elif isinstance(event, StallBegan | StallEnded):
             note = words.waiting(event.summary) if isinstance(event, StallBegan) else ""
             self._waiting = [terminal.text(note, "yellow")] if note else []

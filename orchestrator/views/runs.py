@@ -15,7 +15,6 @@ from orchestrator.record.copies import CopyOutcome
 from orchestrator.record.figures import Figure, figures
 from orchestrator.record.results import Evidence, Finding, Limit, Result, Status, Suspect, amount, severity
 from orchestrator.record.run import Change, Record, StepRecord
-from orchestrator.record.throughput import Throughput
 from orchestrator.spec.slurm import by_number
 from orchestrator.store.index import Entry
 from orchestrator.views import ranges, words
@@ -120,16 +119,6 @@ def standing(value: float, limit: Limit | None) -> str:
 def spread(figure: Figure) -> str:
     best = figure.low if figure.unit == "us" else figure.high
     return f"{figure.count:,} measured: median {amount(figure.median, None)}, best {amount(best, None)}"
-
-
-def round_scope(rates: Throughput) -> str:
-    """What a round's lowest rate is the rate of."""
-    if rates.count == 1:
-        return rates.slowest if rates.total is not None else f"{rates.metric}, {rates.slowest}"
-    if rates.total is None:
-        return f"{rates.metric}, slowest of {rates.count:,}"
-    total = amount(rates.total / 1000, "Tb/s") if rates.total >= 1000 else amount(rates.total, rates.unit)
-    return f"{total} in all, slowest of {rates.count:,}"
 
 
 def _figures(record: Record) -> Lines:
