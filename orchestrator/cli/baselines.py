@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from orchestrator.cli import output
-from orchestrator.launch import baselines
 from orchestrator.launch.errors import EXIT, Refusal
 from orchestrator.store import files
 from orchestrator.store import history as trends
@@ -15,6 +14,8 @@ from orchestrator.views.documents import BaselineList, SavedBaseline
 
 
 def save(root: Path, runs_dir: Path, names: Sequence[str], why: str, by: str | None, force: bool, as_json: bool) -> int:
+    from orchestrator.launch import baselines  # It loads every check, which `history` should not wait for.
+
     saved, path = baselines.save(root, runs_dir, names, why, by, force=force)
     output.answer(SavedBaseline(**dict(saved.head()), path=path), views.saved(saved, path), as_json=as_json)
     return 0
