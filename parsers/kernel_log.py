@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from parsers.text import NotThisTool
+from parsers.text import NotThisTool, visible
 
 _SLOT = r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?"
 _XID = re.compile(rf"(NVRM: |S)Xid \((?:PCI:)?{_SLOT}\): ([0-9]{{1,6}}),(.{{0,400}})", re.IGNORECASE)
@@ -15,6 +15,7 @@ _RECOVERY = re.compile(r"recovery action changed from .{1,60} to 0x[0-9a-f]{1,8}
 UPTIME = re.compile(r"(?:<[0-9]{1,3}>)?\[ {0,8}([0-9]{1,9}\.[0-9]{1,9})\]")
 _OTHER_STAMP = re.compile(r"\[\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}\]|.{0,100}? kernel: ")
 OFF_THE_BUS = 79
+_LONGEST_PREFIX = 100
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,9 @@ class KernelLog:
 
 def parse(text: str) -> KernelLog:
     xids, times, stamped, error = [], [], False, None
-    for line in text.splitlines():
-        uptime = UPTIME.match(line)
+    for line in visible(text).splitlines():
+        # Not `split`, which would take the time for a launcher's prefix.
+        uptime = UPTIME.search(line, 0, _LONGEST_PREFIX)
         time_s = float(uptime[1]) if uptime else None
         times += [] if time_s is None else [time_s]
         stamped = stamped or bool(uptime or _OTHER_STAMP.match(line))

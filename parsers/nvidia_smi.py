@@ -132,9 +132,10 @@ class TopoMatrix:
 
 def parse_gpus(text: str) -> GpuList:
     """Read `-q -x`."""
+    text = "\n".join(lines := split(text).all)
     start, end = text.find(_ROOT), text.rfind(_ROOT_END)
     if start < 0:
-        if refusal := matching_line(_REFUSAL, split(text).all):
+        if refusal := matching_line(_REFUSAL, lines):
             return GpuList((), refusal)
         raise NotThisTool("nvidia-smi -q -x")
     # Starting at the root leaves out the DTD, and any entities with it. A process's name may come unescaped.

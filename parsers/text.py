@@ -76,10 +76,15 @@ class Lines:
         return self.all if ending.fullmatch(self.tail) else self.whole
 
 
+def visible(text: str) -> str:
+    """Without colour codes and the like."""
+    suspect = not text.isascii() or any(map(text.__contains__, _INVISIBLE_SIGNS)) or _COLOUR_SIGN.search(text)
+    return _INVISIBLE.sub("", text) if suspect else text
+
+
 def split(text: str) -> Lines:
     """Split into lines without colour codes, launchers' prefixes, Markdown's backticks or surrounding space."""
-    if not text.isascii() or any(map(text.__contains__, _INVISIBLE_SIGNS)) or _COLOUR_SIGN.search(text):
-        text = _INVISIBLE.sub("", text)
+    text = visible(text)
     if "<std" in text:
         text = _MPIRUN_TAG.sub(" ", text)
     text = text.replace("\r\n", "\n").replace("\r", "\n")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from orchestrator.checks.perftest.benchmarks import Incast, Load, WriteBandwidth, judge_incast
-from orchestrator.diagnosis import limits, schedule
+from orchestrator.diagnosis import limits, rounds, schedule
 from orchestrator.diagnosis.collectives import Collectives, Job, across_domain, inside_nodes, judge_job
 from orchestrator.diagnosis.load import RECEIVED
 from orchestrator.diagnosis.rounds import Group, cut_short, of_subject
@@ -20,28 +20,16 @@ LEAVES, ONE_LEAF = cluster(16, 4, uplinks=4, rails=1), cluster(6, 6, uplinks=0, 
 FLOOR = Limit(min=360, basis="90% of 400 Gb/s", reference=400)
 
 
-@dataclass
-class Known:
-    fabric: object
-    check: str
+@dataclass(frozen=True, kw_only=True)
+class Holding(rounds.Known):
     held: tuple = ()
-    rotation: int = 0
-
-    @property
-    def step(self):
-        return Step(number=1, title="Step", check=self.check)
 
     def blocker(self, subject):
         return "an earlier step failed" if subject.name in self.held else None
 
-    def checks_with(self, trait):
-        return ()
 
-    def at_fault(self):
-        return ()
-
-    def waived_share(self, subject):
-        return 1
+def known_of(fabric, check, held=(), rotation=0):
+    return Holding(fabric=fabric, step=Step(number=1, title="Step", check=check), held=held, rotation=rotation)
 
 
 def flow(fabric, path, gbps):
@@ -90,20 +78,20 @@ def retests(outcome):
     ],
 )
 def test_a_slow_part_is_named(fabric, slow, expected):
-    outcome = drive(WriteBandwidth().procedure(Known(fabric, "write-bw")), rates(fabric, slow))
+    outcome = drive(WriteBandwidth().procedure(known_of(fabric, "write-bw")), rates(fabric, slow))
     assert concluded(fabric, outcome) == expected
 
 
 @pytest.mark.parametrize("fabric", [LEAVES, ONE_LEAF, PAIR], ids=["leaves", "one leaf", "pair"])
 def test_sound_paths_need_no_retest_and_one_low_sample_only_warns(fabric):
-    sound = drive(WriteBandwidth().procedure(Known(fabric, "write-bw")), rates(fabric, {}))
+    sound = drive(WriteBandwidth().procedure(known_of(fabric, "write-bw")), rates(fabric, {}))
     assert (concluded(fabric, sound), retests(sound)) == (set(), 0)
-    once = drive(WriteBandwidth().procedure(Known(fabric, "write-bw")), rates(fabric, {fabric.ports[1].name: [200]}))
+    once = drive(WriteBandwidth().procedure(known_of(fabric, "write-bw")), rates(fabric, {fabric.ports[1].name: [200]}))
     assert {tuple(words.split()[:2]) for words in concluded(fabric, once)} == {("warn", "marginal")}
 
 
 def test_a_blocked_port_is_in_no_round():
-    known = Known(LEAVES, "write-bw", held=("n3:rail0",))
+    known = known_of(LEAVES, "write-bw", held=("n3:rail0",))
     outcome = drive(WriteBandwidth().procedure(known), rates(LEAVES, {"n2:rail0": 200}))
     assert not any("n3" in crossed(LEAVES, path) for wanted in outcome.rounds for path in wanted.subjects)
     assert concluded(LEAVES, outcome) == {"blocked", "fail below-limit n20"}
@@ -121,7 +109,7 @@ def test_a_blocked_port_is_in_no_round():
 )
 def test_a_load_tells_hashing_from_lost_capacity(usual, with_more_queue_pairs, expected):
     narrow, wide = rates(LEAVES, usual), rates(LEAVES, with_more_queue_pairs)
-    outcome = drive(Load().procedure(Known(LEAVES, "load")), lambda r: (wide if r.settings else narrow)(r))
+    outcome = drive(Load().procedure(known_of(LEAVES, "load")), lambda r: (wide if r.settings else narrow)(r))
     assert concluded(LEAVES, outcome) == expected
 
 
@@ -145,7 +133,7 @@ def test_flow_control_is_blamed_only_where_each_sender_passes_alone(together, al
             results += judge_incast(ONE_LEAF, paths[0].target, [flow(ONE_LEAF, path, gbps) for path in paths], FLOOR)
         return results
 
-    assert concluded(ONE_LEAF, drive(Incast().procedure(Known(ONE_LEAF, "incast")), measure)) == expected
+    assert concluded(ONE_LEAF, drive(Incast().procedure(known_of(ONE_LEAF, "incast")), measure)) == expected
 
 
 @pytest.mark.parametrize("slow", [set(), {"n5"}, {"n0", "n13"}])
@@ -159,7 +147,9 @@ def test_a_slow_node_is_bisected_and_left_out_of_the_larger_job(slow):
         return [busbw(job, wanted.metric) for job in wanted.subjects if wanted.metric == "all_reduce"]
 
     units = [Job(f"unit{n}", LEAVES.nodes[8 * n : 8 * n + 8], "rails") for n in range(2)]
-    procedure = Collectives(Known(LEAVES, "nccl"), 5, ["all_reduce"]).run([units, [Job("all", LEAVES.nodes, "rails")]])
+    procedure = Collectives(known_of(LEAVES, "nccl"), 5, ["all_reduce"]).run(
+        [units, [Job("all", LEAVES.nodes, "rails")]]
+    )
     results = list(drive(procedure, measure).results.values())
     assert {result.problem.parts[0] for result in results if result.status == "fail"} == slow
     assert results[-1].status == "pass"

@@ -84,7 +84,7 @@ def test_a_complete_log_needs_no_final_newline(parse, text):
 def contradictions(part, whole, path=""):
     """Where `part` says something that `whole` does not. Saying less is allowed."""
     if isinstance(part, dict):
-        for key in part.keys() - {"error", "failure", "message", "status", "duplicates"}:
+        for key in part.keys() - {"error", "failure", "message", "status", "duplicates", "last_s"}:
             yield from contradictions(part[key], whole.get(key), f"{path}.{key}")
     elif isinstance(part, tuple):
         for index, item in enumerate(part):

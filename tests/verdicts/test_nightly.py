@@ -57,7 +57,7 @@ def test_a_fault_is_the_one_finding_that_cluster_gives(run, playbook, inventory,
 
 
 def test_a_flap_under_the_appended_load_is_seen_the_same_night(run):
-    record = run(LEAVES, "nightly", "--fault", "flap-under-load@n03:rail0=30")
+    record = run(LEAVES, "nightly", "--fault", "flap-under-load@n03:rail0=36")
     before, after = (step["status"] for step in record["steps"] if step["check"] == "counters")
     assert (before, after, found(record)[0]) == ("pass", "fail", ("link-flap", ["n03:rail0"]))
 
