@@ -22,6 +22,8 @@ from orchestrator.topology.model import Port
 from parsers.iproute import IpInterface
 from parsers.netconfig import parse_netplan
 
+_DHCP = ("dhcp4", "dhcp6")
+
 Sections = dict[str, dict[str, dict[str, Any]]]
 """Keys by section, and then by id."""
 
@@ -72,10 +74,22 @@ async def wanted(
         keys |= fresh
     if device.infiniband_mode and "infiniband-mode" not in definition.keys:
         keys["infiniband-mode"] = device.infiniband_mode  # Without it, NetworkManager gets an Ethernet profile.
-    text = HEADING + yaml.safe_dump({"network": {"version": 2, **dict(sorted(sections.items()))}}, sort_keys=False)
-    if _overridden(text, await definitions(session, port, path(entry.name).rpartition("/")[2], text)):
+    text, merged = await _tried(session, port, entry.name, sections)
+    if _overridden(text, merged, minds_dhcp=not device.networkd_file):
         raise declined(port, f"a later netplan file overrides {path(entry.name)}")
     return text
+
+
+async def _tried(session: Session, port: Port, netdev: str, sections: Sections) -> tuple[str, list[Definition]]:
+    """A file that netplan takes, and what it then has."""
+    text = HEADING + yaml.safe_dump({"network": {"version": 2, **dict(sorted(sections.items()))}}, sort_keys=False)
+    try:
+        return text, await definitions(session, port, path(netdev).rpartition("/")[2], text)
+    except Obstacle:
+        # netplan 0.106 does not know the key on a VRF.
+        if not any(keys.pop("optional", False) for keys in sections.get("vrfs", {}).values()):
+            raise
+    return await _tried(session, port, netdev, sections)
 
 
 def _vlan_of(everything: Sequence[Definition], parents: Sequence[Definition], entry: IpInterface) -> Definition | None:
@@ -108,7 +122,9 @@ def _sections(
         stated = next((each.keys for each in everything if (each.section, each.id) == ("vrfs", vrf)), {})
         if holder.id not in stated.get("interfaces", ()):
             table = int(stated["table"]) if "table" in stated else setup.table
-            sections["vrfs"] = {vrf: {"table": table, "interfaces": [holder.id], **({} if stated else renderer)}}
+            # Every boot would otherwise wait for a link-local address, which systemd-networkd gives no VRF.
+            fresh = {} if stated else {"optional": True, **renderer}
+            sections["vrfs"] = {vrf: {"table": table, "interfaces": [holder.id], **fresh}}
             sections.setdefault(holder.section, {}).setdefault(holder.id, {})
     return sections
 
@@ -154,18 +170,29 @@ def _lacking(session: Session, definition: Definition, setup: Setup) -> dict[str
     leased = address in held and (asks_dhcp or fabric.ip_version == 6)
     if ip_interface(address) not in map(ip_interface, definition.addresses) and not leased:
         keys["addresses"] = [address]
-        if asks_dhcp and not held:
-            keys[dhcp] = False  # NetworkManager would drop the address each time that it gives up on DHCP.
-    if setup.routes and "routes" not in definition.keys:
-        keys["routes"] = [{"to": to, "via": via} for to, via in setup.routes]
+    if asks_dhcp and not held:
+        keys[dhcp] = False  # NetworkManager would drop the address each time that it gives up on DHCP.
+    table = str(setup.table)
+    stated = [(r.get("to"), r.get("via")) for r in definition.keys.get("routes", ()) if r.get("table", table) == table]
+    if routes := [{"to": to, "via": via} for to, via in setup.routes if (to, via) not in stated]:
+        keys["routes"] = routes
+    # Ubuntu keeps NetworkManager's profiles in netplan, and what these pass through wins over netplan's own keys.
+    passed = (definition.keys.get("networkmanager") or {}).get("passthrough") or {}
+    needs = {"connection.autoconnect": "true", **({} if held else {f"ipv{fabric.ip_version}.method": "manual"})}
+    if through := {key: value for key, value in needs.items() if passed.get(key, value) not in (value, "shared")}:
+        keys["networkmanager"] = {"passthrough": through}
     return keys
 
 
-def _merged(sections: Sections, more: Sections) -> Sections:
-    for section, definitions in more.items():
-        for name, keys in definitions.items():
-            sections.setdefault(section, {}).setdefault(name, {}).update(keys)
-    return sections
+def _merged(own: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+    for key, value in more.items():
+        if isinstance(value, dict):
+            own[key] = _merged(own.get(key) or {}, value)
+        elif key == "routes":
+            own[key] = list({route.get("to"): route for route in (*own.get(key, ()), *value)}.values())
+        else:
+            own[key] = value
+    return own
 
 
 def _written(own: str | None) -> Sections:
@@ -177,12 +204,14 @@ def _written(own: str | None) -> Sections:
         return {}
 
 
-def _overridden(text: str, merged: Sequence[Definition]) -> bool:
+def _overridden(text: str, merged: Sequence[Definition], *, minds_dhcp: bool) -> bool:
     for own in parse_netplan(text):
         found = next((each for each in merged if each.id == own.id), None)
         if not found and not own.keys:  # netplan does not print a definition that says nothing.
             continue
         if not found or own.mtu not in (None, found.mtu) or not set(own.addresses) <= set(found.addresses):
+            return True
+        if minds_dhcp and any((own.keys.get(key), found.keys.get(key)) == ("false", "true") for key in _DHCP):
             return True
     return False
 

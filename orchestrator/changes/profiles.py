@@ -122,8 +122,10 @@ def _lacking(fabric: Fabric, port: Port, setup: Setup, entry: IpInterface, has: 
         # NetworkManager would drop the address each time that it gives up on DHCP.
         if not (automatic and leased) and has.get(f"{family}.method") != "manual":
             keys[f"{family}.method"] = "manual"
-    if setup.routes and not has.get(f"{family}.routes"):
-        keys[f"{family}.routes"] = ", ".join(map(" ".join, setup.routes))
+    routes = list(filter(None, has.get(f"{family}.routes", "").split(", ")))
+    known = {tuple(route.split()[:2]) for route in routes if "table=" not in route or f"table={setup.table}" in route}
+    if more := [" ".join(route) for route in setup.routes if route not in known]:
+        keys[f"{family}.routes"] = ", ".join(routes + more)
     if (vrf := fabric.vrf(port)) and has.get("connection.slave-type") != "vrf":
         keys |= {"connection.master": vrf, "connection.slave-type": "vrf"}
     return keys

@@ -12,16 +12,18 @@ from parsers.netconfig import Definition as Definition
 # `netplan get` validates and merges every file, and writes nothing. Given a file's name and text, the script tries that
 # among copies of the others, and with `netplan generate`, since a back end has objections of its own. Passwords stay on
 # the node: `netplan get ethernets` would print those of 802.1X, and it fails where there is no file.
+# Since 1.1 `generate` reloads systemd even for another root, and a reload can cost running containers their GPUs.
 _SCRIPT = """root=/; if [ $# -gt 1 ]; then
 root=$(mktemp -d) || exit; trap 'rm -rf "$root"' EXIT; trap 'exit 1' HUP TERM; umask 77
 for top in lib etc run; do mkdir -p "$root/$top/netplan" || exit
 for file in "/$top/netplan/"*.yaml; do [ ! -e "$file" ] || cp "$file" "$root/$top/netplan" || exit; done; done
-printf %s "$3" >"$root/etc/netplan/$2" && "$1" generate --root-dir "$root" >&2 || exit; fi
+printf %s "$3" >"$root/etc/netplan/$2" && SYSTEMD_OFFLINE=1 "$1" generate --root-dir "$root" >&2 || exit; fi
 all=$("$1" get --root-dir "$root") || exit; printf '%s\\n' "$all" | awk '
 /^  [^ ]/ {wired = $1 == "ethernets:" || $1 == "vlans:" || $1 == "vrfs:"; secret = 0}
 /^    [^ ]/ {secret = 0}
 /^      [^ -]/ {secret = $1 == "auth:" || $1 == "networkmanager:"}
-wired && !secret' && echo '# end'"""
+{starting = /^      networkmanager:$|^        passthrough:$|^          (connection[.]autoconnect|ipv[46][.]method): /}
+wired && (!secret || starting)' && echo '# end'"""
 
 
 @dataclass(frozen=True)

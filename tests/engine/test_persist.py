@@ -7,6 +7,7 @@ from orchestrator.engine.changes import revert
 from orchestrator.transport.requests import Output, Read
 from tests.engine.changing import Meddler
 from tests.faults.ports import IPOIB
+from tests.verdicts.test_rail_networks import EVERYTHING
 
 STEPS = ["check: link", "check: addressing, needs: [1]"]
 ADDRESS = "192.168.100.1/24"
@@ -102,6 +103,24 @@ def test_a_file_that_has_no_effect_is_not_installed(rig):
     site = Site(rig(), f"NAME: {{mtu: 1500, addresses: [{ADDRESS}]}}", "99-site.yaml")
     ((cause, summary),) = site.persist()
     assert (cause, "overrides" in summary, site.written) == ("not-persisted", True, None)
+
+
+def test_dhcp_that_gives_no_lease_is_switched_off_beside_the_sites_own_address(rig):
+    site = Site(rig(), f"NAME: {{dhcp4: true, mtu: 9000, addresses: [{ADDRESS}]}}")
+    assert (site.persist(), site.written) == ([], {site.port.name: {"dhcp4": False}})
+
+
+def test_dhcp_that_a_later_file_switches_on_again_is_named(rig):
+    site = Site(rig(), "NAME: {dhcp4: true}", "99-site.yaml")
+    ((cause, summary),) = site.persist()
+    assert (cause, "overrides" in summary, site.written) == ("not-persisted", True, None)
+
+
+def test_no_boot_waits_for_a_vrf(rig):
+    site = Site(rig(inventory=EVERYTHING))
+    assert site.persist() == []
+    (vrf,) = yaml.safe_load(site.files[f"90-railcheck-{site.port.name}.yaml"])["network"]["vrfs"].values()
+    assert vrf["optional"] is True
 
 
 def test_a_file_that_netplan_rejects_is_not_installed(rig):

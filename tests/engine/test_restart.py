@@ -93,6 +93,20 @@ def test_settings_that_were_right_already_are_kept_too(rig, manager, inventory):
     assert (after.verdict, after.findings) == ("pass", [])
 
 
+@MANAGERS
+def test_a_route_made_by_hand_is_kept_beside_those_that_are_written_down(rig, manager):
+    fabric = under(manager, rig(inventory=BY_LEAF))
+    fabric.run(SET_UP, apply=True, persist=True)
+    port = hosts(fabric)["a"].ports[0]
+    (via,) = set(port.gateways.values())
+    as_root(fabric, "a", "ip", "route", "add", "10.9.0.0/16", "via", str(via), "dev", port.name)
+    routes = dict(port.gateways)
+    assert problems(fabric.run(SET_UP, apply=True, persist=True)) == []
+    restart(fabric)
+    assert port.gateways == routes and len(routes) == 2
+    assert fabric.run(SET_UP, apply=True, persist=True).changes == []
+
+
 @pytest.mark.parametrize("restarted", [(A,), ()], ids=["one", "both"])
 def test_the_first_nightly_after_a_restart_passes(railcheck, monkeypatch, rig, restarted):
     fabric = rig()

@@ -93,6 +93,27 @@ def test_either_renderer_takes_vlans_vrfs_and_routes(rig, tmp_path, renderer, in
     )
 
 
+@pytest.mark.parametrize("passed", ["ipv4.method: disabled", 'connection.autoconnect: "false"', "ipv6.ip6-privacy: -1"])
+def test_a_profile_that_networkmanager_keeps_in_netplan_starts_with_the_address(rig, tmp_path, passed):
+    stored = f"networkmanager: {{name: desk, passthrough: {{{passed}, 802-1x.pin: hunter2}}}}"
+    site = Site(rig(), f"NM-1f2e: {{renderer: NetworkManager, match: {{name: NAME}}, {stored}}}", "90-NM-1f2e.yaml")
+    netplan = RealNetplan(site, tmp_path)
+    assert site.persist() == []
+    (text,) = netplan.generated(".nmconnection")
+    assert {"id=desk", "method=manual", f"address1={ADDRESS}", "pin=hunter2"} <= {*text.split()}
+    assert "autoconnect=false" not in text and "hunter2" not in "".join(netplan.answers)
+
+
+def test_a_trial_does_not_reload_systemd(rig, tmp_path, monkeypatch):
+    site, log = Site(rig()), tmp_path / "log"
+    (tmp_path / "netplan").write_text(f'#!/bin/sh\n[ "$1" = get ] || echo "$SYSTEMD_OFFLINE" >>{log}\n')
+    (tmp_path / "netplan").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    RealNetplan(site, tmp_path)
+    site.persist()
+    assert set(log.read_text().splitlines()) == {"1"}
+
+
 def test_passwords_stay_on_the_node(rig, tmp_path):
     secret = "hunter2 " * 20
     auth = f'auth: {{key-management: 802.1x, method: peap, identity: me, password: "{secret}"}}'

@@ -173,7 +173,7 @@ def test_persist_writes_the_vlan_and_the_vrf(rig):
         "version": 2,
         "ethernets": {parent: {"mtu": 9000, "dhcp4": False, "optional": True} | renderer},
         "vlans": {vlan: tagged | renderer},
-        "vrfs": {"rail1": {"table": int(own["vrf-table"].after), "interfaces": [vlan]} | renderer},
+        "vrfs": {"rail1": {"table": int(own["vrf-table"].after), "interfaces": [vlan], "optional": True} | renderer},
     }
 
 

@@ -183,7 +183,9 @@ async def wired_definitions(process: Process, args: list[str]) -> None:
     wired = {section: network[section] for section in ("ethernets", "vlans", "vrfs") if network.get(section)}
     for keys in (keys for section in wired.values() for keys in section.values()):
         keys.pop("auth", None)
-        keys.pop("networkmanager", None)
+        if passed := keys.pop("networkmanager", {}).get("passthrough"):
+            shown = ("connection.autoconnect", "ipv4.method", "ipv6.method")
+            keys["networkmanager"] = {"passthrough": {key: passed[key] for key in shown if key in passed}}
     process.say(*(yaml.safe_dump(wired, sort_keys=False).splitlines() if wired else ()), "# end")
 
 
