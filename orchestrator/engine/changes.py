@@ -271,7 +271,12 @@ async def _other_user(session: Session, change: Change, since: _Since) -> str | 
 
 
 async def _harm(session: Session, change: Change, since: _Since) -> str | None:
-    if carrier := await pending.login_at_risk(session, change.port, change.netdev, change.setting):
+    carrier = await pending.login_at_risk(session, change.port, change.netdev, change.setting)
+    if not carrier and change.setting == "vrf-table":  # Another port may share the VRF.
+        node = change.port.node
+        found, logins = await network.interfaces(session, node), await network.carrying_ssh(session, node)
+        carrier = next((name for name, entry in found.items() if name in logins and entry.vrf == change.upper), None)
+    if carrier:
         return f"{carrier} now carries this SSH login."
     if change.setting in ("vlan", "vrf-table") and (user := await _other_user(session, change, since)):
         return f"{change.upper} now has {user}, which this run did not give it."

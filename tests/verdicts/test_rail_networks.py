@@ -11,7 +11,8 @@ from orchestrator.launch import transports
 from orchestrator.spec.load import load_fabric
 from orchestrator.spec.machine import load_machine
 from orchestrator.spec.problems import SpecError
-from tests.engine.changing import SET_UP, as_root, state
+from orchestrator.transport.requests import Output
+from tests.engine.changing import SET_UP, Meddler, as_root, state
 from tests.faults.rail_networks import FOUR, IPV4, IPV6, LEAVES, PAIR, SPECTRUM_X, VLAN, VRF, rails
 
 STATIONS = "platform: dgx-station-gb300\nnodes: [a, b]\n"
@@ -191,6 +192,22 @@ def test_revert_keeps_a_vrf_that_something_else_has_joined(rig):
     assert [each.reason for each in undone if each.outcome == "failed"] == [
         "rail0 now has docker0, which this run did not give it."
     ]
+
+
+def test_revert_keeps_a_shared_vrf_that_the_login_now_comes_through(rig):
+    fabric = rig(*FRESH, inventory=PAIR + IPV4 + rails("vrf: blue"))
+    applied = fabric.run(SET_UP, apply=True)
+    held = {c.port.name: c.after.partition("/")[0] for c in applied.changes if c.setting == "address"}
+    port = fabric.transport._world.hosts["a"].ports[1]
+
+    async def meddle(node, request, answer):
+        asked = node == "a" and "SSH_CONNECTION" in str(request)
+        return Output(f"{held['b:rail1']} 50000 {held['a:rail1']} 22\n") if asked else await answer()
+
+    undone = fabric.wait(revert(fabric.runs.to_revert("latest"), Meddler(fabric.transport, meddle)))
+    own = [each for each in undone if (each.change.port.node, each.change.setting) == ("a", "vrf-table")]
+    assert {each.reason for each in own} == {f"{port.name} now carries this SSH login."}
+    assert port.vrf == "blue"
 
 
 @pytest.mark.parametrize("name", ["switched", "spectrum-x"])
