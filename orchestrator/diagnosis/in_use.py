@@ -24,7 +24,10 @@ _SHOWN = 3
 
 
 def shared_leaves(fabric: Fabric, record: Record) -> set[Leaf]:
-    """Those whose uplinks may carry a job: it has nodes on several leaves, or sends to a peer that is not known."""
+    """Those whose uplinks may carry a job: it has nodes on several leaves, or sends to a peer that is not known.
+
+    Uplinks that have no idle node on one side cannot be tested either.
+    """
     busy, topology, shared = set(record.in_use), fabric.topology, set[Leaf]()
     sends = len(busy) == 1 and any(
         r.metric == IDLE and r.problem and r.problem.cause == causes.NODE_BUSY for _, r in record.results()
@@ -32,6 +35,10 @@ def shared_leaves(fabric: Fabric, record: Record) -> set[Leaf]:
     for network in topology.networks if busy else ():
         leaves = {leaf for port in network if port.node in busy and (leaf := topology.leaf(port)) and leaf.uplinks}
         shared |= leaves if sends or len(leaves) > 1 else set()
+        own = {leaf for leaf in map(topology.leaf, network) if leaf and leaf.uplinks}
+        idle = own & {topology.leaf(port) for port in network if port.node not in busy}
+        if len(own) > 1:
+            shared |= own - idle if len(idle) > 1 else own
         # Between pods, it also takes what all of their leaves share.
         if len(pods := {leaf.pod for leaf in leaves}) > 1:
             shared |= {leaf for port in network if (leaf := topology.leaf(port)) and leaf.pod in pods}

@@ -14,7 +14,7 @@ from typing import IO, Literal, NamedTuple, Self
 from orchestrator.diagnosis import wear
 from orchestrator.frozen import Frozen
 from orchestrator.lists import grouped
-from orchestrator.record.deferrals import Coverage, coverage
+from orchestrator.record.deferrals import Coverage, Deferral, coverage
 from orchestrator.record.figures import Figure, figures
 from orchestrator.record.gauges import Forecast, Gauge
 from orchestrator.record.results import Direction, Status, keys, node_of
@@ -24,7 +24,7 @@ from orchestrator.record.run import Record, Verdict
 class Entry(Frozen):
     """A run in a few kilobytes. Its fields are named as the record's."""
 
-    version: Literal[2] = 2
+    version: Literal[3] = 3
     """An index of any other is made again."""
     source_bytes: int
     """The size of the file that it was made from, by which a stale one is told."""
@@ -43,17 +43,20 @@ class Entry(Frozen):
     figures: tuple[Figure, ...]
     coverage: tuple[Coverage, ...]
     put_off: tuple[str, ...]
+    still_failed: tuple[Deferral, ...]
+    """What it put off that had last failed. Each night hands that on, so that neither time nor `prune` clears it."""
     forecasts: tuple[Forecast, ...] | None
 
     @classmethod
     def of(cls, record: Record, source_bytes: int) -> Self:
         own = {
-            "version": 2,
+            "version": 3,
             "source_bytes": source_bytes,
             "made_changes": bool(record.changes),
             "causes": tuple(dict.fromkeys(finding.cause for finding in record.findings)),
             "figures": figures(record),
             "coverage": coverage(record.steps),
+            "still_failed": tuple(each for each in record.deferred if each.last and not each.last.passed),
         }
         return cls.model_validate({name: getattr(record, name) for name in cls.model_fields.keys() - own} | own)
 

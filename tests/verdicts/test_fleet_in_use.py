@@ -181,6 +181,40 @@ def test_uplinks_that_failed_are_not_excused_by_the_jobs_on_them(night):
     assert night(LEAVES, "gpu-busy@a", "gpu-busy@d").verdict == "pass"
 
 
+def failed(record):
+    return {part for each in record.deferred if each.last and not each.last.passed for part in each.parts}
+
+
+def test_a_failure_outlasts_time_and_the_run_that_found_it(night):
+    def busy():
+        return night(LEAVES, "gpu-busy@a", "gpu-busy@d", options=("--steps", "9"))
+
+    found = night(LEAVES, "bad-leaf-spine@spine0", options=("--steps", "9"))
+    for _ in range(2):
+        age(40)
+        busy()
+    shutil.rmtree(Path("runs", found.run_id))
+    record = busy()
+    assert failed(record) >= {"leaf0:uplinks", "leaf1:uplinks"}
+    assert {each.last.run_id for each in record.deferred if each.last} == {found.run_id}
+
+
+@pytest.mark.parametrize("nodes", ["abc", "def"])
+def test_a_night_that_could_not_cross_the_uplinks_does_not_clear_them(night, nodes):
+    steps = ("--steps", "9")
+    night(LEAVES, "bad-leaf-spine@spine0", options=steps)
+    assert failed(night(LEAVES, *(f"gpu-busy@{node}" for node in nodes), options=steps)) >= {"leaf0:uplinks"}
+    assert failed(night(LEAVES, "gpu-busy@a", "gpu-busy@d", options=steps)) >= {"leaf0:uplinks", "leaf1:uplinks"}
+
+
+def test_a_run_on_other_leaves_does_not_clear_them(night):
+    inventory, steps = LEAVES.replace("e, f]", "e, f, g, h, i]"), ("--steps", "9")
+    fault = "bad-leaf-spine@leaf2:uplinks"
+    night(inventory, fault, options=steps)
+    assert night(inventory, fault, options=(*steps, "--nodes", "a,b")).verdict == "pass"
+    assert "leaf2:uplinks" in failed(night(inventory, "gpu-busy@a", "gpu-busy@g", options=steps))
+
+
 @pytest.mark.parametrize("busy", [True, False])
 def test_pings_and_packets_that_a_job_costs_its_node_are_no_fault(rig, monkeypatch, busy):
     send, read, drops = ping.send, counters.read, itertools.count()
