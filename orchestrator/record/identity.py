@@ -47,7 +47,7 @@ CHASSIS = Component(
 )
 # The two GPUs of a GB200's board have one serial, and a GeForce card has none.
 GPU = Component(
-    "GPU", "gpu serial", ("gpu uuid",), ("model", "board part", "gpu part", "board id", "module id", "vbios")
+    "GPU", "gpu serial", ("gpu uuid",), ("model", "board part", "gpu part", "board id", "module id", "vbios", "uuid")
 )
 NIC = Component("NIC", "nic serial", ("nic serial", "nic guid"), ("nic part", "board", "firmware"))
 CABLE = Component("cable", "cable serial", ("cable serial",), ("cable vendor", "cable part", "cable firmware"))

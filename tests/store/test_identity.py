@@ -117,6 +117,14 @@ def test_a_swap_is_one_change(rig, faults, part, fact, words):
     assert record.verdict == "pass"
 
 
+def test_the_uuid_that_topology_notes_is_no_second_change(rig):
+    steps = [*MEASURED, "check: topology"]
+    first = rig(inventory=STATIONS).run(steps)
+    record = rig("part-replaced@a:gpu0", inventory=STATIONS).run(steps, baseline=make_baseline([first]))
+    assert first.facts["a:gpu0"]["uuid"] != record.facts["a:gpu0"]["uuid"]
+    assert [change.name for change in record.baseline.config_changes] == ["GPU replaced"]
+
+
 def test_a_finding_and_a_diff_say_where_a_gpu_came_from(rig, railcheck):
     first = rig(inventory=H100).run(MEASURED)
     faults = "part-replaced@a:gpu3=b:gpu5", "ecc-uncorrected@a:gpu3"
