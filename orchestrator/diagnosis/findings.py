@@ -381,9 +381,9 @@ def _finding(record: Record, cluster: Sequence[Alarm], symptoms: Sequence[Alarm]
     statuses: list[Status] = [
         "fail" if alarm.problem.cause == causes.LIMIT_UNSETTLED else alarm.problem.status for alarm in symptoms
     ]
-    summary += [alarm.problem.summary for alarm, status in zip(symptoms, statuses, strict=True) if status != "error"][
-        :1
-    ]
+    shown = (alarm.problem.summary for alarm, status in zip(symptoms, statuses, strict=True) if status != "error")
+    said = {sentence for text in summary for sentence in _sentences(text)}
+    summary += [sentence for sentence in _sentences(next(shown, "")) if sentence not in said]
     remedies = [problem.next for problem in worst_ones[:_ITEMS_SHOWN]] if itemised else [lead.next]
     if lead.cause == causes.LIMIT_UNSETTLED:
         summary.append(NO_BLAME)
@@ -412,9 +412,13 @@ def _some(sentences: Iterable[str], most: int) -> list[str]:
     return [*distinct[:most], f"{more} more results are like it." if more > 1 else "One more result is like it."]
 
 
+def _sentences(text: str) -> list[str]:
+    return re.split(r"(?<=\.) (?=[A-Z])", text) if text else []
+
+
 def _once_each(remedies: Sequence[str]) -> list[str]:
     """A sentence that several remedies share is said once, where it last occurs."""
-    sentences = [sentence for remedy in remedies for sentence in re.split(r"(?<=\.) (?=[A-Z])", remedy)]
+    sentences = [sentence for remedy in remedies for sentence in _sentences(remedy)]
     return list(dict.fromkeys(reversed(sentences)))[::-1]
 
 

@@ -39,7 +39,7 @@ def test_gpus_and_fabric_are_loaded_together_and_sampled(rig, inventory):
 def test_a_gpu_that_fails_under_load_is_one_finding(rig, fault):
     record = rig(fault, inventory=STATIONS).run(BURN_IN)
     assert findings(record) == [(fault.partition("@")[0], "a:gpu0")]
-    assert "into the soak" in record.findings[0].summary
+    assert record.findings[0].summary.count("into the soak") == 1
 
 
 @pytest.mark.parametrize(("decline", "verdict"), [("", "incomplete"), ("decline: [burn-in]\n", "pass")])
