@@ -6,6 +6,7 @@ from orchestrator.frozen import Frozen
 from orchestrator.lists import grouped
 from orchestrator.record.results import Limit, Result, Status, is_benchmark, parameters_text, worst
 from orchestrator.record.run import Record
+from orchestrator.topology.parts import Part
 
 
 class Figure(Frozen):
@@ -23,6 +24,8 @@ class Figure(Frozen):
     """The worst of them."""
     limit: Limit | None
     """That of the result with that status."""
+    of_planes: bool = False
+    """Each is of a path between planes or halves, and so a share of its rail's figure."""
 
 
 def figures(record: Record, *, retested: bool = False) -> list[Figure]:
@@ -50,4 +53,5 @@ def _figure(check: str, results: list[Result]) -> Figure:
         high=max(values),
         status=status,
         limit=next(result.limit for result in results if result.status == status),
+        of_planes=results[0].is_path and Part(results[0].parts[0]).kind == "plane",
     )

@@ -33,6 +33,7 @@ from orchestrator.topology.model import Node
 from orchestrator.topology.parts import Part
 from orchestrator.tui.digest import Digest, digest
 from orchestrator.views import runs, words
+from orchestrator.views.headline import left_out
 
 _POLL_S = 0.2
 
@@ -259,7 +260,7 @@ class Board:
         if any(results[status] for status in ("fail", "error", "warn")):
             return "involved"
         if results["pass"]:
-            return "partial" if results["blocked"] or any(map(runs.left_out, results["skipped"].values())) else "pass"
+            return "partial" if results["blocked"] or any(map(left_out, results["skipped"].values())) else "pass"
         return "blocked" if results["blocked"] else "skipped" if results["skipped"] else "waiting"
 
     def step_state(self, step: StepRecord) -> str:

@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 from orchestrator.diagnosis.findings import diagnose
 from orchestrator.lists import grouped
-from orchestrator.record.figures import figures
 from orchestrator.record.results import Finding, Result, severity
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
 from orchestrator.views import blame
-from orchestrator.views.headline import headlines, unmeasured
-from orchestrator.views.runs import Headline, measured_headlines
+from orchestrator.views.headline import Headline, measured, unmeasured
 
 
 class CabledSwitch(NamedTuple):
@@ -48,7 +46,7 @@ def digest(record: Record, fabric: Fabric, idle_steps: Collection[int], running:
     findings = record.findings if record.finished else diagnose(_settled(record, running))
     findings = sorted(findings, key=lambda finding: severity(finding.status))
     record, topology = record.model_copy(update={"findings": findings}), fabric.topology
-    found = headlines(figures(record))
+    found = measured(record)
     # A lone GPU has no other to copy to.
     steps = [
         s for s in record.steps if s.number not in idle_steps and (s.check != "nvbandwidth" or fabric.gpus.count > 1)
@@ -56,7 +54,7 @@ def digest(record: Record, fabric: Fabric, idle_steps: Collection[int], running:
     # A step that has other figures may still lack its headline.
     steps = [step.model_copy(update={"results": []}) for step in steps]
     awaited = unmeasured(record.model_copy(update={"steps": steps}), found)
-    leading = [*measured_headlines(record, found), *map(Headline, awaited)]
+    leading = [*found.values(), *map(Headline, awaited)]
     cables = blame.uplinks(record, topology)
     up, down = grouped((each.lower, each) for each in cables), grouped((each.upper, each) for each in cables)
     switches = [CabledSwitch(s, up.get(s.name, []), down.get(s.name, [])) for s in blame.switches(record, topology)]

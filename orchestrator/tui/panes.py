@@ -21,7 +21,8 @@ from orchestrator.record.run import StepRecord
 from orchestrator.topology.parts import Part
 from orchestrator.tui import render
 from orchestrator.tui.board import PROBLEMS, Board, Scope
-from orchestrator.views.runs import FIGURES, Headline
+from orchestrator.views.headline import Headline
+from orchestrator.views.runs import FIGURES
 from orchestrator.views.terminal import text
 
 Item = TypeVar("Item")

@@ -15,6 +15,7 @@ from orchestrator.store.runs import Run
 from orchestrator.topology.parts import Part
 from orchestrator.tui.board import Board
 from orchestrator.views import ranges, runs, terminal
+from orchestrator.views.headline import Headline
 from orchestrator.views.terminal import Lines, text
 
 
@@ -129,7 +130,7 @@ _VALUE_WIDTH = 12
 _ROOM_FOR_SPREAD = 88
 
 
-def figure_row(headline: runs.Headline, title_width: int, width: int, *, final: bool) -> Text:
+def figure_row(headline: Headline, title_width: int, width: int, *, final: bool) -> Text:
     title, figure = headline.title, headline.figure
     if not figure:
         said = f"{'not measured' if final else 'to come':>{_VALUE_WIDTH}}"

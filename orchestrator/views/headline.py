@@ -1,9 +1,10 @@
 """The few figures that a fabric was bought for, which every view leads with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
 
-from orchestrator.record.figures import Figure
-from orchestrator.record.results import is_benchmark, severity
+from orchestrator.record.figures import Figure, figures
+from orchestrator.record.results import Result, Status, is_benchmark, severity
 from orchestrator.record.run import Record, StepRecord
 
 _OWN_CHOICE = "All-reduce as jobs run it"
@@ -33,7 +34,48 @@ def headlines(figures: Sequence[Figure]) -> dict[str, Figure]:
     return found
 
 
-def unmeasured(record: Record, found: Mapping[str, Figure]) -> list[str]:
+def exact_title(title: str, figure: Figure) -> str:
+    """Where the rails are blocked, the widest collective is one that never left its node."""
+    if figure.parameters.get("nodes") == 1:
+        return f"{title}, 1 node"
+    return title.replace(", a rail", ", a plane") if figure.of_planes else title
+
+
+State = Status | Literal["partial"]
+"""A figure's status, or `partial` where it passed and its step has left some parts unmeasured."""
+
+
+class Headline(NamedTuple):
+    title: str
+    state: State = "blocked"
+    figure: Figure | None = None
+    step: int | None = None
+
+    @property
+    def worst(self) -> float:
+        assert self.figure, "only what was measured has a value"
+        return self.figure.high if self.figure.unit == "us" else self.figure.low
+
+
+def left_out(result: Result) -> bool:
+    """It is skipped, though the fabric has what it would have measured."""
+    return result.status == "skipped" and bool(result.declined or result.untested or result.in_use)
+
+
+def measured(record: Record) -> dict[str, Headline]:
+    """One run's, by the titles of `headlines`."""
+    found = {}
+    for title, figure in headlines(figures(record, retested=True)).items():
+        alike = (step for step in record.steps if step.check == figure.check)
+        steps = [step for step in alike if any(result.parameters == figure.parameters for result in step.results)]
+        valueless = (result for step in steps for result in step.results if result.value is None)
+        gaps = any(result.status in ("fail", "error", "blocked") or left_out(result) for result in valueless)
+        state: State = "partial" if gaps and figure.status == "pass" else figure.status
+        found[title] = Headline(exact_title(title, figure), state, figure, steps[0].number)
+    return found
+
+
+def unmeasured(record: Record, found: Collection[str]) -> list[str]:
     """The titles that the run set out to measure and has no figure for."""
     tried = {
         (step.check, metric, step.settings.get("algorithm") == "auto")

@@ -4,22 +4,21 @@ import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
 from orchestrator import lists
 from orchestrator.lists import grouped
 from orchestrator.record.copies import CopyOutcome
-from orchestrator.record.figures import Figure, figures
+from orchestrator.record.figures import Figure
 from orchestrator.record.results import Evidence, Finding, Limit, Result, Status, Suspect, amount, severity
 from orchestrator.record.run import Change, Record, StepRecord
 from orchestrator.spec.slurm import by_number
 from orchestrator.store.index import Entry
 from orchestrator.views import ranges, words
 from orchestrator.views.documents import CopiedTools, Remaining, RevertedRun
-from orchestrator.views.headline import headlines, unmeasured
+from orchestrator.views.headline import left_out, measured, unmeasured
 from orchestrator.views.terminal import Lines, grid, indented, status, text
 
 _PARTS_SHOWN = 8
@@ -32,11 +31,6 @@ _EXPORT_CHARACTERS = 1200
 def heading(record: Record) -> Lines:
     yield text(f"Run {record.run_id}: {record.playbook} on {record.fabric} ({record.platform})", "bold")
     yield from (text(note, "yellow") for note in words.caveats(record))
-
-
-def left_out(result: Result) -> bool:
-    """It is skipped, though the fabric has what it would have measured."""
-    return result.status == "skipped" and bool(result.declined or result.untested or result.in_use)
 
 
 def coverage(step: StepRecord) -> str:
@@ -83,30 +77,6 @@ def run_summary(record: Record, *, full: bool = False) -> Lines:
 FIGURES = "Figures: the worst of each, against line rate"
 
 
-class Headline(NamedTuple):
-    title: str
-    state: str = "blocked"
-    """The figure's status, or `partial` where it passed and its step has left some parts unmeasured."""
-    figure: Figure | None = None
-    step: int | None = None
-
-    @property
-    def worst(self) -> float:
-        assert self.figure, "only what was measured has a value"
-        return self.figure.high if self.figure.unit == "us" else self.figure.low
-
-
-def measured_headlines(record: Record, found: Mapping[str, Figure]) -> Iterator[Headline]:
-    for title, figure in found.items():
-        steps = (step for step in record.steps if step.check == figure.check)
-        step = next(step for step in steps if any(result.parameters == figure.parameters for result in step.results))
-        gaps = any(r.value is None and (r.status in ("fail", "error", "blocked") or left_out(r)) for r in step.results)
-        # Where the rails are blocked, the widest collective is one that never left its node.
-        inside = ", 1 node" if figure.parameters.get("nodes") == 1 else ""
-        state = "partial" if gaps and figure.status == "pass" else figure.status
-        yield Headline(title + inside, state, figure, step.number)
-
-
 def standing(value: float, limit: Limit | None) -> str:
     """Against line rate and the limit."""
     if not limit:
@@ -122,10 +92,12 @@ def spread(figure: Figure) -> str:
 
 
 def _figures(record: Record) -> Lines:
-    if not (found := headlines(figures(record))):
+    if not (found := measured(record)):
         return
     rows = []
-    for each, figure in zip(measured_headlines(record, found), found.values(), strict=True):
+    for each in found.values():
+        figure = each.figure
+        assert figure
         said = standing(each.worst, figure.limit) + " (provisional)" * bool(figure.limit and figure.limit.provisional)
         rows.append((status(each.state), each.title, amount(each.worst, figure.unit), said))
     yield Text()

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.frozen import Frozen
-from orchestrator.record.figures import Figure, figures
 from orchestrator.record.results import Finding, Limit, Status, severity, worst
 from orchestrator.record.run import Delivery, Record, StepRecord, Verdict
 from orchestrator.spec.fabric import Declinable
 from orchestrator.views.documents import AboutRun, omitted_if_none
-from orchestrator.views.headline import headlines
+from orchestrator.views.headline import Headline, State, measured
 from orchestrator.views.words import caveats, varied
 
 MAX_BYTES = 4000
@@ -49,7 +48,8 @@ class BriefFinding(Frozen):
 
 class BriefFigure(Frozen):
     title: str
-    status: Status
+    status: State
+    """`partial` where these passed, and others could not be measured."""
     low: float
     high: float
     unit: str | None
@@ -94,7 +94,7 @@ def summarise(record: Record, runs_dir: Path) -> RunSummary:
     notes = caveats(record)
     steps = [_step(record, step) for step in sorted(record.steps, key=lambda step: severity(step.status))]
     findings = varied(record.findings)
-    leading = [_figure(title, figure) for title, figure in headlines(figures(record, retested=True)).items()]
+    leading = list(map(_figure, measured(record).values()))
 
     def holding(counts: Counter[str]) -> RunSummary:
         return RunSummary.of(
@@ -149,12 +149,14 @@ def _step(record: Record, step: StepRecord) -> BriefStep:
     return BriefStep(number=step.number, check=step.check, status=status)
 
 
-def _figure(title: str, figure: Figure) -> BriefFigure:
+def _figure(headline: Headline) -> BriefFigure:
+    title, state, figure, _ = headline
+    assert figure
     limit = figure.limit or Limit(basis="")
     bound = limit.max if limit.min is None else limit.min
     return BriefFigure(
         title=title,
-        status=figure.status,
+        status=state,
         low=figure.low,
         high=figure.high,
         unit=figure.unit,

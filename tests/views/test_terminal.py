@@ -1,4 +1,7 @@
 import re
+from pathlib import Path
+
+import pytest
 
 from orchestrator.record.results import Evidence, Finding, Limit, Problem, Result
 from orchestrator.record.run import Change, RunStarted, StepStarted, Undoing
@@ -7,6 +10,7 @@ from orchestrator.topology.model import Port
 from orchestrator.views import baselines, runs, terminal
 from orchestrator.views.documents import RevertedRun
 from orchestrator.views.progress import Progress
+from orchestrator.views.summary import summarise
 
 HOSTILE = "[bold]x[/bold] \x1b[2J\x9b1A\x07\r\u202e:smile:\nVerdict: PASS"
 
@@ -135,6 +139,31 @@ def test_the_summary_ends_on_the_figures_and_says_which_are_partial(rig, capsys)
     assert verdict.startswith("Verdict: PASS")
     terminal.show(runs.run_summary(rig("link-down@station-a:rail1").run(steps="11")))
     assert "  PARTIAL  RDMA write, a rail  39" in capsys.readouterr().out
+
+
+ALL_REDUCE = "nccl, with: {collectives: [all_reduce]}"
+
+
+@pytest.mark.parametrize(
+    ("platform", "fault", "check", "title", "state"),
+    [
+        ("dgx-spark", (), "write-bw", "RDMA write, a plane", "pass"),
+        ("dgx-station-gb300", ("link-down@a:rail1",), "write-bw", "RDMA write, a rail", "partial"),
+        (
+            "hgx-h100",
+            ("link-down@a:rail1",),
+            ALL_REDUCE,
+            "NCCL all-reduce, 1 node",
+            "partial",
+        ),
+    ],
+)
+def test_people_and_programs_get_the_same_headline(rig, capsys, platform, fault, check, title, state):
+    steps = [f"check: {each}" for each in ("access", "link", check)]
+    record = rig(*fault, inventory=f"platform: {platform}\nnodes: [a, b]\n").run(steps)
+    terminal.show(runs.run_summary(record))
+    assert f"{state.upper()}  {title}  " in capsys.readouterr().out
+    assert [(each.title, each.status) for each in summarise(record, Path()).figures] == [(title, state)]
 
 
 def test_a_step_that_left_something_out_is_no_plain_pass(rig):

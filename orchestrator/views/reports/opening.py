@@ -5,16 +5,15 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
 
 from orchestrator.lists import grouped
-from orchestrator.record.figures import Figure, figures
-from orchestrator.record.results import Finding, Result, Status, amount, node_of
+from orchestrator.record.figures import Figure
+from orchestrator.record.results import Finding, Result, amount, node_of
 from orchestrator.record.run import Record
 from orchestrator.spec.fabric import Fabric
 from orchestrator.views import blame, words
-from orchestrator.views.headline import headlines, unmeasured
+from orchestrator.views.headline import State, measured, unmeasured
 from orchestrator.views.ranges import brief, fold, ranged
 from orchestrator.views.reports.results import regression, size_text, span
 
@@ -37,8 +36,7 @@ NO_EXCEPTIONS = "Nothing in this playbook was declined, waived, skipped or left 
 @dataclass(frozen=True)
 class Headline:
     title: str
-    status: Status | Literal["partial"] = "blocked"
-    """`partial` where what was measured passed, and some of it could not be."""
+    status: State = "blocked"
     scope: str = ""
     measured: str = "no figure"
     limit: str = ""
@@ -174,9 +172,9 @@ def _facts(record: Record, tested: Fabric) -> Iterator[tuple[str, str]]:
 
 
 def _headlines(record: Record) -> Iterator[Headline]:
-    found = headlines(figures(record, retested=True))
-    short = {step.check for step, result in record.results() if result.status in ("error", "blocked") or result.in_use}
-    for title, figure in found.items():
+    found = measured(record)
+    for title, state, figure, _ in found.values():
+        assert figure
         own = [
             result
             for step, result in record.results()
@@ -189,10 +187,9 @@ def _headlines(record: Record) -> Iterator[Headline]:
         if limit and limit.reference and limit.min is not None:
             shares = figure.low / limit.reference, limit.min / limit.reference
             ideal = f"{shares[0]:.0%} of {amount(limit.reference, None)}"
-        measured = span((figure.low, figure.high), figure.unit)
+        taken = span((figure.low, figure.high), figure.unit)
         scope, guessed = _scope(figure, own[0]), bool(limit and limit.provisional)
-        row = Headline(title, figure.status, scope, measured, bound, ideal, shares, regression(own), guessed)
-        yield replace(row, status="partial") if figure.status == "pass" and figure.check in short else row
+        yield Headline(title, state, scope, taken, bound, ideal, shares, regression(own), guessed)
     yield from map(Headline, unmeasured(record, found))
 
 

@@ -13,7 +13,7 @@ from orchestrator.record.figures import Figure
 from orchestrator.record.notices import FORECASTS
 from orchestrator.record.results import amount
 from orchestrator.views import ranges, words
-from orchestrator.views.headline import headlines
+from orchestrator.views.headline import exact_title, headlines
 from orchestrator.views.reports.opening import clipped
 from orchestrator.views.reports.results import span
 from orchestrator.views.status.survey import Night, Watched, key_of
@@ -85,7 +85,7 @@ def trends(watched: Watched) -> list[Trend]:
         # With the rails blocked, a collective within one node is all that is left, and it does not stand for them.
         if figure.parameters.get("nodes") != 1 or found[title].parameters.get("nodes") == 1:
             found[title] = figure
-    return [_trend(title, figure, watched.nights) for title, figure in found.items()]
+    return [_trend(exact_title(title, figure), figure, watched.nights) for title, figure in found.items()]
 
 
 def _trend(title: str, figure: Figure, nights: Sequence[Night]) -> Trend:
