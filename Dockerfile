@@ -1,4 +1,4 @@
-# Any image with a shell, libstdc++, and Python 3.11 or later with its venv module. docs/install.md has the mounts.
+# Any image with a shell, libstdc++, and Python 3.11 or later with its venv module. docs/install.md shows its use.
 # One without apt-get must bring ssh and nss_wrapper.
 ARG BASE=python:3.13-slim
 

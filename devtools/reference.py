@@ -1,4 +1,4 @@
-"""Writes the reference tables in docs/ from the code: python -m devtools.reference
+"""Writes the reference tables in docs/reference/ from the code: python -m devtools.reference
 
 A page asks for one with `<!-- from the code: NAME -->` and `<!-- end -->`, each on its own line.
 """
@@ -7,7 +7,7 @@ import inspect
 import json
 import re
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal, get_args, get_origin
@@ -16,11 +16,14 @@ from typer.core import TyperOption
 from typer.main import get_command
 
 from orchestrator.checks.catalog import CATALOG, CHECKS
+from orchestrator.checks.firmware.matrix import Matrix
 from orchestrator.cli.app import app
 from orchestrator.record.causes import CAUSES
 from orchestrator.sim import KINDS
+from orchestrator.spec.fabric import DECLINABLE
 from orchestrator.spec.load import load_platform, load_playbook
-from orchestrator.spec.machine import load_machine
+from orchestrator.spec.machine import Machine, load_machine
+from orchestrator.spec.schema import DesignFile, InventoryFile, LimitEntry, PlatformFile, PlaybookFile
 from orchestrator.spec.shipped import shipped
 from parsers.registry import TOOLS
 
@@ -99,8 +102,47 @@ def checks():
             yield _table(("`with`", "Default", ""), rows)
 
 
+def _forms(shape, definitions, path):
+    """Each form that a value may take, with the path of the keys inside it."""
+    if "$ref" in shape:
+        yield from _forms(definitions[shape["$ref"].rpartition("/")[2]], definitions, path)
+    elif "items" in shape:
+        yield from _forms(shape["items"], definitions, f"{path}[]")
+    elif "properties" in shape or "anyOf" not in shape:
+        yield shape, path
+    else:
+        for each in shape["anyOf"]:
+            yield from _forms(each, definitions, path)
+
+
+def _key_rows(properties, definitions, prefix=""):
+    for key, shape in properties.items():
+        forms = list(_forms(shape, definitions, prefix + key))
+        words = dict.fromkeys(word for form, _ in forms for word in form.get("enum", ()))
+        choices = f" Takes {_codes(words)}." if any(word not in shape["description"] for word in words) else ""
+        # A default that is not written as it is stored, such as a duration, is given by the description.
+        default = None if "Default" in shape["description"] else shape.get("default")
+        stated = f" Default: `{json.dumps(default)}`." if default and not isinstance(default, dict) else ""
+        yield f"`{prefix}{key}`", shape["description"] + choices + stated
+        # Where one item may stand for a list of them, the list comes last.
+        for form, path in [(form, path) for form, path in forms if "properties" in form][-1:]:
+            yield from _key_rows(form["properties"], definitions, f"{path}.")
+
+
+def keys(model, but=()):
+    schema = model.model_json_schema()
+    own = {key: shape for key, shape in schema["properties"].items() if key not in but}
+    yield _table(("Key", ""), _key_rows(own, schema.get("$defs", {})))
+
+
 def causes():
     yield _table(("Cause", "Meaning"), ((f"`{name}`", cause.meaning) for name, cause in sorted(CAUSES.items())))
+
+
+def declinable():
+    yield _table(
+        ("Name", "The run may pass without"), ((f"`{name}`", text) for name, text in sorted(DECLINABLE.items()))
+    )
 
 
 def faults():
@@ -121,14 +163,14 @@ def examples():
         return " ".join(line.removeprefix("# ") for line in lines)
 
     rows = (
-        (f"[{name}](../playbooks/examples/{path.name})", comment(path)) for name, path in shipped("example").items()
+        (f"[{name}](../../playbooks/examples/{path.name})", comment(path)) for name, path in shipped("example").items()
     )
     yield _table(("Example", ""), rows)
 
 
 def machines():
     rows = (
-        (f"[{name}](../playbooks/machines/{path.name})", load_machine(name).description)
+        (f"[{name}](../../playbooks/machines/{path.name})", load_machine(name).description)
         for name, path in shipped("machine").items()
     )
     yield _table(("Machine", ""), rows)
@@ -144,7 +186,7 @@ def platforms():
         gpus, rails = design.gpus, f"{design.rails} x {design.speed_gbps:g}G" + ", in halves" * design.halves
         domain = f", {gpus.nvlink_nodes} nodes to a domain" if gpus.nvlink_nodes > 1 else ""
         return (
-            f"[{name}](../playbooks/platforms/{name}.yaml)",
+            f"[{name}](../../playbooks/platforms/{name}.yaml)",
             f"{gpus.count} x {gpus.model}" if gpus.count else "As listed",
             rails if design.rails else "As listed",
             f"{gpus.nvlinks} x {gpus.nvlink_gbytes_s:g} GB/s{domain}" if gpus.nvlinks else "",
@@ -201,7 +243,27 @@ def limits():
 
 TABLES = {
     table.__name__: table
-    for table in (commands, checks, causes, faults, tools, examples, machines, platforms, limit_keys, limits)
+    for table in (
+        commands,
+        checks,
+        causes,
+        declinable,
+        faults,
+        tools,
+        examples,
+        machines,
+        platforms,
+        limit_keys,
+        limits,
+    )
+} | {
+    "inventory_keys": partial(keys, InventoryFile, but=DesignFile.model_fields),
+    "design_keys": partial(keys, DesignFile),
+    "limit_entry_keys": partial(keys, LimitEntry),
+    "platform_keys": partial(keys, PlatformFile, but=DesignFile.model_fields),
+    "playbook_keys": partial(keys, PlaybookFile),
+    "matrix_keys": partial(keys, Matrix),
+    "machine_keys": partial(keys, Machine),
 }
 
 
@@ -210,5 +272,5 @@ def refreshed(text):
 
 
 if __name__ == "__main__":
-    for page in DOCS.glob("*.md"):
+    for page in DOCS.glob("reference/*.md"):
         page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")

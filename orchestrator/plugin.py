@@ -1,4 +1,4 @@
-"""All that a check from another package imports. docs/python.md describes it."""
+"""All that a check from another package imports. docs/reference/python.md describes it."""
 
 from orchestrator.checks.base import Check, Requires
 from orchestrator.probes.nodes import Session

@@ -9,8 +9,14 @@ import pytest
 
 from devtools.reference import DOCS, command_tree
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
+
+
+def path_of(page):
+    return page.relative_to(DOCS.parent).as_posix()
+
+
+every_page = pytest.mark.parametrize("page", PAGES, ids=path_of)
 
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 _COMMAND = re.compile(r"^(?: *- run: |Exec\w+=-?|\$ | *)(?:\S*/bin/)?railcheck (.*)", re.MULTILINE)

@@ -11,13 +11,13 @@ from typer.main import get_command
 
 from devtools.reference import DOCS, command_tree, refreshed
 from orchestrator.checks.catalog import CATALOG
-from orchestrator.checks.firmware.matrix import load_matrix
+from orchestrator.checks.firmware.matrix import Matrix, load_matrix
 from orchestrator.cli.app import app
 from orchestrator.record.causes import CAUSES
 from orchestrator.spec.load import load_fabric, load_platform, load_playbook
 from orchestrator.spec.machine import Machine
 from orchestrator.spec.schema import InventoryFile, PlatformFile, PlaybookFile
-from tests.manual import PAGES, Line, blocks, every_page, lines, prose
+from tests.manual import PAGES, Line, blocks, every_page, lines, path_of, prose
 
 OWN_OPTIONS = {
     "--help",
@@ -26,8 +26,8 @@ OWN_OPTIONS = {
 OTHER_TOOLS_OPTIONS = {
     *("--use_cuda_bus_id", "--use_cuda_dmabuf", "--use_data_direct", "--tclass", "--pkey_index"),  # perftest
     *("--user", "--userns", "--stop-timeout", "--gpus"),  # Docker and Podman
-    *("--gres", "--password"),  # Slurm
-    "--repeats",  # devtools/benchmarks
+    "--gres",  # Slurm
+    *("--switch", "--most-nodes", "--healthy", "--noisy"),  # devtools/benchmarks
 }
 
 
@@ -84,7 +84,7 @@ def test_reference_tables_match_the_code(page):
     assert text == refreshed(text), "run `make docs`"
 
 
-@every_page
+@pytest.mark.parametrize("page", [*PAGES, DOCS.parent / "CHANGELOG.md"], ids=path_of)
 def test_links_lead_to_files_and_headings(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / (file or page.name)
@@ -94,7 +94,7 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_the_readme_lists_every_page():
     contents = prose(PAGES[0]).partition("## Documentation")[2]
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in contents] == []
+    assert [page for page in map(path_of, PAGES[1:]) if f"({page})" not in contents] == []
 
 
 @every_page
@@ -149,23 +149,24 @@ def test_files_and_modules_that_are_named_exist(page):
 
 
 def test_remedies_are_for_causes_that_exist():
-    section = prose(DOCS / "findings.md").partition("## Remedies")[2].partition("\n## ")[0]
+    section = prose(DOCS / "findings.md").partition("## Common remedies")[2].partition("\n## ")[0]
     named = {cause for cell in re.findall(r"^\| (`.*?`) \|", section, re.MULTILINE) for cause in cell.split(", ")}
     assert named
     assert {cause.strip("`") for cause in named} <= CAUSES.keys()
 
 
-@pytest.mark.parametrize(
-    ("model", "pages"),
-    [
-        (InventoryFile, ["inventory", "clusters", "limits", "kubernetes"]),
-        (PlatformFile, ["inventory", "architecture", "limits"]),
-        (PlaybookFile, ["playbooks"]),
-        (Machine, ["machines", "inventory"]),
-    ],
-)
-def test_every_key_of_a_file_is_described(model, pages):
+@pytest.mark.parametrize("model", [InventoryFile, PlatformFile, PlaybookFile, Matrix, Machine])
+def test_every_key_of_a_file_is_described(model):
     schema = model.model_json_schema()
-    keys = {key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())}
-    named = {word for page in pages for span in spans(DOCS / f"{page}.md") for word in re.findall(r"\w+", span)}
-    assert keys - named == set()
+    keys = {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())}
+    rows = re.findall(r"^\| `(?:\S+\.)?(\w+)` \| \S", prose(DOCS / "reference/keys.md"), re.MULTILINE)
+    assert keys - set(rows) == set()
+
+
+def test_pages_that_the_source_and_the_examples_name_exist():
+    folders = ("orchestrator", "playbooks", "devtools", "docs/examples")
+    files = [path for folder in folders for path in (DOCS.parent / folder).rglob("*.*") if path.suffix != ".pyc"]
+    texts = (path.read_text(encoding="utf-8") for path in files if path.is_file())
+    named = {page for text in texts for page in re.findall(r"(?<!/)\bdocs/[\w/-]+\.md", text)}
+    assert named
+    assert named <= set(map(path_of, PAGES))

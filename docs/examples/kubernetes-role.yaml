@@ -1,4 +1,4 @@
-# What railcheck needs in the namespace of its pods. docs/kubernetes.md shows how to bind it.
+# What railcheck needs in the namespace of its pods. docs/clusters.md shows how to bind it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -71,7 +71,9 @@ Use = Literal["rail", "spare", "other", "smi", "representors"]
 class Card(Frozen):
     pci: Route = Field((), description="The addresses from the root port down to it. A software device has none.")
     numa: int = Field(0, ge=-1, le=1023, description="Its NUMA node, or -1.")
-    pcie: Links = Field((Link(32, 16, 16),), description="Each link from the root port down. The last one repeats.")
+    pcie: Links = Field(
+        (Link(32, 16, 16),), description="Each link from the root port down; the last repeats. Default: 32 GT/s x16."
+    )
 
 
 class GpuProcess(Frozen):
@@ -161,7 +163,9 @@ class Machine(File):
     sources: dict[v.Prose, v.Prose] = Field({}, description="Which facts come from where.")
     guesses: tuple[v.Prose, ...] = Field((), description="What no source gives.")
     cores_per_socket: int = Field(32, ge=1, le=1024, description="Of each NUMA node.")
-    host_memory_gbps: Rate = Field(float("inf"), description="What all the NICs together get from host memory.")
+    host_memory_gbps: Rate = Field(
+        float("inf"), description="What all the NICs together get from host memory. Default: no limit."
+    )
     latency_us: Rate = Field(1.9, description="Of a small RDMA write over a direct cable.")
     retrain_s: float = Field(3, gt=0, le=600, description="How long a link takes to come back.")
     planes: Planes = Field(1, description="How many of the rail ports, in the file's order, make one rail.")

@@ -49,7 +49,7 @@ class NotifyEntry(Frozen):
     stdin: Annotated[Literal["json", "text"], BeforeValidator(v.lower)] = Field(
         "json", description="What the command reads: the webhook's JSON, or the message as plain text."
     )
-    timeout: v.DurationS = Field(30, description="How long a delivery may take.")
+    timeout: v.DurationS = Field(30, description="How long a delivery may take. Default: 30 s.")
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

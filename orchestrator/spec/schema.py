@@ -93,9 +93,11 @@ class RoceEntry(Frozen):
 
 class InfinibandEntry(Frozen):
     width: v.LinkWidth = Field(4, description="The lanes on which a port should train, such as 4 or 4x.")
-    pkey: v.Pkey = Field(0x7FFF, description="The partition that every port should be a full member of, like 0x7fff.")
+    pkey: v.Pkey = Field(0x7FFF, description="The partition of which every port is a full member. Default: 0x7fff.")
     rdma_mtu: v.RdmaMtu = Field(4096, description="The MTU that the subnet manager should give every port.")
-    service_level: int = Field(0, ge=0, le=15, description="The service level that perftest and NCCL send at.")
+    service_level: int = Field(
+        0, ge=0, le=15, description="The service level that perftest and NCCL send at. Default: 0."
+    )
 
 
 class SshEntry(Frozen):
@@ -157,7 +159,7 @@ class SlurmEntry(Frozen):
     qos: v.Name | None = Field(None, description="The quality of service to ask for.")
     reservation: v.Name | None = Field(None, description="The reservation that holds the nodes.")
     time_limit: v.DurationS | None = Field(
-        None, description="Of the allocation, such as `2 h`. Default: three times the plan's estimate, plus 10 min."
+        None, description="Of the allocation, such as `2 h`. Default: three times the plan's estimate, and a margin."
     )
     mpi: v.Name = Field("pmix", description="srun's --mpi: one of those that `srun --mpi=list` shows.")
     salloc: Options = Field((), description="More options for salloc, such as --constraint=h100.")
@@ -197,7 +199,7 @@ class KubernetesEntry(Frozen):
     count: NodeCount | None = Field(None, description="How many nodes the selector should match.")
     context: v.Verbatim | None = Field(None, description="kubectl's context. Default: the current one.")
     pod: v.Verbatim | None = Field(None, description="The path of a Pod's manifest, with what is to differ.")
-    start_timeout: v.DurationS = Field(600, description="How long a pod may take to start, its image's pull included.")
+    start_timeout: v.DurationS = Field(600, description="How long a pod may take to pull and start. Default: 10 min.")
 
 
 MAX_RAILS = 64
@@ -358,7 +360,9 @@ class NodeEntry(Frozen):
 class WaiverEntry(Frozen):
     model_config = requiring(*WAIVER_KEYS)
 
-    part: str | None = Field(None, description="NODE, NODE:railN, NODE:railN.P, NODE:gpuN, SWITCH or LEAF:uplinks.")
+    part: str | None = Field(
+        None, description="NODE, NODE:railN, NODE:railN.P, NODE:gpuN, SWITCH, LEAF:uplinks or LEAF:uplinkN."
+    )
     check: v.Keyword | None = Field(None, description="The check whose failure on that part is accepted.")
     cause: v.Keyword | None = Field(None, description="The cause that is accepted, such as wrong-link-speed.")
     down_to: v.Verbatim | None = Field(

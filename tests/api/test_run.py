@@ -69,7 +69,7 @@ def test_the_promised_surface():
     assert (first.name, second.name, second.default) == ("inventory", "playbook", None)
     assert {p.name: p.default for p in rest if p.kind is p.KEYWORD_ONLY} == OPTIONS
     assert [names for model, names in FIELDS.items() if not set(names.split()) <= model.model_fields.keys()] == []
-    page = (DOCS / "python.md").read_text()
+    page = (DOCS / "reference/python.md").read_text()
     assert [
         name for name in (*api.__all__, *OPTIONS, *" ".join(FIELDS.values()).split()) if f"`{name}`" not in page
     ] == []

@@ -225,5 +225,7 @@ def test_the_page_for_agents_lists_the_error_codes_of_the_source():
         and ast.unparse(node.func).endswith(("Refusal", "StoreError"))
         and isinstance(node.args[0], ast.Constant)
     }
-    section = (ROOT / "docs/agents.md").read_text(encoding="utf-8").partition("## Errors")[2].partition("\n## ")[0]
+    section = (
+        (ROOT / "docs/reference/json.md").read_text(encoding="utf-8").partition("## Errors")[2].partition("\n## ")[0]
+    )
     assert set(re.findall(r"^\| `([a-z-]+)` \|", section, re.MULTILINE)) == in_source

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.spec.load import example
-from tests.manual import PAGES, blocks, lines
+from tests.manual import PAGES, blocks, lines, path_of
 
 pytestmark = pytest.mark.gate
 
@@ -71,7 +71,7 @@ def follow(line, railcheck, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(lines(block.text) for block in blocks(page))], ids=lambda page: page.name
+    "page", [page for page in PAGES if any(lines(block.text) for block in blocks(page))], ids=path_of
 )
 def test_the_commands_do_what_the_page_says(page, railcheck, monkeypatch):
     shutil.copy(example("two-stations"), "fabric.yaml")

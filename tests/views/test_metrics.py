@@ -198,7 +198,7 @@ def test_a_simulated_fabric_has_every_port_and_gpu(rig):
 
 
 def test_the_manual_names_every_metric():
-    manual = (Path(__file__).parents[2] / "docs/nightly.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text(encoding="utf-8")
     assert [name for name in HELP if f"`{name}`" not in manual] == []
 
 
