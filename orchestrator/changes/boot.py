@@ -11,7 +11,6 @@ from orchestrator.topology.model import Port
 from parsers.iproute import IpInterface
 
 HEADING = "# Written by `railcheck run --apply --persist`; `railcheck revert` removes it.\n"
-ETHERNET_MTU, IPOIB_MTU = 1500, 2044
 _BY_HAND = "Give the port its address and MTU in the node's own network configuration."
 
 

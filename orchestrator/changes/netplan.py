@@ -13,11 +13,12 @@ from urllib.parse import quote
 
 import yaml
 
-from orchestrator.changes.boot import ETHERNET_MTU, HEADING, IPOIB_MTU, Setup, declined, leases, left_to
+from orchestrator.changes.boot import HEADING, Setup, declined, leases, left_to
 from orchestrator.probes import netplan, network
 from orchestrator.probes.answers import Obstacle, attempt
 from orchestrator.probes.netplan import Definition, NetplanDevice
 from orchestrator.probes.nodes import Session
+from orchestrator.spec.design import DEFAULT_MTU, IPOIB_MTU
 from orchestrator.topology.model import Port
 from parsers.iproute import IpInterface
 from parsers.netconfig import parse_netplan
@@ -108,8 +109,8 @@ def _sections(
     if vlan := setup.holder.vlan:
         known = _vlan_of(everything, [parent], setup.holder)
         holder = known or Definition(setup.holder.name, {}, None, (), None, "vlans")
-        parent_mtu = max(parent.mtu or ETHERNET_MTU, fabric.mtu)
-        if parent_mtu != (parent.mtu or ETHERNET_MTU):
+        parent_mtu = max(parent.mtu or DEFAULT_MTU, fabric.mtu)
+        if parent_mtu != (parent.mtu or DEFAULT_MTU):
             sections["ethernets"] = {parent.id: {"mtu": parent_mtu}}
         # A VLAN that states no MTU takes its parent's.
         keys = _lacking(session, replace(holder, mtu=holder.mtu or parent_mtu), setup)
@@ -162,7 +163,7 @@ async def _refuse_others_vlan(session: Session, port: Port, entry: IpInterface) 
 def _lacking(session: Session, definition: Definition, setup: Setup) -> dict[str, Any]:
     fabric, address, dhcp = session.fabric, setup.address, f"dhcp{session.fabric.ip_version}"
     keys: dict[str, Any] = {}
-    if not network.mtu_suits(fabric, definition.mtu or (IPOIB_MTU if fabric.infiniband else ETHERNET_MTU)):
+    if not network.mtu_suits(fabric, definition.mtu or (IPOIB_MTU if fabric.infiniband else DEFAULT_MTU)):
         keys["mtu"] = fabric.mtu
     held = leases(setup.holder, fabric.ip_version)
     asks_dhcp = definition.keys.get(dhcp) == "true"

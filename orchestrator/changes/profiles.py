@@ -8,10 +8,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.changes.boot import ETHERNET_MTU, IPOIB_MTU, Setup, declined, leases
+from orchestrator.changes.boot import Setup, declined, leases
 from orchestrator.probes import netplan, network, profiles
 from orchestrator.probes.nodes import Session
 from orchestrator.probes.profiles import ETHERNET, Profile
+from orchestrator.spec.design import DEFAULT_MTU, IPOIB_MTU
 from orchestrator.spec.fabric import Fabric
 from orchestrator.topology.model import Port
 from parsers.iproute import IpInterface
@@ -109,7 +110,7 @@ def _lacking(fabric: Fabric, port: Port, setup: Setup, entry: IpInterface, has: 
     keys, family = {}, f"ipv{fabric.ip_version}"
     key = "infiniband.mtu" if fabric.infiniband else f"{ETHERNET}.mtu"
     # A VLAN that states no MTU takes its parent's.
-    usual = setup.parent.mtu if entry.vlan else IPOIB_MTU if fabric.infiniband else ETHERNET_MTU
+    usual = setup.parent.mtu if entry.vlan else IPOIB_MTU if fabric.infiniband else DEFAULT_MTU
     mtu = int(has[key]) if has.get(key, "").isdecimal() else usual
     if not (network.mtu_suits(fabric, mtu) if entry is setup.holder else mtu >= fabric.mtu):
         keys[key] = str(entry.mtu)

@@ -75,6 +75,8 @@ def _by_port(written: Sequence[tuple[T, ...]], planes: int) -> tuple[T | None, .
 
 
 ETHERNET_MTU = 9000
+DEFAULT_MTU = 1500
+"""What an Ethernet interface has until it is configured."""
 IPOIB_MTU = 2044
 """What OpenSM's default broadcast group allows."""
 

@@ -50,7 +50,6 @@ class Entry(Frozen):
     @classmethod
     def of(cls, record: Record, source_bytes: int) -> Self:
         own = {
-            "version": 3,
             "source_bytes": source_bytes,
             "made_changes": bool(record.changes),
             "causes": tuple(dict.fromkeys(finding.cause for finding in record.findings)),
@@ -58,7 +57,8 @@ class Entry(Frozen):
             "coverage": coverage(record.steps),
             "still_failed": tuple(each for each in record.deferred if each.last and not each.last.passed),
         }
-        return cls.model_validate({name: getattr(record, name) for name in cls.model_fields.keys() - own} | own)
+        same = cls.model_fields.keys() - {"version", *own}
+        return cls.model_validate({name: getattr(record, name) for name in same} | own)
 
 
 class Row(NamedTuple):

@@ -17,6 +17,7 @@ from orchestrator.record import causes
 from orchestrator.record.causes import Cause
 from orchestrator.record.results import Problem, Result, fault
 from orchestrator.record.run import Change
+from orchestrator.spec.design import DEFAULT_MTU
 from orchestrator.spec.fabric import Fabric
 from orchestrator.topology.ip import Address, Cidr, Subnet, host_bits, within
 from orchestrator.topology.model import Port
@@ -26,7 +27,6 @@ Peers = dict[Subnet, list[Address]]
 """The addresses on one rail or plane, by the subnet that each is in."""
 
 _TWO_HOSTS_BITS = 2
-_DEFAULT_MTU = 1500
 _CONFLICTS = (
     causes.SUBNET_OVERLAP,
     causes.SAME_SUBNET_ARP_FLUX,
@@ -134,7 +134,7 @@ def wrong_mtu(fabric: Fabric, port: Port, mtu: int, cause: Cause = causes.MTU_HO
 
 
 def judge_mtu(fabric: Fabric, port: Port, mtu: int, *, addressed: bool, rail_mtus: set[int]) -> Result:
-    cause = causes.MTU_1500_EVERYWHERE if rail_mtus == {_DEFAULT_MTU} else causes.MTU_HOST_MISMATCH
+    cause = causes.MTU_1500_EVERYWHERE if rail_mtus == {DEFAULT_MTU} else causes.MTU_HOST_MISMATCH
     return passed("mtu", str(mtu)).showing(wrong_mtu(fabric, port, mtu, cause if addressed else causes.UNCONFIGURED))
 
 

@@ -36,12 +36,21 @@ def counts(lab):
     return sum((Counter({k: int(n) for k, n in map(str.split, text.splitlines())}) for text in said), Counter())
 
 
+def covered_s(evidence):
+    """For how long any of these commands ran. Some run side by side."""
+    total_s = until_s = 0
+    for began_s, ended_s in sorted((entry["ended_s"] - entry["duration_s"], entry["ended_s"]) for entry in evidence):
+        total_s += max(ended_s - max(began_s, until_s), 0)
+        until_s = max(until_s, ended_s)
+    return total_s
+
+
 def measure(railcheck, options):
     """Figures by name."""
     before, began = counts(railcheck.lab), time.monotonic()
     record = railcheck("run", *options)
     wall_s, evidence = time.monotonic() - began, railcheck.lines("evidence.jsonl")
-    clients_s = sum(entry["duration_s"] for entry in evidence if CLIENT.search(entry["command"]))
+    clients_s = covered_s([entry for entry in evidence if CLIENT.search(entry["command"])])
     steps_s = {f"  {s['check']}, s": s["duration_s"] for s in record["steps"] if s["status"] != "skipped"}
     return {
         "outside perftest, s": wall_s - clients_s,
