@@ -61,6 +61,7 @@ def import_everything():
 def main():
     # Libraries ask which system this is as they load, and then expect all of Linux. So only ours are loaded again.
     import_everything()
+    importlib.import_module("pandas")  # railcheck loads it only when it is needed.
     for name in [name for name in sys.modules if name.partition(".")[0] in PACKAGES]:
         del sys.modules[name]
     take_away()

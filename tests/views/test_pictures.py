@@ -34,15 +34,16 @@ def test_a_bad_leaf_shows_on_its_own_ports_and_not_on_their_partners(rig):
     worst = ports.heat_maps(record, fleet.fabric)[0].cells
     assert {name for name, cell in worst.items() if cell.state != "pass"} == own
     assert {worst[name].state for name in own} == {"involved"}
-    board = Board(record, SimpleNamespace(fabric=fleet.fabric))
-    assert {port.name for port in fleet.fabric.ports if board.cell_state(port.name) == "leaf"} == own
+    board = Board(record, SimpleNamespace(fabric=fleet.fabric, idle_steps=()))
+    assert "fail" not in {board.cell_state(port.name) for port in fleet.fabric.ports}
+    assert [each.switch.name for each in board.digest.switches if each.switch.state == "fail"] == ["leaf1"]
 
 
 def test_a_finding_on_a_whole_rail_shows_on_each_plane(rig):
     fleet = rig("cables-swapped@n2:rail0.1", inventory=PLANES)
     record = fleet.run(STEPS[:1])
     record.findings = [record.findings[0].model_copy(update={"parts": ("n1:rail0",)})]
-    board = Board(record, SimpleNamespace(fabric=fleet.fabric))
+    board = Board(record, SimpleNamespace(fabric=fleet.fabric, idle_steps=()))
     assert board.row_states(fleet.fabric.node("n1"))[1:] == ("fail", "fail")
 
 
