@@ -145,7 +145,8 @@ class RdmaFlow(SharedLoad):
         if not (out.carrier and self.sink.port.carrier):
             return 0.0
         pools_gbps = [way[0].pool_gbps * self._payload_share / len(users[way]) for way in self._ways]
-        rate_gbps = min([super().possible_gbps(users), *pools_gbps]) * self._share * self._uplink_share * out.send_share
+        # A slow port loses nothing while the uplinks hold it lower still.
+        rate_gbps = min([super().possible_gbps(users) * out.send_share, *pools_gbps]) * self._share * self._uplink_share
         for ceiling, share in self._crowded_shares.items():
             rate_gbps *= share if len(users[ceiling]) > 1 else 1
         return min(rate_gbps, self.demand_gbps)

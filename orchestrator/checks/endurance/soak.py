@@ -7,7 +7,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from pydantic import Field
@@ -21,6 +21,7 @@ from orchestrator.checks.ports.counters import BerMode
 from orchestrator.diagnosis import limits, peers, schedule
 from orchestrator.diagnosis.peers import PEER_LOSS_PERCENT, PeerLoss, below_usual
 from orchestrator.diagnosis.rounds import Path, marginal
+from orchestrator.lists import grouped
 from orchestrator.probes import dcgm, mlxlink, network, rdma, replay_key
 from orchestrator.probes.answers import Obstacle
 from orchestrator.probes.nodes import Nodes, Session
@@ -207,6 +208,27 @@ def blame_heat(path: Path, result: Result, heated: Mapping[Port, PortSampler]) -
     return result.showing(fault(causes.THERMAL_DECAY, (end.port for end in ends), summary, _COOL_IT))
 
 
+@dataclass
+class _Pattern:
+    """Paths that run together, and what has to be remembered of them from one window to the next."""
+
+    name: str
+    paths: Sequence[Path]
+    floors: Mapping[Path, Limit | None] = field(default_factory=dict)
+    low_for: Counter[Path] = field(default_factory=Counter)
+
+
+def _patterns(context: Context, across: Sequence[Path]) -> list[_Pattern]:
+    filling, _ = full_load.everything(context, "bandwidth", filling_ports=True)
+    return [_Pattern("load", across), *[_Pattern("inside", filling)] * (set(filling) != set(across))]
+
+
+def _once_each(rates: Iterable[Result]) -> list[Result]:
+    """A port that is alone on its leaf can have the same path in both patterns."""
+    alike = grouped((rate.subject, rate) for rate in rates).values()
+    return [min(reversed(own), key=lambda rate: severity(rate.status)) for own in alike]
+
+
 _LEAST_WINDOWS = 6
 _WINDOW_S = range(4, 301)
 # With no figure from any path in so many windows in a row, there is no load to soak under.
@@ -219,7 +241,8 @@ class Soak(Check):
     """Every port sends and receives for a long time, in windows. Each window is judged, and a finding says when.
 
     It samples bandwidth, error counters, addresses, BER and module temperature. With no limit of its own it uses that
-    of `load`, and a path also fails that is below its like peers in three more windows than not.
+    of `load`, and a path also fails that is below its like peers in three more windows than not. Oversubscribed
+    uplinks cannot fill the ports, so there the second half of each window stays inside the leaves.
 
     With `burn_in`, gpu_burn or else DCGM loads every GPU in each window, and nvidia-smi has to show it busy. It then
     also samples each GPU's temperature and clock, and all that `gpu-health` reads.
@@ -259,7 +282,8 @@ class Soak(Check):
 
     def estimate_s(self, fabric: Fabric) -> float:
         lead_s = burn_in.LEAD_S + dcgm.START_S if self.burn_in and fabric.gpus.count else 0
-        return self._windows * (lead_s + self._window_s + full_load.SET_UP_S)
+        patterns = 2 if fabric.switching and fabric.switching.oversubscription > 1 else 1
+        return self._windows * (lead_s + self._window_s + patterns * full_load.SET_UP_S)
 
     async def observe(self, context: Context) -> AsyncIterator[Observation]:
         try:
@@ -285,6 +309,7 @@ class Soak(Check):
             yield result
         if not paths:
             return
+        patterns = _patterns(context, paths)
         ports = [
             PortSampler(port) for port in dict.fromkeys(end for path in paths for end in (path.source, path.target))
         ]
@@ -295,35 +320,40 @@ class Soak(Check):
             yield result
         burners = [each for each in found if isinstance(each, Burner)]
         lead_s = burn_in.LEAD_S if any(each.programs for each in burners) else 0
-        hottest_s, burn_s = lead_s + _SIGNAL_AT * self._window_s, lead_s + self._window_s + full_load.SET_UP_S
+        each_s = math.ceil(self._window_s / len(patterns))
+        last_s = lead_s + (len(patterns) - 1) * (each_s + full_load.SET_UP_S)
+        hottest_s, burn_s = last_s + _SIGNAL_AT * each_s, last_s + each_s + full_load.SET_UP_S
         for running in summary.add(itertools.chain(*first), Window(0, 0)):
             yield running
-        began_s, done, dead = clock(), 0, 0
-        floors: dict[Path, Limit | None] = {}
-        low_for = Counter[Path]()
-        begun = 0
+        began_s, begun, done, dead = clock(), 0, 0, 0
 
-        async def traffic() -> list[Result]:
+        async def traffic() -> list[list[Result]]:
             await asyncio.sleep(lead_s)
-            return await full_load.measure(nodes, paths, self._window_s, "load")
+            return [await full_load.measure(nodes, each.paths, each_s, each.name) for each in patterns]
 
-        def under_load() -> Awaitable[list[list[Result]]]:
+        async def samples() -> list[list[Result]]:
+            burns = (each.load(nodes, burn_s, hottest_s) for each in burners)
+            return await asyncio.gather(*(self._signal(context, ports, hottest_s), *burns))
+
+        def under_load() -> Awaitable[tuple[list[list[Result]], list[list[Result]]]]:
             nonlocal begun
             begun += 1
-            burns = (each.load(nodes, burn_s, hottest_s) for each in burners)
-            return asyncio.gather(*(traffic(), self._signal(context, ports, hottest_s), *burns))
+            return asyncio.gather(traffic(), samples())
 
         while done < self._windows and dead < _DEAD_WINDOWS:
             done, from_s = done + 1, clock() - began_s
             with replay_key.scope(f"{replay_key.current()}/window {done}"):
-                figures, *sampled = await context.unbroken(under_load)
+                figures, sampled = await context.unbroken(under_load)
                 errors = await asyncio.gather(*(p.errors(nodes) for p in ports), *(b.errors(nodes) for b in burners))
-            window, floors = Window(from_s, clock() - began_s), floors or self._floors(context, paths, figures)
-            rates = self.judge_window(context.fabric, floors, figures, low_for, hot_ports(ports))
-            yield Sampled(rates)
-            for running in summary.add(itertools.chain(*errors, *sampled, rates), window):
+            window, rates = Window(from_s, clock() - began_s), list[Result]()
+            for pattern, own in zip(patterns, figures, strict=True):
+                pattern.floors = pattern.floors or self._floors(context, pattern.paths, own)
+                judged = self.judge_window(context.fabric, pattern.floors, own, pattern.low_for, hot_ports(ports))
+                rates += judged
+                yield Sampled(judged)
+            for running in summary.add(itertools.chain(*errors, *sampled, _once_each(rates)), window):
                 yield running
-            dead = 0 if any(figure.value for figure in figures) else dead + 1
+            dead = 0 if any(rate.value for rate in rates) else dead + 1
         for seen in summary.close(done, self._windows, clock() - began_s, breaks=begun - done):
             yield seen
 

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 PAIR = "platform: generic\nnodes: [a, b]\nrails: [{device: mlx5_0, subnet: 192.168.100.0/24}]\n"
 
 
@@ -97,3 +99,19 @@ def test_a_port_that_heats_up_alone_on_its_leaf_is_not_taken_for_the_uplinks(rig
     record = rig("thermal-decay@n25:rail0=50%", inventory=inventory, seed=17, noise=0.01).run(steps)
     assert "slow-uplink" in {result.problem.cause for _, result in record.results() if result.problem}
     assert [(finding.cause, finding.parts) for finding in record.findings] == [("thermal-decay", ("n25:rail0",))]
+
+
+@pytest.mark.parametrize(("uplinks", "loss"), [(2, "8%"), (2, "50%"), (4, "50%")])
+def test_oversubscribed_uplinks_hide_no_port_that_slows_down(rig, uplinks, loss):
+    """With four uplinks the fabric is built better than its owner asks, and half a port's rate meets the design."""
+    inventory = (
+        "platform: generic\nnodes: n[1-8]\nrails: [{device: mlx5_0, subnet: 10.0.0.0/16}]\n"
+        f"switches: {{nodes_per_leaf: 4, uplinks: {uplinks}, spines: 2, oversubscription: 2}}\n"
+    )
+    healthy = rig(inventory=inventory).run(soak())
+    assert healthy.verdict == "pass"
+    rates = [result for _, result in healthy.results() if result.metric == "bandwidth"]
+    assert {result.limit.reference for result in rates} == {200, 400}
+    assert found(rig(f"thermal-decay@n2:rail0={loss}", inventory=inventory).run(soak())) == [
+        ("fail", "thermal-decay", "n2:rail0")
+    ]
