@@ -133,11 +133,11 @@ def ecn_marks(output: str) -> Facts:
 
 
 def roce(output: str) -> Facts:
-    found = {}
-    for name, entry in q.named(q.document(output), _PORT):
+    found, table = {}, q.document(output)
+    by_default = "dscp_to_tc_map" in table.get("global", ()) or None
+    for name, entry in q.named(table, _PORT):
         pfc = q.priorities(entry.get("pfc_enable"))
-        # The map may also be given once, for all ports, and then this entry does not say.
-        trust = True if "dscp_to_tc_map" in entry else False if "dot1p_to_tc_map" in entry else None
+        trust = True if "dscp_to_tc_map" in entry else False if "dot1p_to_tc_map" in entry else by_default
         found[name] = {"roce": Roce(lossless=bool(pfc), pfc_priorities=pfc, trusts_dscp=trust)}
     return Facts(found)
 

@@ -29,6 +29,7 @@ Declinable = Literal[
     "serials",
     "storage",
     "storage-target",
+    "switch-trust",
     "switches",
     "wiring",
 ]
@@ -44,6 +45,7 @@ DECLINABLE: dict[Declinable, str] = {
     "serials": "cable serials",
     "storage": "the storage test",
     "storage-target": "a target rate for storage",
+    "switch-trust": "whether a switch trusts DSCP, where it leaves that to its default",
     "switches": "switches that cannot be read",
     "wiring": "where cables lead",
 }

@@ -249,3 +249,9 @@ def test_bgp_in_every_vrf_and_family_counts_a_session_once():
     said = frr.sessions(json.dumps({"default": {}, "red": {"ipv4Unicast": peers, "ipv6Unicast": peers}}))
     assert said.switch["bgp"] == (BgpSession("swp1.10", "Active", port="swp1"), BgpSession("10.0.0.1", "Established"))
     assert frr.sessions('{"default": {}}').switch["bgp"] == ()
+
+
+@pytest.mark.parametrize(("of_all", "trusts"), [({"global": {"dscp_to_tc_map": "AZURE"}}, True), ({}, None)])
+def test_sonic_may_give_its_dscp_map_once_for_all_ports(of_all, trusts):
+    said = sonic.roce(json.dumps({"Ethernet0": {"pfc_enable": "3"}, **of_all}))
+    assert said.ports["Ethernet0"]["roce"].trusts_dscp is trusts

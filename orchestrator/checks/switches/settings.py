@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from orchestrator.checks.base import passed
 from orchestrator.checks.switches.cables import not_read
-from orchestrator.diagnosis.rounds import untested
+from orchestrator.diagnosis.rounds import not_covered
 from orchestrator.lists import grouped, some
 from orchestrator.record import causes
 from orchestrator.record.results import Result, fault
@@ -47,7 +47,10 @@ def judge_roce(design: Roce, name: str, switch: Switch, ports: Collection[str]) 
     else:
         yield passed("roce", "as the nodes'")
         if design.trust == "dscp" and any(own.trusts_dscp is None for own in by_port.values()):
-            yield untested("trust", "Whether switches trust DSCP on the ports where they leave that to their default.")
+            summary = "The nodes mark RoCE traffic by DSCP, and some switch ports do not say whether they trust it."
+            yield not_covered(
+                "switch-trust", summary, "Set the trust of those ports. The default depends on the model."
+            )
 
 
 def _differences(design: Roce, own: SwitchRoce) -> Iterator[str]:

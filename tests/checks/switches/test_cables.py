@@ -212,9 +212,3 @@ def test_a_port_that_sonic_s_qos_map_leaves_out_is_lossy():
     said = sonic.roce('{"Ethernet0": {"pfc_enable": "3,4", "dscp_to_tc_map": "AZURE"}}')
     (result,) = settings.judge_roce(Design(pfc=(3,)), "leaf0", assemble("leaf0", listing, [said], {}), listing.ports)
     assert (result.status, result.problem.summary[:27]) == ("fail", "leaf0 on Ethernet8 is lossy")
-
-
-def test_trust_that_a_switch_does_not_state_is_listed_as_untested():
-    switch = Switch("leaf0", (SwitchPort("swp1", up=True),), roce=Roce(True, frozenset({3})))
-    results = settings.judge_roce(Design(trust="dscp", pfc=(3,)), "leaf0", switch, ["swp1"])
-    assert [result.untested for result in results] == [False, True]

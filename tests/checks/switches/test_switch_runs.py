@@ -5,6 +5,7 @@ import io
 
 import pytest
 
+from orchestrator.sim.switch_cli import eos
 from orchestrator.views.cables import sheet_csv
 from orchestrator.views.reports.ports import heat_maps
 from tests.faults.uplinks import ETHERNET, INFINIBAND, RAIL, SIX
@@ -45,6 +46,17 @@ def test_a_nodes_bad_optic_gets_its_switch_port(rig, inventory, end):
     (finding,) = rig("dirty-optic-ber@b:rail0", inventory=inventory).run("cluster").findings
     assert finding.parts == ("b:rail0",)
     assert f"Its cable ends at {end}" in finding.summary
+
+
+@pytest.mark.parametrize(
+    ("decline", "verdict", "causes"), [("", "incomplete", ["not-covered"]), ("switch-trust", "pass", [])]
+)
+def test_trust_that_the_switches_do_not_state_is_not_a_pass(rig, monkeypatch, decline, verdict, causes):
+    config = eos._config
+    monkeypatch.setattr(eos, "_config", lambda view: (line for line in config(view) if "qos trust" not in line))
+    inventory = SIX.replace("cumulus", "eos") + f"decline: [{decline}]\n"
+    record = rig(inventory=inventory).run(["check: link", "check: cabling", "check: switch"])
+    assert (record.verdict, [finding.cause for finding in record.findings]) == (verdict, causes)
 
 
 def test_uplinks_that_nothing_loaded_are_listed_as_untested(rig):
