@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 
 from orchestrator.store import index
@@ -37,7 +38,7 @@ def add_nights(night, count):
     """Before it, up to `count` in all. They share its files but for the index, which holds their ids and times."""
     record, have = night.record(), len(Runs(night.directory.parent).all())
     first, source_bytes = night.entry(), night.record_file.stat().st_size
-    text = gzip.decompress(index.encode(record, source_bytes)).decode()
+    _, gauges, rows = islice(index.unpacked(index.encode(record, source_bytes)), 3)
     for days in range(have, count):
         started = record.started - timedelta(days=days)
         directory = night.directory.with_name(f"{started:%Y%m%d-%H%M%S}-0000")
@@ -46,8 +47,8 @@ def add_nights(night, count):
             if not path.name.startswith("index"):
                 os.link(path, directory / path.name)
         entry = first.having(run_id=directory.name, started=started, finished=started).model_dump_json()
-        rows = text.partition("\n")[2].replace(record.run_id, directory.name)
-        (directory / "index.jsonl.gz").write_bytes(gzip.compress(f"{entry}\n{rows}".encode(), 6))
+        members = f"{entry}\n".encode(), gauges, rows.replace(record.run_id.encode(), directory.name.encode())
+        (directory / "index.jsonl.gz").write_bytes(b"".join(gzip.compress(member, 6) for member in members))
 
 
 def cost(command, directory):

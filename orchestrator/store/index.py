@@ -1,15 +1,16 @@
 """A run's index: all that lists and trends need of it, so that a year of runs is read without a year of records.
 
 It is JSON lines under gzip: the `Entry`, an object with each part's gauges, and then an array with each part's rows.
+Each of the three is a gzip member, so that its checksum is tested without unpacking those after it.
 It is derived, and may be deleted.
 """
 
 import gzip
 import json
+import zlib
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import takewhile
-from typing import IO, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from orchestrator.diagnosis import wear
 from orchestrator.frozen import Frozen
@@ -24,7 +25,7 @@ from orchestrator.record.run import Record, Verdict
 class Entry(Frozen):
     """A run in a few kilobytes. Its fields are named as the record's."""
 
-    version: Literal[3] = 3
+    version: Literal[4] = 4
     """An index of any other is made again."""
     source_bytes: int
     """The size of the file that it was made from, by which a stale one is told."""
@@ -87,8 +88,12 @@ def rows(record: Record) -> Iterator[Row]:
 def encode(record: Record, source_bytes: int) -> bytes:
     by_part = grouped((row.part, row[1:]) for row in rows(record))
     gauges = ({part: own} for part, own in grouped((each.part, each[1:]) for each in wear.gauges(record)).items())
-    lines = [Entry.of(record, source_bytes).model_dump_json(), *map(json.dumps, (*gauges, *by_part.items())), ""]
-    return gzip.compress("\n".join(lines).encode(), 6, mtime=0)
+    members = (
+        [Entry.of(record, source_bytes).model_dump_json()],
+        map(json.dumps, gauges),
+        map(json.dumps, by_part.items()),
+    )
+    return b"".join(gzip.compress("\n".join([*lines, ""]).encode(), 6, mtime=0) for lines in members)
 
 
 class Contents(NamedTuple):
@@ -97,17 +102,32 @@ class Contents(NamedTuple):
     gauges: list[Gauge]
 
 
-def decode(file: IO[bytes], what: Literal["entry", "gauges", "rows"], part: str | None) -> Contents:
+def unpacked(data: bytes) -> Iterator[bytes]:
+    """Member by member. To ask for one that is not there is an error."""
+    while True:
+        member = zlib.decompressobj(16 + zlib.MAX_WBITS)
+        content = member.decompress(data)
+        if not member.eof:
+            raise EOFError("the index is cut short")
+        yield content
+        data = member.unused_data
+
+
+def decode(data: bytes, what: Literal["entry", "gauges", "rows"], part: str | None) -> Contents:
     """The entry, and `what`. `part` may be a node, for everything in it; None is every part."""
+    members = unpacked(data)
+    found = Contents(Entry.model_validate_json(next(members)), [], [])
     # A line opens with its part, so the others are passed over unparsed.
     name = json.dumps(part or "").removesuffix('"').encode()
-    with gzip.open(file) as lines:
-        found = Contents(Entry.model_validate_json(lines.readline()), [], [])
-        if what == "gauges":
-            for line in takewhile(lambda line: line.startswith(b"{"), lines):
-                for own, gauges in json.loads(line).items() if line.startswith(name, 1) else ():
-                    found.gauges.extend(Gauge(own, *each) for each in gauges if part in (None, own, node_of(own)))
-        elif what == "rows":
-            for own, rows in (json.loads(line) for line in lines.read().split(b"\n") if line.startswith(b"[" + name)):
-                found.rows.extend(Row(own, *each) for each in rows if part in (None, own, node_of(own)))
-        return found
+
+    def parsed(member: bytes) -> Iterator[Any]:
+        return (json.loads(line) for line in member.split(b"\n") if line.startswith(name, 1))
+
+    if what == "gauges":
+        for own, gauges in (pair for line in parsed(next(members)) for pair in line.items()):
+            found.gauges.extend(Gauge(own, *each) for each in gauges if part in (None, own, node_of(own)))
+    elif what == "rows":
+        next(members)
+        for own, rows in parsed(next(members)):
+            found.rows.extend(Row(own, *each) for each in rows if part in (None, own, node_of(own)))
+    return found

@@ -1,6 +1,5 @@
 """One directory per run, added to as the run goes."""
 
-import io
 import json
 import re
 import shutil
@@ -116,12 +115,12 @@ class Run:
     ) -> index.Contents:
         """An index that is missing, stale or damaged is made again. Without `keep`, only in memory."""
         source_bytes = self._source_bytes()
-        with suppress(OSError, TypeError, *files.DAMAGE), (self.directory / _INDEX).open("rb") as file:
-            found = index.decode(file, what, part)
+        with suppress(OSError, TypeError, *files.DAMAGE):
+            found = index.decode((self.directory / _INDEX).read_bytes(), what, part)
             if found.entry.source_bytes == source_bytes:
                 return found
         make = self._write_index if keep else index.encode
-        return index.decode(io.BytesIO(make(self.record(), source_bytes)), what, part)
+        return index.decode(make(self.record(), source_bytes), what, part)
 
     @property
     def has_index(self) -> bool:

@@ -3,11 +3,12 @@
 import errno
 import gzip
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from orchestrator.store import files, runs
+from orchestrator.store import files, index, runs
 from tests.rig import STATIONS
 
 RUN = ("run", "--sim", "--steps", "8")
@@ -93,3 +94,15 @@ def test_a_full_disk_leaves_the_run_plain_and_readable(railcheck, monkeypatch):
 )
 def test_rows_are_those_of_the_part_or_its_node(run, part, expected):
     assert {row.part for row in run.rows(part)} == expected
+
+
+@pytest.mark.parametrize("what", ["entry", "gauges", "rows"])
+def test_a_flipped_bit_in_an_index_gives_no_wrong_figure(railcheck, what):
+    Path("fabric.yaml").write_text(STATIONS)
+    railcheck("run", "--sim")
+    whole = next(Path("runs").glob("*/index.jsonl.gz")).read_bytes()
+    right = index.decode(whole, what, None)
+    assert getattr(right, what)
+    for at in range(0, len(whole), 3):
+        with suppress(*files.DAMAGE):
+            assert index.decode(whole[:at] + bytes([whole[at] ^ 2]) + whole[at + 1 :], what, None) == right
