@@ -28,11 +28,11 @@ class CopyJournal:
 
     def reopen(self) -> None:
         """Before adding to one that may have been killed as it wrote."""
-        if self._path.exists():
+        if files.stored(self._path).exists():
             files.drop_torn_line(self._path)
 
     def in_place(self) -> list[Copy]:
-        entries = files.read_lines(self._path, TypeAdapter(_Entry)) if self._path.exists() else ()
+        entries = files.read_lines(self._path, TypeAdapter(_Entry))
         latest = {entry.files.node: entry for entry in entries}
         return [entry.files for entry in latest.values() if entry.action == "making"]
 

@@ -159,7 +159,13 @@ def abandoned(path: Path) -> bool:
 
 
 def drop_torn_line(path: Path) -> None:
-    """Remove a last line that a crash cut short, which the next entry would otherwise be joined to."""
+    """Remove a last line that a crash cut short, which the next entry would otherwise be joined to.
+
+    A file that its owner has compressed is unpacked, or the entries that follow would hide it.
+    """
+    if (packed := stored(path)) != path:
+        replace(path, b"".join(whole_lines(path)), stat.S_IMODE(packed.stat().st_mode))
+        packed.unlink()
     with path.open("r+b") as file:
         file.truncate(file.read().rfind(b"\n") + 1)
 

@@ -222,7 +222,7 @@ def _journalled(run: Run, after: datetime, fabric: Fabric, simulated: bool) -> s
     """The ports in a run's journal, if that was added to since: `revert` leaves no other trace."""
     journal = run.directory / "changes.jsonl"
     with suppress(StoreError, OSError):
-        if journal.stat().st_mtime > after.timestamp() and any(_records([run], fabric, simulated)):
+        if files.stored(journal).stat().st_mtime > after.timestamp() and any(_records([run], fabric, simulated)):
             return {entry.change.port.name for entry in files.read_lines(journal, TypeAdapter(JournalEntry))}
     return set()
 

@@ -138,7 +138,7 @@ class Run:
 
     def killed_at(self) -> datetime | None:
         """The time of its last event, if its process has gone and left no record."""
-        events = self.directory / _EVENTS
+        events = files.stored(self.directory / _EVENTS)
         with suppress(OSError):
             if files.abandoned(events) and not self.record_file.exists():
                 return datetime.fromtimestamp(events.stat().st_mtime, UTC)
@@ -225,7 +225,7 @@ class Run:
 
     @property
     def has_journal(self) -> bool:
-        return (self.directory / _JOURNAL).exists()
+        return files.stored(self.directory / _JOURNAL).exists()
 
     def count_in_place(self) -> int | None:
         """None where the journal cannot be read."""

@@ -4,6 +4,7 @@ import errno
 import gzip
 import json
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -106,3 +107,23 @@ def test_a_flipped_bit_in_an_index_gives_no_wrong_figure(railcheck, what):
     for at in range(0, len(whole), 3):
         with suppress(*files.DAMAGE):
             assert index.decode(whole[:at] + bytes([whole[at] ^ 2]) + whole[at + 1 :], what, None) == right
+
+
+@pytest.fixture
+def applied(railcheck):
+    Path("fabric.yaml").write_text(STATIONS)
+    railcheck("run", "--sim", "--apply", "--steps", "7", "--fault", "unconfigured@station-a")
+    run = runs.Runs(Path("runs")).find("latest")
+    assert run.changes_in_place()
+    return run
+
+
+def test_a_run_that_its_owner_has_gzipped_keeps_its_changes(railcheck, applied):
+    changes = applied.changes_in_place()
+    for path in list(applied.directory.glob("*.json*")):
+        if path.suffix != ".gz":
+            files.compress(path)
+    assert runs.Runs(Path("runs")).prunable(datetime.max, keep=0) == []
+    assert len(railcheck("revert", "latest", "--json").json["changes"]) == len(changes)
+    assert applied.changes_in_place() == []
+    assert (applied.directory / "changes.jsonl").read_text().count('"making"') == len(changes)
