@@ -42,7 +42,7 @@ def _remaining(runs: Runs) -> tuple[Remaining, ...]:
 
 
 def _newest_first(runs: Runs) -> list[Run | CopyJournal]:
-    every: list[Run | CopyJournal] = [*runs.all(), *copies.journals(runs.directory)]
+    every: list[Run | CopyJournal] = [*runs.all(), *copies.journals(runs.directory, runs.fabric)]
     return sorted(every, key=lambda each: each.id, reverse=True)
 
 

@@ -49,6 +49,6 @@ def create(runs_dir: Path, fabric: Fabric) -> CopyJournal:
     return CopyJournal(Runs(runs_dir / "copies").create(fabric))
 
 
-def journals(runs_dir: Path) -> list[CopyJournal]:
+def journals(runs_dir: Path, fabric: str | None = None) -> list[CopyJournal]:
     """Oldest first."""
-    return list(map(CopyJournal, Runs(runs_dir / "copies").all()))
+    return list(map(CopyJournal, Runs(runs_dir / "copies", fabric).all()))

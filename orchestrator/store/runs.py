@@ -170,6 +170,13 @@ class Run:
         """The design as it was for this run, whatever has since become of the inventory."""
         return files.read(self._readable(_FABRIC), Fabric, FORMAT)
 
+    def may_be_of(self, fabric: str) -> bool:
+        """Damage is reported by whatever needs the design."""
+        path = self.directory / _FABRIC
+        with suppress(OSError, KeyError, TypeError, RecursionError, *files.DAMAGE), files.opened(path) as file:
+            return bool(json.load(file)["name"] == fabric)
+        return True
+
     def record(self) -> Record:
         """The record. For a run that crashed or is still going, that is what its events say so far."""
         if self.record_file.exists():
@@ -251,6 +258,8 @@ class Run:
 @dataclass(frozen=True)
 class Runs:
     directory: Path
+    fabric: str | None = None
+    """If given, other fabrics' runs are passed over."""
 
     def create(self, fabric: Fabric) -> Run:
         self.directory.mkdir(0o700, parents=True, exist_ok=True)
@@ -274,7 +283,8 @@ class Runs:
         """Oldest first."""
         # A directory that may not be read is an error, and not one without runs.
         paths = sorted(self.directory.iterdir()) if self.directory.is_dir() else []
-        return [Run(path) for path in paths if _RUN_ID.fullmatch(path.name)]
+        runs = (Run(path) for path in paths if _RUN_ID.fullmatch(path.name))
+        return [run for run in runs if self.fabric is None or run.may_be_of(self.fabric)]
 
     def entries(self, on_damage: Callable[[Exception], None] = lambda _: None) -> Iterator[tuple[Run, index.Entry]]:
         """Oldest first. A damaged run does not hide the others."""
@@ -291,6 +301,10 @@ class Runs:
                 return first.rotation + 1
         return 0
 
+    @property
+    def _of(self) -> str:
+        return f" of {self.fabric}" if self.fabric else ""
+
     def find(self, name: str) -> Run:
         runs = self.all()
         if name == "latest":
@@ -299,7 +313,7 @@ class Runs:
             found = [run for run in runs if run.id == name]
         if not found:
             which = "no runs" if name == "latest" else f"no run {name!r}"
-            raise StoreError("no-such-run", f"{self.directory} has {which}. `railcheck runs` lists them.")
+            raise StoreError("no-such-run", f"{self.directory} has {which}{self._of}. `railcheck runs` lists them.")
         return found[0]
 
     def prunable(self, before: datetime, keep: int) -> list[Run]:
@@ -318,7 +332,7 @@ class Runs:
             return self.find(name)
         run = next((run for run in reversed(self.all()) if run.changes_in_place()), None)
         if run is None:
-            raise StoreError("no-such-run", f"No run in {self.directory} has changes still in place.")
+            raise StoreError("no-such-run", f"No run{self._of} in {self.directory} has changes still in place.")
         return run
 
 

@@ -11,6 +11,7 @@ from orchestrator.mcp import messages as m
 from orchestrator.mcp.tools import McpTools
 from orchestrator.record.results import Evidence
 from orchestrator.record.run import Simulation
+from orchestrator.store.files import StoreError
 from orchestrator.store.runs import Runs
 from tests.rig import STATIONS
 
@@ -186,3 +187,20 @@ def test_long_work_goes_on_and_the_same_call_gets_its_result(offering):
         assert refusal(lambda asked: background.call(asked, work, 0), asked) == "run-in-progress"
     go_on.set()
     assert [background.call(("first",), work, 60) for _ in range(2)] == [1, 2]
+
+
+def test_another_fabric_in_the_same_runs_directory_is_left_alone(offering, railcheck):
+    tools = McpTools(Request(inventory=INVENTORY, sim=True), (), allow_apply=True)
+    own = finish(tools, steps="1-4", faults=["link-down@station-a:rail0"]).run_id
+    Path("other.yaml").write_text("name: other\nplatform: dgx-station-gb300\nnodes: [a, b]\n")
+    railcheck("run", "-i", "other.yaml", "--sim", "--apply", "--fault", "unconfigured@a")
+    other = Runs(Path("runs")).find("latest")
+    changes = other.changes_in_place()
+    assert changes and tools.status(m.StatusArguments()).run_id == own
+    assert refusal(tools.save_baseline, m.SaveArguments(why="")) == "unfit-run"
+    assert tools.revert(m.RevertArguments(run="all")).counts == {}
+    for name in ("latest", other.id):
+        with pytest.raises(StoreError, match=" of "):
+            tools.revert(m.RevertArguments(run=name))
+    assert other.changes_in_place() == changes
+    tools.background.close()
