@@ -191,6 +191,8 @@ class Undone(Frozen):
     failed: tuple[Undoing | CopyOutcome, ...]
     """A page of those that could not be undone."""
     remaining: tuple[Remaining, ...]
+    errors: tuple[str, ...]
+    """Why `all` passed over a run, such as a lock on its nodes or a damaged journal."""
 
 
 PAGE_BYTES = 16_000

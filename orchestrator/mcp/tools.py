@@ -57,6 +57,8 @@ class McpTools:
         login = drafting.switch_login_of(asked.switch_os, asked.switch_user, Ssh())
 
         def require_own() -> None:
+            if not path.resolve().parent.is_dir():
+                raise Refusal("bad-usage", f"{path} cannot be written: its directory does not exist.")
             if path.exists() and path.read_bytes() != (self._draft and self._draft.encode()):
                 raise Refusal("file-exists", f"{path} exists, and is not this server's draft. Call `plan`.")
 
@@ -232,8 +234,9 @@ class McpTools:
             chosen = reverting.in_place(runs) if every else [reverting.named(runs, asked.run)]
             if self._fixed.sim and not all(isinstance(run, Run) and run.entry().simulated for run in chosen):
                 raise Refusal("not-allowed", "This server contacts no node, so it cannot revert a real run.")
+            errors: list[object] = []
             if every:
-                done = reverting.revert_all(runs, trusting, frontend)
+                done = reverting.revert_all(runs, trusting, frontend._replace(note=errors.append))
             else:
                 one = reverting.revert(runs, chosen[0].id, trusting, frontend)
                 done = RevertedAll(reverted=one.reverted, runs=(one,), remaining=one.remaining)
@@ -244,6 +247,7 @@ class McpTools:
                 counts=dict(Counter(each.outcome for each in outcomes)),
                 failed=tuple(page([each for each in outcomes if each.outcome == "failed"], 0)[0]),
                 remaining=done.remaining,
+                errors=tuple(map(str, errors[:_MOST_LISTED])),
             )
 
         return self.background.call(asked, work, m.MAX_WAIT_S)

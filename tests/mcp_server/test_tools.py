@@ -204,3 +204,19 @@ def test_another_fabric_in_the_same_runs_directory_is_left_alone(offering, railc
             tools.revert(m.RevertArguments(run=name))
     assert other.changes_in_place() == changes
     tools.background.close()
+
+
+def test_an_agent_is_told_why_a_run_was_not_reverted(offering):
+    tools = McpTools(Request(inventory=INVENTORY, sim=True), (), allow_apply=True)
+    run = finish(tools, steps="7", apply=True, faults=["unconfigured@station-a"]).run_id
+    Path("runs", run, "changes.jsonl").write_text("damaged\n")
+    undone = tools.revert(m.RevertArguments(run="all"))
+    assert not undone.reverted and "changes.jsonl is damaged" in undone.errors[0]
+    tools.background.close()
+
+
+def test_an_inventory_that_has_no_directory_is_named(offering):
+    tools = McpTools(Request(inventory=Path("lab/fabric.yaml"), sim=True), (), allow_apply=False)
+    with pytest.raises(Refusal, match=r"fabric\.yaml cannot be written"):
+        tools.init(m.InitArguments(hosts=("a", "b")))
+    tools.background.close()
