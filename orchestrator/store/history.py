@@ -1,8 +1,10 @@
 """The baselines, diffs and trends that are made from the measurements of stored runs."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from statistics import linear_regression
@@ -144,7 +146,9 @@ _DECAY_THRESHOLD = 0.02
 _CONFIDENCE = 5
 
 
-class Point(Frozen):
+# A year of a cluster has a million, and a model takes ten times the memory.
+@dataclass(frozen=True, slots=True)
+class Point:
     time: datetime
     run_id: str
     value: float
@@ -208,14 +212,15 @@ def history(
 
 
 def _of_benchmarks(nights: Iterable[recent.Night], part: str | None) -> Iterator[Trend]:
-    courses: dict[tuple[Key, str], dict[tuple[str, float], Point]] = defaultdict(dict)
+    courses: dict[tuple[Key, str], list[Point]] = defaultdict(list)
     for night in nights:
         for row in (row for row in night.run.rows(part) if row.parameters):
-            point = Point(time=night.started, run_id=row.run_id, value=row.value, status=row.status)
-            # A result that a resumed run carried over is still one sample.
-            courses[Key._make(row[: len(KEY)]), row.unit or ""].setdefault((row.run_id, row.value), point)
+            point = Point(night.started, sys.intern(row.run_id), row.value, sys.intern(row.status))
+            courses[Key._make(row[: len(KEY)]), row.unit or ""].append(point)
     for key, unit in sorted(courses):
-        points = tuple(courses[key, unit].values())
+        # A result that a resumed run carried over is still one sample.
+        samples = grouped(((point.run_id, point.value), point) for point in courses.pop((key, unit)))
+        points = tuple(same[0] for same in samples.values())
         yield Trend(**key._asdict(), unit=unit, points=points, decay=decay((each.value for each in points), unit))
 
 

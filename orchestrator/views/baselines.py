@@ -181,7 +181,14 @@ def _medians(trends: Sequence[Trend]) -> Iterator[tuple[str, Trend, list[float]]
 
 def history_csv(history: History) -> str:
     cells = (
-        {**dict(trend), **dict(point), "time": point.time.isoformat(), "simulated": history.simulated}
+        {
+            **dict(trend),
+            "run_id": point.run_id,
+            "value": point.value,
+            "status": point.status,
+            "time": point.time.isoformat(),
+            "simulated": history.simulated,
+        }
         for trend in history.trends
         for point in trend.points
     )
