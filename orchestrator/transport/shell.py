@@ -41,7 +41,8 @@ class Channel(Protocol):
 
     def write(self, data: bytes) -> None: ...
 
-    def write_eof(self) -> None: ...
+    def write_eof(self) -> None:
+        """Not to a command that is about to end. paramiko may send it too late, and sshd then drops the connection."""
 
     def close(self) -> None: ...
 
@@ -161,7 +162,8 @@ class Shell:
         if self._channel and not (self._stopping or self.ended):
             if self._answer and self._answer.complete and self._answer.undisturbed:
                 self.send(supervisor.QUIT)
-            self._channel.write_eof()
+            else:
+                self._channel.write_eof()
             asyncio.get_running_loop().call_later(STOP_TIMEOUT_S, self.closed, None)
         self._stopping = True
 

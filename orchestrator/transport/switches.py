@@ -62,7 +62,7 @@ class Switches:
             try:
                 if password:
                     channel.write(f"{password}\n".encode(errors="surrogateescape"))
-                channel.write_eof()
+                    channel.write_eof()
                 await asyncio.wait([reply.ended], timeout=deadline_s)
             finally:
                 channel.close()

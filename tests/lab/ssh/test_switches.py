@@ -17,6 +17,7 @@ pytestmark = pytest.mark.gate
 COMMAND_LINE = """#!/bin/sh
 case $2 in
 'show version | json') echo '{"version": "é"}' ;;
+'show connection') echo "$SSH_CONNECTION" ;;
 'show clock') exec cat /run/never ;;
 *) echo "% Invalid input: $2"; echo complaint >&2; exit 1 ;;
 esac
@@ -58,6 +59,14 @@ async def test_each_line_reaches_the_switch_s_own_command_line_as_it_is(switch, 
     assert (hung.ending, hung.exit_status) == ("deadline", None)
     assert (wrong.stdout, wrong.stderr, wrong.exit_status) == ("% Invalid input: show x\n", "complaint\n", 1)
     assert [(each.stdout, each.ok) for each in good] == [('{"version": "é"}\n', True)] * 12
+
+
+@synchronous
+async def test_quick_commands_side_by_side_never_cost_the_connection(switch, reach):
+    switch.add_user("admin", shell="/opt/Cli")
+    async with reach() as transport:
+        outputs = await transport.run("leaf0", [Show(("show connection",))] * 200)
+    assert len({output.stdout for output in outputs}) == 1 and outputs[0].ok
 
 
 @synchronous
