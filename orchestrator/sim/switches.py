@@ -8,7 +8,7 @@ from __future__ import annotations
 import random
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, KeysView
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -120,6 +120,10 @@ class Switch(Stateful):
     def pool_gbps(self) -> float:
         return len(self.working) * self.design.uplink_gbps
 
+    @property
+    def above(self) -> KeysView[Switch]:
+        return self._by_spine.keys()
+
     def reroute(self) -> None:
         """After a change to its uplinks."""
         self.working, self._by_spine = [uplink for uplink in self.uplinks if uplink.left], {}
@@ -215,11 +219,17 @@ def hops(source: Switch | None, target: Switch | None) -> int:
     return 3 if source.design.pod is target.design.pod else 5
 
 
+def _meet(one: Switch, other: Switch) -> bool:
+    """In some switch above them. No route goes down and then up again."""
+    own, theirs = one.above, other.above
+    return not own.isdisjoint(theirs) or any(not a.above.isdisjoint(b.above) for a in own for b in theirs)
+
+
 def largest_packet(source: Switch | None, target: Switch | None, pair: str) -> int:
     """What gets from a port on one of these switches to a port on the other. A pair keeps to its hash."""
     if source is None or target is None:
         return _ANY_SIZE
-    if not (source.share and target.share and (source is target or (source.working and target.working))):
+    if not (source.share and target.share and (source is target or _meet(source, target))):
         return 0
     if source is target:
         return _ANY_SIZE

@@ -41,7 +41,12 @@ TABLES = {
     # Each leaf has one cable to a spine, so every flow of one takes another, and only waits tell them apart.
     "in-series": (
         f"{RAIL}link_layer: infiniband\nnodes: [a, b, c, d]\nswitches: {{nodes_per_leaf: 2, uplinks: 2, spines: 2}}\n",
-        [("slow-uplink@leaf1:uplink0=12%", "leaf1:uplink0"), ("bad-leaf-spine@spine1", "spine1")],
+        [
+            ("slow-uplink@leaf1:uplink0=12%", "leaf1:uplink0"),
+            ("bad-leaf-spine@spine1", "spine1"),
+            # That leaves no spine with cables to both leaves.
+            ("cables-swapped@leaf1:uplink1=leaf0:uplink0", "leaf0:uplink0 leaf1:uplink1"),
+        ],
         "cluster",
     ),
 }

@@ -41,7 +41,12 @@ def identify(fabric: Fabric, switches: Iterable[Switch], adapters: Mapping[str, 
     pod = {own: number for number, joined in enumerate(pods) for own in joined}
     cores = [own for own, far in cabled.items() if len({pod[each] for each in far if each in pod}) > 1]
     tiers = dict.fromkeys(cores, 2) | dict.fromkeys(spines, 1) | dict.fromkeys(holding, 0)
-    otherwise = _built_otherwise(fabric, cabled, leaves, pod, names)
+    # Each rail may have spines of its own. One that is in pieces, with no core to join them, is cabled wrongly.
+    rails = grouped(
+        (leaf.ports[0].index, pod[far]) for own, leaf in leaves.items() for far in cabled[own] if far in pod
+    )
+    in_pieces = not cores and any(len(set(own)) > 1 for own in rails.values())
+    otherwise = not in_pieces and _built_otherwise(fabric, cabled, leaves, pod, names)
     names |= _own_names(fabric, {own: by_name[own] for own in tiers if own not in names})
     found = Found(
         {name: by_name[own] for own, name in names.items()},

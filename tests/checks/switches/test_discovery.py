@@ -21,6 +21,13 @@ def tree(nodes_per_leaf=4, uplinks=4, spines=2, more=""):
 
 
 TREE, SHORT_PODS = NODES + tree(), NODES + tree(2, 2, 2)
+RAILS_APART = """switches:
+  wiring:
+    l0: {1-4: "n[1-4]:rail0", 5-6: "s0:[1-2]", 7-8: "s1:[1-2]"}
+    l1: {1-4: "n[5-8]:rail0", 5-6: "s0:[3-4]", 7-8: "s1:[3-4]"}
+    l2: {1-4: "n[1-4]:rail1", 5-6: "s2:[1-2]", 7-8: "s3:[1-2]"}
+    l3: {1-4: "n[5-8]:rail1", 5-6: "s2:[3-4]", 7-8: "s3:[3-4]"}
+"""
 
 
 @pytest.fixture
@@ -45,8 +52,17 @@ def site(rig, tmp_path):
         (PODS, SHORT_PODS, 10, 16, False),
         (NODES + tree(spines=4), TREE, 6, 8, False),
         (TWO_RAILS + "switches: {rails_per_leaf: 2}\n", TWO_RAILS, 2, 0, True),
+        (TWO_RAILS + RAILS_APART, TWO_RAILS + tree(), 8, 16, False),
     ],
-    ids=["other names", "no switches", "three tiers unstated", "three tiers as two", "more spines", "one switch"],
+    ids=[
+        "other names",
+        "no switches",
+        "three tiers unstated",
+        "three tiers as two",
+        "more spines",
+        "one switch",
+        "apart",
+    ],
 )
 def test_a_healthy_subnet_passes_with_every_cable_judged(site, true, stated, switches, cables, described):
     fabric = site(true, stated)
