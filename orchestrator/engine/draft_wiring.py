@@ -213,7 +213,7 @@ def _as_counts(fabric: Fabric, wired: Fabric) -> dict[str, str] | None:
         return None
     keys = counts.model_dump(include={"nodes_per_leaf", "rails_per_leaf", "uplinks", "spines"}, exclude_defaults=True)
     for key, own in (("leaf_names", list(filter(None, names))), ("spine_names", counts.spine_names)):
-        keys |= {key: ", ".join(text for text, _ in _ranged(own))} if own else {}
+        keys |= {key: _written(_ranged(own))} if own else {}
     return {key: str(value) for key, value in keys.items()}
 
 
@@ -225,18 +225,24 @@ def _listed(patches: Sequence[Patch]) -> Iterator[str]:
         for _, alike in groupby(stated, lambda each: each.far.is_port):
             yield from _rows(list(alike))
         if unseen := [each.far for each in by_switch[name] if not each.port]:
-            yield f"    {switch_wiring.ANY_PORT}: {', '.join(text for text, _ in _ranged(unseen))}"
+            yield f"    {switch_wiring.ANY_PORT}: {_written(_ranged(unseen))}"
 
 
 def _rows(patches: Sequence[Patch]) -> Iterator[str]:
     ends = _ranged(f"{each.far}:{each.far_port}" if each.far_port else each.far for each in patches)
-    ports = ", ".join(text for text, _ in _ranged(each.port or "" for each in patches))
-    row = f"    {ports.strip('[]') if ports[0] == '[' else ports}: {', '.join(text for text, _ in ends)}"
+    ports = re.sub(r'^"\[([0-9,-]+)\]"$', r"\1", _written(_ranged(each.port or "" for each in patches)))
+    row = f"    {ports}: {_written(ends)}"
     if len(row) <= _LINE_CHARACTERS or len(patches) == 1:
         yield row
     else:
         half = sum(count for _, count in ends[: len(ends) // 2]) or len(patches) // 2
         yield from (*_rows(patches[:half]), *_rows(patches[half:]))
+
+
+def _written(ranges: Iterable[tuple[str, int]]) -> str:
+    """In quotes where YAML would see a list, or a key."""
+    text = ", ".join(text for text, _ in ranges)
+    return f'"{text}"' if re.search(r"^\[|:$", text) else text
 
 
 def _ranged(words: Iterable[str]) -> list[tuple[str, int]]:

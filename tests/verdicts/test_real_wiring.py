@@ -1,6 +1,7 @@
 """Fabrics that are not regular two-tier fat trees: runs on them, and what `init` drafts of them."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -236,3 +237,9 @@ def test_a_dump_that_cannot_be_used_is_refused(railcheck, tmp_path, edit, hosts,
     outcome = railcheck("init", "--ibnetdiscover", "dump", *hosts)
     assert (outcome.exit_status, (tmp_path / "fabric.yaml").exists()) == (2, False)
     assert words in outcome.stderr
+
+
+def test_names_that_begin_with_a_number_draft_a_valid_inventory(railcheck):
+    railcheck("init", "[1-4]-gpu", "--sim", "--machine=dgx-h100", "--fault=link-down@2-gpu:rail0")
+    assert '1-4: "[1-4]-gpu:rail7"' in Path("fabric.yaml").read_text()
+    assert railcheck("cables", "--csv").exit_status == 0
