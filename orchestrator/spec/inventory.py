@@ -233,13 +233,13 @@ def with_switch_login(file: InventoryFile, design: Design, document: Document) -
     if fabric.infiniband:
         cause = "InfiniBand switches are read in band, from a node, and need no login"
         document.report(("switches", written[0]), cause, f"Remove `{written[0]}`")
-    elif "os" not in written:
+    elif "os" not in written and document.intact("switches", "os"):
         cause = f"`{written[0]}` is given, and switches are logged in to only where `os` says what they run"
         document.report(("switches", written[0]), cause, "Add `os`: cumulus, eos or sonic")
     if not entry.os:
         return design
     names = {name.lower(): name for name in fabric.topology.switches}
-    hosts: dict[str, str] = {}
+    hosts, reached = dict[str, str](), dict[str, str]()
     for key, value in entry.hosts.items() if all(map(design.intact, _ARITHMETIC_RESTS_ON)) else ():
         with document.reporting("switches", "hosts", key):
             switches, addresses = expand_names(key, "switches", MAX_NODES), expand_addresses(value)
@@ -251,6 +251,8 @@ def with_switch_login(file: InventoryFile, design: Design, document: Document) -
                     raise unknown("switch", name, names.values())
                 if (name := names.get(name.lower(), name)) in hosts:
                     raise BadValue(f"{name} is given two hosts", "Keep one of them")
+                if (other := reached.setdefault(address.lower(), name)) != name:
+                    raise BadValue(f"{other} and {name} have the same host", "Give each switch its own")
                 hosts[name] = address
     own = read_ssh(entry.ssh, document, "switches")
     ssh = fabric.ssh.having(**{key: value for key, value in own if getattr(entry.ssh, key)})

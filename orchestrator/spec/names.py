@@ -109,7 +109,7 @@ def expand_addresses(text: str) -> list[str]:
         return [address]
     hosts = _expand(text, MAX_NODES)
     for host in hosts:
-        if not _HOST.fullmatch(host):
+        if not (_HOST.fullmatch(host) or _ipv6_address(host) == host):
             remedy = "Give a host name, an ssh alias or an IP address; `user` and `port` have keys of their own"
             raise BadValue(f"{quoted(host)} cannot be a host", remedy)
     return hosts

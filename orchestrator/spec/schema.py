@@ -108,7 +108,9 @@ class SshEntry(Frozen):
     config: v.Verbatim | None = Field(None, description="An ssh config file to use instead of the user's own.")
     key: v.Verbatim | None = Field(None, description="A private key file.")
     known_hosts: v.Verbatim | None = Field(None, description="A known_hosts file; it need not exist yet.")
-    transport: SshLibrary | None = Field(None, description="openssh runs your own ssh; fabric reads Fabric's settings.")
+    transport: Annotated[SshLibrary | None, BeforeValidator(v.lower)] = Field(
+        None, description="openssh runs your own ssh; fabric reads Fabric's settings."
+    )
 
 
 class SwitchesEntry(Frozen):

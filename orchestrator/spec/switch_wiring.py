@@ -48,13 +48,34 @@ def with_wiring(file: InventoryFile, design: Design, document: Document) -> Desi
             raise BadValue("`wiring` takes nodes that are listed", "List them under `nodes`")
         if any(node.leaf for node in file.nodes):
             raise BadValue("a node has a `leaf`, and `wiring` says where it is cabled", "Remove `leaf`")
+        if any(node.leaf for node in design.fabric.nodes):
+            raise BadValue("both `topology_conf` and `wiring` give the nodes' leaves", "Keep one of them")
         reader = _Reader(design.fabric)
-        for switch, key, items in ((name, *row) for name, rows in entry.wiring.items() for row in rows.items()):
+        for (switch, key), texts in _expanded(entry, document).items():
             with document.reporting(*_WHERE, switch, key):
-                reader.add(switch, key, items, document.line((*_WHERE, switch, key)))
+                reader.add(switch, key, texts, document.line((*_WHERE, switch, key)))
         if document.intact(*_WHERE):
             return replace(design, fabric=wired(design.fabric, reader.patches, entry))
     return design
+
+
+def _expanded(entry: SwitchesEntry, document: Document) -> dict[tuple[str, str], list[str]]:
+    """The far ends of each line. They are all counted before any is read."""
+    lines, count = {}, 0
+    for switch, rows in entry.wiring.items():
+        with document.reporting(*_WHERE, switch):
+            if not any(rows.values()):
+                raise BadValue(f"{quoted(switch)} has no cables", "List them, or remove it")
+        for key, items in rows.items():
+            with document.reporting(*_WHERE, switch, key):
+                every = (text for item in items for text in expand_names(item, "cables", MAX_SWITCH_PORTS))
+                if len(texts := list(islice(every, MAX_SWITCH_PORTS + 1))) > MAX_SWITCH_PORTS:
+                    raise BadValue(f"there are more than {MAX_SWITCH_PORTS:,} cables on a line", "Check the ranges")
+                lines[switch, key] = texts
+                count += len(texts)
+            if count > MAX_CABLES:
+                raise BadValue(f"there are more than {MAX_CABLES:,} cables", "Check the ranges")
+    return lines
 
 
 def wired(fabric: Fabric, patches: Sequence[Patch], entry: SwitchesEntry) -> Fabric:
@@ -82,13 +103,9 @@ class _Reader:
         self._spellings: dict[str, str] = {}
         self._lines: dict[str, int | None] = {}
 
-    def add(self, written: str, key: str, items: Sequence[str], line: int | None) -> None:
+    def add(self, written: str, key: str, texts: Sequence[str], line: int | None) -> None:
         switch = self._switch(written)
-        texts = (text for item in items for text in expand_names(item, "cables", MAX_SWITCH_PORTS))
-        ends = [self._far_end(text) for text in islice(texts, MAX_SWITCH_PORTS + 1)]
-        if len(ends) > MAX_SWITCH_PORTS or len(self.patches) + len(ends) > MAX_CABLES:
-            cause = f"there are more than {MAX_SWITCH_PORTS:,} cables on a line, or {MAX_CABLES:,} in all"
-            raise BadValue(cause, "Check the ranges")
+        ends = list(map(self._far_end, texts))
         for port, (far, far_port) in zip(_ports(key, len(ends)), ends, strict=True):
             sockets = [f"{name} port {own}" for name, own in ((switch, port), (far, far_port)) if own]
             for socket in (*sockets, *[far] * far.is_port):
@@ -117,7 +134,9 @@ class _Reader:
         return Part(self._switch(device)), _port(port) if colon else None
 
 
-def _port(text: str) -> str:
+def _port(text: str) -> str | None:
+    if text.lower() == ANY_PORT:
+        return None
     if not PORT.fullmatch(text):
         raise BadValue(f"{quoted(text)} cannot be a switch's port", "Write it as the switch does, like 7 or swp7s0")
     return text.lstrip("0") or "0" if text.isdecimal() else text

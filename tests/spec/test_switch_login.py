@@ -32,6 +32,16 @@ def test_switches_are_reached_like_nodes_but_for_user_and_port(tmp_path):
     assert (login.os, login.ssh.transport, login.ssh.known_hosts) == ("eos", "openssh", tmp_path / "own")
 
 
+def test_ipv6_hosts_in_a_range_and_a_transport_in_capitals(tmp_path):
+    fabric = load(tmp_path, 'os: eos, ssh: {transport: AsyncSSH}, hosts: {"spine[0-1]": "fd00::[5-6]"}')
+    assert [each.host for each in fabric.switch_hosts] == ["leaf0", "fd00::5", "fd00::6"]
+    assert fabric.switch_login.ssh.transport == "asyncssh"
+
+
+def test_an_unknown_os_is_not_also_a_missing_one(tmp_path, refused):
+    refused(lambda keys: load(tmp_path, keys), "os: junos, ssh: {user: admin}", (7, "'os' cannot be 'junos'"))
+
+
 def test_without_os_no_switch_is_logged_in_to(tmp_path):
     assert load(tmp_path, "leaf_ports: 64").switch_hosts == ()
 
@@ -46,6 +56,7 @@ def test_without_os_no_switch_is_logged_in_to(tmp_path):
         ("os: eos, hosts: {spin0: a}", "ethernet", "Did you mean 'spine0'"),
         ('os: eos, hosts: {"spine[0-1]": a}', "ethernet", "differ in number"),
         ('os: eos, hosts: {"spine[0-1]": "a[1-2]", spine1: b}', "ethernet", "two hosts"),
+        ("os: eos, hosts: {spine0: a, spine1: A}", "ethernet", "spine0 and spine1 have the same host"),
         ("os: eos, hosts: {leaf0: -oProxyCommand=x}", "ethernet", "cannot be a host"),
     ],
 )

@@ -76,6 +76,20 @@ def test_cables_keep_their_ports_when_other_nodes_are_left_out(fabric, switches)
     assert left.items() <= every.items()
 
 
+def test_a_far_port_may_be_any(wired):
+    assert cables(wired(UNEVEN.replace("[s1,", '["s1:Any",')).topology) == cables(wired(UNEVEN).topology)
+
+
+def test_leaves_from_topology_conf_are_not_dropped(wired, write, refused):
+    write("SwitchName=x Nodes=n[1-5]\n", "topology.conf")
+    refused(wired, UNEVEN + "topology_conf: topology.conf\n", (7, "both `topology_conf` and `wiring`"))
+
+
+def test_too_many_cables_are_one_problem(wired, refused):
+    lines = "".join(f'    s{n}: {{1-4096: "c{n}:[1-4096]"}}\n' for n in range(200))
+    refused(wired, UNEVEN + lines, (7, "more than 500,000 cables"))
+
+
 def test_a_stored_design_has_the_same_cables(wired):
     loaded = wired(UNEVEN)
     assert cables(Fabric.model_validate_json(loaded.model_dump_json()).topology) == cables(loaded.topology)
@@ -96,6 +110,7 @@ def test_a_stored_design_has_the_same_cables(wired):
         ('      any: [s1, "s2:swp3"]\n', "", 7, "a and b both have rail0, and no spine or core joins them"),
         ("      9: s2:1\n", "", 7, 'accept it with `oversubscription: "1.5:1"`'),
         ("    b:\n", "    s9: {1: c1}\n    b:\n", 7, "s9 lists cables, and is neither a leaf"),
+        ("    b:\n", "    c: {}\n    b:\n", 12, "'c' has no cables"),
         ("    a:\n", "    n1:\n      7: s1\n    a:\n", 9, "n1 is a node"),
         ('"s2:swp3"]\n', '"s2:swp3"]\n  spines: 2\n', 7, "there are both `wiring` and `spines`"),
     ],
