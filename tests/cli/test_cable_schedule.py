@@ -9,9 +9,9 @@ import pytest
 
 from orchestrator.checks.cabling import installer
 from orchestrator.checks.cabling import installer as cabling_sheet
-from orchestrator.checks.cabling.schedule import Wanted, WantedUplink
+from orchestrator.checks.cabling.schedule import Wanted
 from orchestrator.spec.problems import SpecError
-from tests.checks.designs import cluster, design, port
+from tests.checks.designs import design, port
 from tests.faults.wiring import ETHERNET, HALVES, INFINIBAND, PLANES
 from tests.rig import STATIONS
 
@@ -81,75 +81,6 @@ def test_a_bad_sheet_gives_its_row_and_cause(load, text, row, cause):
 def test_a_huge_file_is_refused(load):
     with pytest.raises(SpecError, match="larger than"):
         load(b"," * (cabling_sheet.MAX_BYTES + 1))
-
-
-TREE = cluster(4, 2, uplinks=2, rails=1)
-DOWN = [(f"n{n}", "mlx5_0", f"lf{n // 2 + 1}", f"swp{n % 2 + 1}") for n in range(4)]
-UP = [(f"lf{leaf}", f"swp3{spine}", f"spine{spine}", f"swp{leaf}") for leaf in (1, 2) for spine in (1, 2)]
-
-
-def tree_sheet(header="node,device,switch,switch port,spine,spine port", row=",,{0},{1},{2},{3}"):
-    return "\n".join((header, *map(",".join, DOWN), *(row.format(*cable) for cable in UP), ""))
-
-
-A_TO_Z = tree_sheet("A end,A port,Z end,Z port", "{2},{3},{0},{1}")
-
-
-@pytest.fixture
-def uplinks(tmp_path):
-    def read(text, fabric=TREE):
-        (path := tmp_path / "cables.csv").write_text(text)
-        return installer.load_uplinks(path, fabric, installer.load(path, fabric))
-
-    return read
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        tree_sheet(),
-        tree_sheet("Server,NIC,Leaf,Leaf Port,Spine Hostname,Spine Port No."),
-        tree_sheet("Server,Port,Leaf,Port,Spine,Port"),
-        tree_sheet(row=",,{0}:{1},,{2}:{3},"),
-        tree_sheet().replace(",,lf1,swp31", "\nUplinks\nLeaf,Port,Spine,Port\nlf1,swp31").replace(",,lf", "lf"),
-        tree_sheet() + ",,lf9,swp31,spine1,swp9\n,,lf1,swp8,,\n",
-        A_TO_Z,
-        A_TO_Z + "".join(f"{','.join(cable)}\n" for cable in UP),
-    ],
-)
-@pytest.mark.parametrize("names", [(), ("spine1", "spine2")])
-def test_uplinks_as_people_list_them(uplinks, text, names):
-    fabric = TREE.having(switching=TREE.switching.having(spine_names=names))
-    assert uplinks(text, fabric) == tuple(WantedUplink(*cable) for cable in UP)
-
-
-def test_uplinks_of_leaves_that_are_left_out_are_passed_over(uplinks):
-    assert uplinks(tree_sheet(), TREE.keeping({"n0"})) == tuple(WantedUplink(*cable) for cable in UP[:2])
-
-
-@pytest.mark.parametrize(
-    ("text", "row", "cause"),
-    [
-        (tree_sheet().replace("spine1,swp2", "spien1,swp2"), 8, "'spien1' is none of the inventory's spines"),
-        (tree_sheet().replace("lf2,swp31", "fl2,swp31"), None, "only 1 of the 2 uplinks of lf2"),
-        (A_TO_Z.replace("spine1,swp2", "spien1,swp2"), None, "only 1 of the 2 uplinks of lf2"),
-        (tree_sheet().replace("lf1,swp32", ",swp32"), 7, "only one switch"),
-        (tree_sheet().replace("spine2,swp2", ",swp2"), 9, "only one switch"),
-        (tree_sheet().replace("lf1,swp32", "lf1,"), 7, "no port of lf1"),
-        (tree_sheet().replace("lf1,swp32", "lf1,swp31"), 7, "row 6 also has a cable to lf1 port swp31"),
-        (tree_sheet().replace("lf1,swp32", "lf1,swp1"), 7, "also has a cable to lf1 port swp1"),
-        (tree_sheet().replace("spine2,swp2", "spine2,swp1"), 9, "row 7 also has a cable to spine2 port swp1"),
-        (tree_sheet() + ",,lf1,swp33,spine1,swp9\n", 10, "one uplink too many"),
-        (tree_sheet().replace("spine2,swp2", "spine2,2-Jan"), 9, "is a date"),
-        (tree_sheet().replace("spine2,swp2", "spine2,\x1b[2J"), 9, "is not a name"),
-        (tree_sheet().replace("spine port", "upper port"), 6, "'upper port' was not understood"),
-        (tree_sheet().replace("spine,", "uplink to,"), 6, "'uplink to' was not understood"),
-    ],
-)
-def test_no_uplinks_row_goes_unjudged(uplinks, text, row, cause):
-    with pytest.raises(SpecError, match=re.escape(cause)) as refusal:
-        uplinks(text)
-    assert refusal.value.problems[0].line == row
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ from orchestrator.checks.cabling.placement import (
     socket,
 )
 from orchestrator.checks.cabling.schedule import (
+    UPLINK_ROW,
     Schedule,
     UplinkSchedule,
     designed,
@@ -412,7 +413,7 @@ class Cabling(Check):
         for port, wanted in (self._installed or {}).items():
             yield base.Facts(port.name, wanted.facts())
         for number, row in enumerate(self._uplinks):
-            yield base.Facts(f"schedule:uplink{number}", row.facts())
+            yield base.Facts(f"{UPLINK_ROW}{number}", row.facts())
         async for seen in super().observe(context):
             yield seen
 

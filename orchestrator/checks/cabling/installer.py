@@ -4,15 +4,14 @@ import codecs
 import csv
 import io
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
 from orchestrator.checks.cabling.labels import looks_like_a_date, short_name
 from orchestrator.checks.cabling.schedule import Schedule, UplinkSchedule, Wanted, WantedUplink, partner
-from orchestrator.lists import grouped
 from orchestrator.spec.fabric import Fabric
 from orchestrator.spec.problems import BadValue, InputProblem, SpecError, quoted
 from orchestrator.topology.model import Node, Port
@@ -207,62 +206,44 @@ _PROBLEMS_SHOWN = 10
 _ROWS_SEARCHED = 2000
 _LONGEST_NAME = 255
 _SERIAL = re.compile(r"[A-Za-z0-9-]{8,}")
-_TIERS = ("leaf", "spine", "core")
-_MERGED = "Fill it in. Merged cells are saved as empty ones"
-Gap = tuple[int | None, str, str]
-"""A row, a cause and a remedy."""
 
 
 def load(path: Path, fabric: Fabric) -> Schedule:
     """Every cable of the fabric needs a row. Rows about anything else are passed over. Raises SpecError."""
-    matcher = _Matcher(fabric)
-    _take_all(path, read_rows(path), matcher.take, matcher.gaps)
-    return matcher.with_unknown_columns()
-
-
-def load_uplinks(path: Path, fabric: Fabric, schedule: Schedule) -> UplinkSchedule:
-    """The rows for cables between switches: for each tier, all of them or none. Raises SpecError."""
-    rows = read_rows(path)
-    uplinks = _Uplinks(fabric, schedule, rows)
-    _take_all(path, rows, uplinks.take, uplinks.gaps)
-    return tuple(uplinks.wanted.values())
-
-
-def _take_all(path: Path, rows: Sequence[Row], take: Callable[[Row], None], gaps: Callable[[], Iterator[Gap]]) -> None:
-    problems = []
-    for row in rows:
+    matcher, problems = _Matcher(fabric), []
+    for row in read_rows(path):
         try:
-            take(row)
+            matcher.take(row)
         except BadValue as bad:
             problems.append(InputProblem(str(path), row.number, bad.cause, bad.remedy))
-    problems = problems or [InputProblem(str(path), *gap) for gap in islice(gaps(), _PROBLEMS_SHOWN + 1)]
+    problems = problems or [InputProblem(str(path), *gap) for gap in islice(matcher.gaps(), _PROBLEMS_SHOWN + 1)]
     if len(problems) > _PROBLEMS_SHOWN:
         problems[_PROBLEMS_SHOWN:] = [InputProblem(str(path), None, "there are more problems", "Mend these first")]
     if problems:
         raise SpecError(problems)
+    return matcher.with_unknown_columns()
+
+
+def load_uplinks(path: Path, fabric: Fabric, schedule: Schedule) -> UplinkSchedule:
+    """The rows that may be of the fabric's uplinks. Only the switches can say which are, so none is refused here."""
+    nodes = {short_name(name) for node in fabric.as_designed.nodes for name in (node.name, node.host)}
+    found = {}
+    for row in read_rows(path):
+        lower, upper = map(_socket, row.ends if row.ends[_NEAR].name else (row.ends[_FAR], row.spine))
+        names = {short_name(end.name.partition(":")[0]) for end in (lower, upper) if end.name}
+        if (lower.ports or upper.ports) and names and names.isdisjoint(nodes):
+            near, far = (next(iter(end.ports), None) for end in (lower, upper))
+            unread = (quoted(title) for title, cell in row.unread if not far and re.search(r"\d", cell))
+            found[WantedUplink(lower.name, near or "", upper.name, far, row.serial or None, next(unread, None))] = names
+    leaves = {short_name(name) for name in (*fabric.topology.switches, *(each.switch for each in schedule.values()))}
+    beside = leaves.union(*(names for names in found.values() if not names.isdisjoint(leaves)))
+    return tuple(row for row, names in found.items() if not names.isdisjoint(beside))
 
 
 def _socket(end: RowEnd) -> RowEnd:
     """A switch and its port may share a cell."""
     both = None if end.ports else re.fullmatch(r"([\w.-]+): ?(\D*\d\S*)", end.name)
     return RowEnd(both[1], (both[2],)) if both else end
-
-
-def _check_dates(*sockets: str) -> None:
-    for socket in filter(looks_like_a_date, sockets):
-        cause = f"the switch port {quoted(socket)} is a date, as a spreadsheet makes of 1/12 or 1/12/1"
-        raise BadValue(cause, "Format that column as text, and enter its ports again")
-
-
-def _checked_port(end: RowEnd, serial: str) -> str | None:
-    socket = next(iter(end.ports), None)
-    for text in (end.name, socket or "", serial):
-        if len(text) > _LONGEST_NAME or not text.isprintable() or "\ufffd" in text:
-            raise BadValue(f"{quoted(text)} is not a name", "Retype it, and save the file as CSV UTF-8")
-    _check_dates(socket or "")
-    if socket and not re.search(r"\d", socket):
-        raise BadValue(f"the switch port {quoted(socket)} has no number", "Write it like 12, swp12 or Ethernet1/12")
-    return socket
 
 
 def _plain(text: str) -> str:
@@ -346,10 +327,18 @@ class _Matcher:
 
     def _far_switch(self, port: Port, far: RowEnd, row: Row) -> Wanted:
         if not far.name:
-            raise BadValue(f"it gives no switch for {port}", _MERGED)
+            raise BadValue(f"it gives no switch for {port}", "Fill it in. Merged cells are saved as empty ones")
         if self._node(far):
             raise BadValue(f"it joins {port} to the node {quoted(far.name)}", "Name the switch that it goes to")
-        socket = _checked_port(far, row.serial)
+        socket = next(iter(far.ports), None)
+        for text in (far.name, socket or "", row.serial):
+            if len(text) > _LONGEST_NAME or not text.isprintable() or "\ufffd" in text:
+                raise BadValue(f"{quoted(text)} is not a name", "Retype it, and save the file as CSV UTF-8")
+        if socket and looks_like_a_date(socket):
+            cause = f"the switch port {quoted(socket)} is a date, as a spreadsheet makes of 1/12 or 1/12/1"
+            raise BadValue(cause, "Format that column as text, and enter its ports again")
+        if socket and not re.search(r"\d", socket):
+            raise BadValue(f"the switch port {quoted(socket)} has no number", "Write it like 12, swp12 or Ethernet1/12")
         return Wanted(self._switches.setdefault(far.name.lower(), far.name), socket, row.serial or None)
 
     def _add(self, port: Port, wanted: Wanted, row: Row) -> None:
@@ -379,7 +368,7 @@ class _Matcher:
                     schedule[port] = replace(schedule[port], unknown_column=titles)
         return schedule
 
-    def gaps(self) -> Iterator[Gap]:
+    def gaps(self) -> Iterator[tuple[int | None, str, str]]:
         """The cables that have no row, each with the row that was probably meant for it."""
         missing: dict[str, list[Port]] = defaultdict(list)
         for port in self._fabric.topology.plugs:
@@ -411,123 +400,6 @@ class _Matcher:
                     self._strange.remove(row)
                     return row.number, end.name
         return None
-
-
-def _called_a_spine(end: RowEnd, row: Row) -> bool:
-    return bool(end.name) and (end == _socket(row.spine) or "spine" in end.name.lower())
-
-
-class _Uplinks:
-    """Counts the rows between switches against the design, since the `switch` check passes over one that fits none."""
-
-    def __init__(self, fabric: Fabric, schedule: Schedule, rows: Sequence[Row]) -> None:
-        self.wanted: dict[tuple[str, str, str], WantedUplink] = {}
-        self._topology, self._declined = fabric.topology, "schedule-columns" in fabric.declined
-        self._nodes = {short_name(name) for node in fabric.as_designed.nodes for name in (node.name, node.host)}
-        self._named = bool(fabric.switching and fabric.switching.spine_names)
-        self._sockets = {
-            (each.switch.lower(), _plain(each.port)): str(port) for port, each in schedule.items() if each.port
-        }
-        self._counted: dict[str, Counter[str]] = defaultdict(Counter)
-        self._called: dict[str, str] = {}
-        for leaf in self._topology.leaves:
-            names = Counter(schedule[port].switch for port in leaf.ports if port in schedule)
-            self._called[leaf.name] = max(names, key=names.__getitem__, default=leaf.name)
-        self._designed: dict[str, Counter[str]] = defaultdict(Counter)
-        for link in self._topology.uplinks():
-            lower, upper = (self._called.get(end.device, end.device) for end in link.ends)
-            self._designed[lower][upper] += 1
-        self._tiers = dict.fromkeys(self._called.values(), 0)
-        self._know({})
-        spines = self._topology.spines if self._named else self._likely_spines(rows)
-        self._know(dict.fromkeys(spines, 1) | dict.fromkeys(self._topology.cores, 2))
-
-    def _know(self, tiers: dict[str, int]) -> None:
-        self._tiers |= tiers
-        by_short = grouped((short_name(name), name) for name in self._tiers)
-        self._names = {short: own[0] for short, own in by_short.items() if len(own) == 1}
-        self._names |= {name.lower(): name for name in self._tiers}
-
-    def _switch(self, end: RowEnd) -> str:
-        return self._names.get(end.name.lower()) or self._names.get(short_name(end.name), "")
-
-    def _ends(self, row: Row) -> list[RowEnd]:
-        """The lower one first. A node's row has none."""
-        if not self._nodes.isdisjoint(short_name(end.name.partition(":")[0]) for end in row.ends):
-            return []
-        if not row.ends[_NEAR].name:
-            return [_socket(row.ends[_FAR]), _socket(row.spine)]
-        return sorted(map(_socket, row.ends), key=lambda end: self._tiers.get(self._switch(end), len(_TIERS)))
-
-    def _likely_spines(self, rows: Sequence[Row]) -> list[str]:
-        """Where the inventory has no names for them, the commonest of what the rows call spines."""
-        above = ((row, ends[1]) for row in rows if (ends := self._ends(row)) and self._switch(ends[0]))
-        said = Counter(end.name.lower() for row, end in above if _called_a_spine(end, row))
-        return [name for name, _ in said.most_common(len(self._topology.spines))]
-
-    def take(self, row: Row) -> None:
-        if not (ends := self._ends(row)):
-            return
-        lower, upper = ends
-        low, high = map(self._switch, ends)
-        if low in self._designed and high and self._tiers[high] > self._tiers[low]:
-            self._add(row, lower, upper)
-        elif low in self._designed and _called_a_spine(upper, row):
-            cause = f"{quoted(upper.name)} is none of the inventory's {_TIERS[self._tiers[low] + 1]}s"
-            raise BadValue(cause, "Correct the row, or `switches`")
-        elif (low in self._designed and not upper.name) or (high and not lower.name):
-            self._check_titles(row)
-            if high or upper.ports:
-                raise BadValue("it gives only one switch of an uplink", _MERGED)
-        elif low in self._designed and lower.ports and not high:
-            # It may yet be a spine, by the name that it gives itself.
-            _check_dates(*lower.ports, *upper.ports)
-            self._keep(row, lower, upper)
-
-    def _check_titles(self, row: Row) -> None:
-        for title, _ in () if self._declined else row.unread:
-            if re.search("port|interface|spine|uplink", title.lower()):
-                remedy = "Title it `spine` or `spine port` if it holds those, and otherwise `notes`"
-                raise BadValue(f"the column {quoted(title)} was not understood", remedy)
-
-    def _keep(self, row: Row, lower: RowEnd, upper: RowEnd) -> None:
-        wanted = WantedUplink(lower.name, lower.ports[0], upper.name, next(iter(upper.ports), None), row.serial or None)
-        self.wanted[self._switch(lower), _plain(wanted.lower_port), self._switch(upper)] = wanted
-
-    def _add(self, row: Row, lower: RowEnd, upper: RowEnd) -> None:
-        low, high = self._switch(lower), self._switch(upper)
-        port, upper_port = (_checked_port(end, row.serial) for end in (lower, upper))
-        if not upper_port:
-            self._check_titles(row)
-        if not port:
-            if upper_port or row.serial:
-                raise BadValue(f"it gives no port of {low} for its uplink", _MERGED)
-            return
-        # A sheet that goes switch by switch has each cable twice.
-        if same := self.wanted.get((low, _plain(port), high)):
-            stated = zip((same.upper_port, same.serial), (upper_port, row.serial), strict=True)
-            if all(_plain(one or "") == _plain(other or "") for one, other in stated):
-                return
-        own = f"row {row.number}"
-        for name, label in ((low, port), (high, upper_port)):
-            if label and (holder := self._sockets.setdefault((name.lower(), _plain(label)), own)) != own:
-                remedy = "Keep one of the two rows, or give each leg of a breakout cable its own port"
-                raise BadValue(f"{holder} also has a cable to {name} port {label}", remedy)
-        self._counted[low][high] += 1
-        designed = self._designed[low]
-        most = designed[high] if self._named else max(designed.values())
-        if self._counted[low][high] > most or self._counted[low].total() > designed.total():
-            cause = f"it is one uplink too many: {low} is to have {designed.total()}, and {most} of them to {high}"
-            raise BadValue(cause, "Correct the rows, or `switches`")
-        self._keep(row, lower, upper)
-
-    def gaps(self) -> Iterator[Gap]:
-        """The switches that lack rows where their tier has some."""
-        listed = {self._tiers[name] for name in self._counted}
-        for name, designed in self._designed.items():
-            if self._tiers.get(name) in listed and (count := self._counted[name].total()) < designed.total():
-                cause = f"only {count} of the {designed.total()} uplinks of {name} have a row with their port"
-                yield None, cause, "Check the names in its rows, and list all of the uplinks or none"
 
 
 def _some(ports: Sequence[Port]) -> str:

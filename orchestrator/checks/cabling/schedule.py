@@ -8,7 +8,8 @@ from orchestrator.spec.fabric import Fabric
 from orchestrator.topology.model import Port
 
 _FACTS = ("scheduled to", "scheduled port", "scheduled serial", "unknown schedule column")
-_UPLINK_FACTS = ("scheduled from", "scheduled from port", *_FACTS[:3])
+_UPLINK_FACTS = ("scheduled from", "scheduled from port", *_FACTS)
+UPLINK_ROW = "schedule:uplink"
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,16 @@ class WantedUplink:
     upper: str
     upper_port: str | None = None
     serial: str | None = None
+    unknown_column: str | None = None
+    """The title of one that may hold its missing port."""
 
     def turned(self) -> "WantedUplink":
-        return WantedUplink(self.upper, self.upper_port or "", self.lower, self.lower_port, self.serial)
+        ends = self.upper, self.upper_port or "", self.lower, self.lower_port or None
+        return WantedUplink(*ends, self.serial, self.unknown_column)
+
+    def __str__(self) -> str:
+        ends = (self.lower, self.lower_port), (self.upper, self.upper_port)
+        return " to ".join(f"{name or '?'} port {port or '?'}" for name, port in ends)
 
     def facts(self) -> dict[str, str]:
         return {name: value for name, value in zip(_UPLINK_FACTS, astuple(self), strict=True) if value}
@@ -51,10 +59,8 @@ UplinkSchedule = tuple[WantedUplink, ...]
 
 
 def recalled_uplinks(facts: Facts) -> UplinkSchedule:
-    rows = ([own.get(name) for name in _UPLINK_FACTS] for own in facts.values())
-    return tuple(
-        WantedUplink(lower, port, upper, *rest) for lower, port, upper, *rest in rows if lower and port and upper
-    )
+    rows = ([own.get(name) for name in _UPLINK_FACTS] for part, own in facts.items() if part.startswith(UPLINK_ROW))
+    return tuple(WantedUplink(lower or "", port or "", upper or "", *rest) for lower, port, upper, *rest in rows)
 
 
 def partner(fabric: Fabric, port: Port) -> Port:

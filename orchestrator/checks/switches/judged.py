@@ -34,13 +34,15 @@ class Judged:
     def __init__(self, context: Context, survey: Survey) -> None:
         self.context, self.survey = context, survey
         fabric, found = context.fabric, survey.found
-        installed = (row for check in context.checks if isinstance(check, Cabling) for row in check.uplinks)
+        installed = tuple(row for check in context.checks if isinstance(check, Cabling) for row in check.uplinks)
         # Only its nodes say which InfiniBand switch a leaf is, and those that Slurm has given out are not asked.
         unknown = (leaf for leaf in fabric.topology.leaves if fabric.infiniband and leaf.name not in found.switches)
         self._put_off = {
             leaf.name: leaf for leaf in unknown if "" not in survey.unread and all(map(context.only_in_use, leaf.ports))
         }
-        cables = [c for c in matching.cables(fabric, found, tuple(installed)) if c.lower.switch not in self._put_off]
+        cables = matching.cables(fabric, found, installed)
+        self._unjudged = matching.unjudged(found, cables, installed)
+        cables = [cable for cable in cables if cable.lower.switch not in self._put_off]
         sockets = {*found.node_ports.values(), *((end.switch, end.name) for cable in cables for end in cable.ends)}
         before = by_name(fabric, found, FIRST.of(context.nodes).counted.by_switch)
         self.readings = Readings(fabric, found.switches, before, sockets)
@@ -92,6 +94,7 @@ class Judged:
                 result = passed("switch port", _account(seen[port.name])).showing(problem)
                 yield self._about(port.name, [plug.switch], result)
         yield from self._untested(seen, [port for port in fabric.topology.plugs if port not in plugs])
+        yield from self._of_the_schedule()
 
     def _about(self, subject: str, switches: Collection[str], result: Result) -> Result:
         sources = (FIRST.of(self.context.nodes).counted.evidence, self.survey.evidence)
@@ -150,6 +153,14 @@ class Judged:
         for _, problem in firmware.deviations(self.context.fabric, seen, ()):
             result = Result.of("version", problem.nonblocking())
             yield from (self._about(name, [name], result) for name in problem.parts)
+
+    def _of_the_schedule(self) -> Iterator[Result]:
+        if self._unjudged and not self.survey.unread:
+            summary = f"These rows of the schedule fit none of the uplinks: {some(list(map(str, self._unjudged)))}."
+            yield rounds.not_covered("wiring", summary, "Correct their switches and ports, or `switches`.")
+        for title in sorted({title for cable in self.problems if cable.row and (title := cable.row.unknown_column)}):
+            remedy = "Title it `spine port` if it holds those, and otherwise `notes`."
+            yield rounds.not_covered("schedule-columns", f"The schedule's column {title} was not understood.", remedy)
 
     def _untested(self, seen: Mapping[str, SeenCable], unplaced: Sequence[Port]) -> Iterator[Result]:
         idle = [str(cable.part) for cable in self.usable if not seen[cable.part].loaded]

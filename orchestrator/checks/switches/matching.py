@@ -7,12 +7,12 @@ in the order of the lower switch's ports.
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, repeat
 from statistics import median_high
 
 from orchestrator.checks.cabling import labels
-from orchestrator.checks.cabling.schedule import UplinkSchedule
+from orchestrator.checks.cabling.schedule import UplinkSchedule, WantedUplink
 from orchestrator.diagnosis.findings import in_order
 from orchestrator.lists import grouped
 from orchestrator.record.switches import SeenEnd
@@ -104,12 +104,16 @@ class Cable:
     """The upper end that it should have, where that is another."""
     moved_to: Plug | None = None
     """A port of the lower switch that has a cable for which this one's is empty."""
-    serial: str | None = None
-    """By the schedule."""
+    row: WantedUplink | None = None
+    """The schedule's."""
     unknown_port: str | None = None
     """One that is stated for it, and that fits none of its switch's."""
     designed: bool = True
     """Otherwise `gbps` is that of its peers."""
+
+    @property
+    def serial(self) -> str | None:
+        return self.row.serial if self.row else None
 
     @property
     def ends(self) -> tuple[Plug, Plug]:
@@ -186,12 +190,12 @@ def _with_spines(fabric: Fabric, found: Found, not_spines: Collection[str]) -> F
 def cables(fabric: Fabric, found: Found, schedule: UplinkSchedule) -> list[Cable]:
     """One for each uplink of the design, and for each further cable between the switches."""
     designed = grouped((link.part.device, link) for link in fabric.topology.uplinks())
-    wanted, serials = {}, dict[Part, str]()
+    wanted, rows = {}, dict[Part, WantedUplink]()
     for name, links in designed.items():
         wanted[name], own = _scheduled(found, _as_built(found, links), schedule)
-        serials |= own
+        rows |= own
     matcher = _Matcher(fabric, found, wanted)
-    matched = [replace(cable, serial=serials.get(cable.part)) for name in wanted for cable in matcher.of(name)]
+    matched = [replace(cable, row=rows.get(cable.part)) for name in wanted for cable in matcher.of(name)]
     return [*matched, *_undesigned(found, matched)]
 
 
@@ -231,19 +235,54 @@ def _undesigned(found: Found, matched: Sequence[Cable]) -> list[Cable]:
     return further
 
 
-def _scheduled(found: Found, links: Sequence[Link], schedule: UplinkSchedule) -> tuple[list[Link], dict[Part, str]]:
-    """One switch's uplinks with the ports that the installer's rows give them, and their serials."""
-    name, left, taken, serials = links[0].part.device, list(links), list[Link](), dict[Part, str | None]()
-    rows = (row for row in schedule if name in (found.named(row.lower), found.named(row.upper)))
-    own = {row.lower_port: row for row in (row if found.named(row.lower) == name else row.turned() for row in rows)}
-    for row in (own[label] for label in in_order(own)):
-        if link := next((link for link in left if link.ends[1].device == found.named(row.upper)), None):
-            left.remove(link)
-            ends = link.ends[0]._replace(label=row.lower_port), link.ends[1]._replace(label=row.upper_port)
-            taken.append(replace(link, ends=ends))
-            serials[links[len(taken) - 1].part] = row.serial
-    parted = [replace(link, part=place.part) for link, place in zip((*taken, *left), links, strict=True)]
-    return parted, {part: serial for part, serial in serials.items() if serial}
+def _scheduled(
+    found: Found, links: Sequence[Link], schedule: UplinkSchedule
+) -> tuple[list[Link], dict[Part, WantedUplink]]:
+    """One switch's uplinks with the ports that the installer's rows give them, and the row of each that has one."""
+    name, left, taken = links[0].part.device, list(links), list[tuple[Link, WantedUplink | None]]()
+    turned = (each for row in schedule for each in (row, row.turned()) if found.named(each.lower) == name)
+    by_port = grouped((row.lower_port, row) for row in turned if row.lower_port)
+    for row in (max(by_port[port], key=lambda row: bool(row.upper_port)) for port in in_order(by_port)):
+        if alike := [link for link in left if link.ends[1].device == found.named(row.upper)]:
+            left.remove(link := min(alike, key=partial(_unlikeness, row.lower_port)))
+            taken.append((link, row))
+    # The design's own ports keep their numbers, and the others are counted in the order of the rows.
+    unstated, placed, rows = (link.part for link in links if not link.ends[0].label), [], {}
+    for link, own in (*taken, *((link, None) for link in left)):
+        (lower, upper), part = link.ends, link.part if link.ends[0].label else next(unstated)
+        if own:
+            rows[part] = own
+            lower, upper = lower._replace(label=own.lower_port), upper._replace(label=own.upper_port or upper.label)
+        placed.append(replace(link, part=part, ends=(lower, upper)))
+    return sorted(placed, key=lambda link: link.part.number or 0), rows
+
+
+def _unlikeness(port: str, link: Link) -> tuple[bool, ...]:
+    """The design and the schedule may spell a port differently, as 33 and Ethernet33/1."""
+    own, stated = labels.numbers(port), labels.numbers(link.ends[0].label or "")
+    return own != stated, not stated or not (set(own) <= set(stated) or set(stated) <= set(own)), bool(stated)
+
+
+def unjudged(found: Found, matched: Sequence[Cable], schedule: UplinkSchedule) -> list[WantedUplink]:
+    """The rows that no cable was compared with, though they name a cable's port or both of its switches."""
+
+    def key(row: WantedUplink) -> tuple[str | None, ...]:
+        return found.named(row.lower), row.lower_port, found.named(row.upper)
+
+    upper_ports = {key(cable.row): cable.row.upper_port for cable in matched if cable.row}
+    joined = {(cable.lower.switch, cable.upper.switch) for cable in matched}
+    ends = [(end.switch, end.name) for cable in matched for end in cable.ends if end.name]
+    held = {*ends, *((switch, str(labels.numbers(name)[0])) for switch, name in ends if labels.numbers(name))}
+
+    def compared(row: WantedUplink) -> bool:
+        return key(row) in upper_ports and row.upper_port in (None, upper_ports[key(row)])
+
+    def ours(row: WantedUplink) -> bool:
+        switch, port, far = key(row)
+        return (switch, far) in joined or found.socket(switch or "", port or "") in held
+
+    both_ways = ((row, row.turned()) for row in schedule)
+    return [ways[0] for ways in both_ways if any(map(ours, ways)) and not any(map(compared, ways))]
 
 
 class _Matcher:
