@@ -161,7 +161,8 @@ class _Builder:
             tree = event.value if event.value or event.style else None
         else:
             self._limit_depth(event, depth + 1)
-            tree = self._keys(depth + 1) if isinstance(event, events.MappingStartEvent) else self._items(depth + 1)
+            mapping = isinstance(event, events.MappingStartEvent)
+            tree = self._keys(depth + 1, in_braces=event.flow_style) if mapping else self._items(depth + 1)
         if event.anchor:
             self._anchors[event.anchor] = tree
         return tree
@@ -193,7 +194,7 @@ class _Builder:
             items.lines.append(_line(event))
         return items
 
-    def _keys(self, depth: int) -> Keys:
+    def _keys(self, depth: int, *, in_braces: bool) -> Keys:
         keys = Keys()
         for count, event in enumerate(self._children(), 1):
             if count > MAX_KEYS:
@@ -201,6 +202,9 @@ class _Builder:
             key, value = self._value(event, depth), self._value(next(self._stream), depth)
             if not isinstance(key, str):
                 self._report(event, "a key here is not plain text", "Write it as `key: value`")
+            elif in_braces and keys and value is None:
+                # It is not quoted, since it may be the end of a secret.
+                self._report(event, "what follows a comma in these braces has no value", "Quote a value with a comma")
             elif key in keys:
                 self._report(event, f"duplicate key {quoted(key)}, first on line {keys.lines[key]}", "Keep one of them")
             else:

@@ -176,6 +176,7 @@ WAIVER = "waivers: [{{part: {}, check: {}, reason: why, expires: 2027-02-01}}]"
         ("rails: [{devcie: x}]", "Did you mean 'device'?"),
         ("rails: []\ngpus: 0", "neither rails nor GPUs"),
         ("rails:", "'rails' has no value"),
+        ("notify: {url: https://chat.example/a,secret}", ": what follows a comma in these braces has no value."),
         ("mtu: 9,000", "Make it a whole number"),
         ("mtu: 90", "Make it at least 576"),
         ("MUT: 9000", "Did you mean 'mtu'?"),
