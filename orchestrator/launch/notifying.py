@@ -46,7 +46,7 @@ class Notifier:
         refusal = as_refusal(error) or internal_error(error)
         now = datetime.now(UTC)
         if refusal.code == "nodes-locked" and any(
-            not (run.record_file.exists() or run.killed_at()) and now - first.started < _LONGEST_RUN
+            run.in_progress and now - first.started < _LONGEST_RUN
             for run, first in self._latest_runs()
             if series_of(first) == series
         ):

@@ -136,6 +136,11 @@ class Run:
     def gauges(self, part: str | None = None) -> list[Gauge]:
         return self._indexed("gauges", part).gauges
 
+    @property
+    def in_progress(self) -> bool:
+        """As far as can be told."""
+        return (self.directory / _EVENTS).exists() and not (self.record_file.exists() or self.killed_at())
+
     def killed_at(self) -> datetime | None:
         """The time of its last event, if its process has gone and left no record."""
         events = files.stored(self.directory / _EVENTS)
@@ -317,14 +322,14 @@ class Runs:
         return found[0]
 
     def prunable(self, before: datetime, keep: int) -> list[Run]:
-        """The runs begun before then, but for the latest `keep` and any whose journal `revert` still needs.
+        """The runs begun before then, but for the latest `keep`, any still going and any that `revert` needs.
 
         Runs that came to nothing, simulations, replays and other fabrics' runs never take a finished run's place.
         """
         runs = self.all()
         kept = {*runs[max(len(runs) - keep, 0) :], *_latest_finished(runs, keep)}
         old = (run for run in runs if run not in kept and run.id < f"{before:%Y%m%d-%H%M%S}")
-        return [run for run in old if run.count_in_place() == 0]
+        return [run for run in old if run.count_in_place() == 0 and not run.in_progress]
 
     def to_revert(self, name: str) -> Run:
         """`latest` is the latest run with changes still in place."""

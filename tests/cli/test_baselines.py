@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.spec.load import example
+from orchestrator.store.files import Appender
 from tests.rig import STATIONS
 
 SHIPPED = Path(__file__).parents[2] / "baselines"
@@ -124,6 +125,15 @@ def test_prune_keeps_baselines_the_latest_runs_and_what_revert_needs(railcheck, 
 def test_a_diff_with_a_run_that_lost_a_rail_is_incomplete(railcheck, run):
     good, broken = run().json["run_id"], run("--fault", "link-down@station-a:rail1").json["run_id"]
     assert railcheck("baseline", "diff", good, broken).exit_status == 3
+
+
+def test_prune_keeps_a_run_that_is_still_going(railcheck, run):
+    old = Path("runs", run().json["run_id"]).rename("runs/20200101-000000-0000")
+    (old / "record.json").unlink()
+    writer = Appender(old / "events.jsonl")
+    assert railcheck("prune", "--older-than", 1, "--keep", 0, "--json").json["runs"] == []
+    writer.close()
+    assert railcheck("prune", "--older-than", 1, "--keep", 0, "--json").json["runs"] == [old.name]
 
 
 def test_prune_keeps_a_run_whose_journal_it_cannot_read(railcheck, run):
