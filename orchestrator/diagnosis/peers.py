@@ -175,8 +175,8 @@ def slow_flows(flows: Sequence[Flow]) -> tuple[set[int], set[int]]:
             if flow.low:
                 lows[place].add(n)
     turns, slow, undecided = len({flow.turn for flow in flows}), set[int](), set[int]()
-    # A flow is low at both of its ends, so the place with most of them accounts for it.
-    for place in sorted(lows, key=lambda place: -len(lows[place])):
+    # A leaf has every low flow of its ports, and those of noise too. So they go to where they are least likely chance.
+    for place in sorted(lows, key=lambda place: _log_chance(len(lows[place]), expected[place])):
         own = lows[place] - slow
         seen_in = len({flows[n].turn for n in own})
         if seen_in >= FEWEST_SAMPLES and _at_least(len(own), expected[place]) < _NO_COINCIDENCE:
@@ -186,9 +186,13 @@ def slow_flows(flows: Sequence[Flow]) -> tuple[set[int], set[int]]:
     return slow, undecided - slow
 
 
+def _log_chance(count: int, expected: float) -> float:
+    """Of exactly so many rare events."""
+    return count * math.log(expected) - expected - math.lgamma(count + 1)
+
+
 def _at_least(count: int, expected: float) -> float:
-    """The chance of so many rare events."""
-    return 1 - sum(math.exp(n * math.log(expected) - expected - math.lgamma(n + 1)) for n in range(count))
+    return 1 - sum(math.exp(_log_chance(n, expected)) for n in range(count))
 
 
 Key = TypeVar("Key")
