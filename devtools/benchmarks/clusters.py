@@ -37,6 +37,8 @@ HARMLESS |= {"router-advertisement", "part-replaced"}
 HARMLESS |= {"hca-set-differs", "slow-retrain"}
 # Only the switches show these, and `switches.py` draws them.
 HARMLESS |= {"switch-down", "switch-unreachable", "bgp-down", "fec-mismatch", "wrong-roce-mode"}
+# A night passes without such a node, which the first run has measured, and has to list it.
+JOBS = {"gpu-busy", "slurm-node-taken"}
 # The faults that only a hand-over step can show, and that step.
 _STORAGE = "check: storage, with: {{directory: /mnt/scratch, jobs: {nodes}, per_job: 7 GB/s}}"
 _SOAK = "check: soak"

@@ -189,6 +189,9 @@ def _outcome(cluster, trial, faults, record):
     elif trial.series == "switch":
         false_verdict, right = not findings, bool(findings) and set(findings[0].parts) == set(planted[0].places)
         right = right and not set(record.drain) - _under(fabric, planted[0].places[0])
+    elif trial.mode == "nightly" and not findings and all(each.kind in clusters.JOBS for each in planted):
+        right = all(node_of(each.part) in record.put_off for each in planted)
+        false_verdict = not right
     elif len(planted) > 1:
         false_verdict = not findings
         right = all(
