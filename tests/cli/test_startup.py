@@ -8,18 +8,17 @@ import pytest
 
 from orchestrator.sim import KINDS
 
-LIGHT = {"orchestrator", "typer", "annotated_doc", "shellingham", "colorama"}
 RUN = "20270102-030405-00ab"
 
 
 def test_help_loads_only_the_commands_and_their_parser():
     code = (
-        "import sys; before = {*sys.modules}; from orchestrator.cli import main;"
+        "import sys, typer; before = {*sys.modules}; from orchestrator.cli import main;"
         "main(['--help']); print(*{*sys.modules} - before)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     loaded = [name.split(".") for name in done.stdout.splitlines()[-1].split()]
-    assert {name[0] for name in loaded} - sys.stdlib_module_names <= LIGHT
+    assert {name[0] for name in loaded} - sys.stdlib_module_names <= {"orchestrator", "typer", "shellingham"}
     assert ["asyncio"] not in loaded
     assert {name[1] for name in loaded if name[0] == "orchestrator" and name[1:]} == {"cli", "launch"}
 
