@@ -2,7 +2,7 @@
 
 python -m tests.lab.rdma.overhead [--against COMMIT] [--repeats 3]
 
-With --against, that commit's source runs in turn with this tree's, on the same guests and in the same environment.
+With --against, that commit's source runs in turn with this tree's, on the same guests and with its own asyncssh.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -66,6 +67,12 @@ def checked_out(commit, directory):
     directory.mkdir()
     archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x"], cwd=directory, input=archive, check=True)
+    # 0.1.0 works only with the asyncssh that it pins.
+    needs = tomllib.loads((directory / "pyproject.toml").read_text())["project"]["dependencies"]
+    pinned = next(each for each in needs if each.startswith("asyncssh"))
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", directory, pinned], check=True
+    )
     return directory
 
 
