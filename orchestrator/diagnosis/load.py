@@ -150,8 +150,11 @@ class FullLoad:
         if not shares or self.known.step.check in fabric.limits:
             return _Spread()
         # Uplinks may carry more than the design asks of them, and need not.
-        usual = inside or peers.usual((share for *_, share in shares), most=1)
-        if fabric.halves and not inside:
+        usual = peers.usual((share for *_, share in shares), most=1)
+        # One load inside the leaves has few flows, and its luck must not count against those that nearly match it.
+        if inside and inside.loss(usual.figure) > self.peer_loss_percent / 100 / 2:
+            usual = inside
+        elif fabric.halves:
             # Evening out the halves also evens out noise, which has to be known as it is.
             raw = peers.usual(((r.value or 0) / _reference(fabric, r) for _, _, r, _ in shares), most=1)
             usual = raw if raw.noise > usual.noise and raw.figure < usual.figure * (1 + _UNEVEN) else usual

@@ -1,7 +1,7 @@
 """Which rounds diagnosis asks for, and what it concludes, where a table stands for the hardware."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -23,6 +23,10 @@ FLOOR = Limit(min=360, basis="90% of 400 Gb/s", reference=400)
 @dataclass(frozen=True, kw_only=True)
 class Holding(rounds.Known):
     held: tuple = ()
+    faulty: tuple = ()
+
+    def at_fault(self):
+        return self.faulty
 
     def blocker(self, subject):
         return "an earlier step failed" if subject.name in self.held else None
@@ -111,6 +115,20 @@ def test_a_load_tells_hashing_from_lost_capacity(usual, with_more_queue_pairs, e
     narrow, wide = rates(LEAVES, usual), rates(LEAVES, with_more_queue_pairs)
     outcome = drive(Load().procedure(known_of(LEAVES, "load")), lambda r: (wide if r.settings else narrow)(r))
     assert concluded(LEAVES, outcome) == expected
+
+
+@pytest.mark.parametrize(("usual_gbps", "fails"), [(392, False), (372, True)])
+def test_flows_across_the_spines_are_compared_with_those_inside_only_where_clearly_slower(usual_gbps, fails):
+    def measure(wanted):
+        def gbps(path):
+            if not schedule.ways(LEAVES, path):
+                return 399
+            return usual_gbps - 14 * ("leaf1:uplinks" in crossed(LEAVES, path) and path.source.node < "n6")
+
+        return [flow(LEAVES, path, gbps(path)) for path in wanted.subjects]
+
+    known = replace(known_of(LEAVES, "load"), faulty=("leaf3:uplinks",))
+    assert bool(concluded(LEAVES, drive(Load().procedure(known), measure))) == fails
 
 
 @pytest.mark.parametrize(
