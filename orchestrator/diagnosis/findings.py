@@ -206,7 +206,7 @@ def diagnose(record: Record) -> list[Finding]:
 def _in_a_switch(alarm: Alarm) -> bool:
     """A fault of a switch or an uplink, as the switches show it."""
     problem = alarm.problem
-    own = "switches" in alarm.traits and not Part(alarm.result.subject).is_port
+    own = "switches" in alarm.traits and not any(Part(part).is_port for part in problem.parts)
     return own and problem.cause.explains is None and problem.status != "error"
 
 

@@ -140,3 +140,10 @@ def test_a_node_whose_switch_port_is_not_known_leaves_the_run_incomplete(rig):
     faults = [f"lldp-silent@{node}" for node in "ab"]
     assert rig(*faults, inventory=SIX).run(ALONE).verdict == "incomplete"
     assert rig(*faults, inventory=f"{SIX}decline: [wiring]\n").run(ALONE).verdict == "pass"
+
+
+def test_a_leafs_low_mtu_is_one_finding_though_every_path_shows_it(rig):
+    inventory = SIX.replace("a, b, c, d, e, f", "a, b, c")
+    assert found(rig("mtu-switch-blackhole@leaf0", inventory=inventory).run("cluster")) == [
+        ("mtu-switch-blackhole", "leaf0")
+    ]
