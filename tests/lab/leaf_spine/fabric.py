@@ -44,13 +44,23 @@ class LeafSpine:
             self.hosts[name].sh(f"ip link set {port} mtu {9000 if port == 'rail0' else 9216} up")
 
     def recable(self, cables):
-        """Lay these uplinks in place of the present ones, and wait for LLDP and BGP."""
+        """Lay these uplinks in place of the present ones, and wait for LLDP, BGP and its routes."""
         for leaf, port in self.cables:
             self.hosts[leaf].sh(f"ip link delete {port}")
         self.cables = cables
         for ends in cables.items():
             self.plug(*ends)
-        assert wait_until(self._converged)
+        assert wait_until(self._converged) and wait_until(self._routed)
+
+    def _routed(self):
+        """FRR installs a session's routes some time after it is established."""
+        nets = {leaf: f"10.9.{2 * number + 1}.0/31" for number, leaf in enumerate(LEAVES)}
+        for (leaf, port), (spine, spine_port) in self.cables.items():
+            beside = {other for (other, _), (above, _) in self.cables.items() if above == spine and other != leaf}
+            for name, own, to in ((spine, spine_port, leaf), *((leaf, port, other) for other in beside)):
+                if f"dev {own} " not in self.hosts[name].sh(f"ip route show {nets[to]}"):
+                    return False
+        return True
 
     def _converged(self):
         for (name, port), (far, far_port) in (*self.cables.items(), *(ends[::-1] for ends in self.cables.items())):
