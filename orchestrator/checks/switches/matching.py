@@ -240,7 +240,8 @@ def _scheduled(
 ) -> tuple[list[Link], dict[Part, WantedUplink]]:
     """One switch's uplinks with the ports that the installer's rows give them, and the row of each that has one."""
     name, left, taken = links[0].part.device, list(links), list[tuple[Link, WantedUplink | None]]()
-    turned = (each for row in schedule for each in (row, row.turned()) if found.named(each.lower) == name)
+    own_rows = (row for row in schedule if name in (found.named(row.lower), found.named(row.upper)))
+    turned = (each for row in own_rows for each in (row, row.turned()) if found.named(each.lower) == name)
     by_port = grouped((row.lower_port, row) for row in turned if row.lower_port)
     for row in (max(by_port[port], key=lambda row: bool(row.upper_port)) for port in in_order(by_port)):
         if alike := [link for link in left if link.ends[1].device == found.named(row.upper)]:
@@ -265,6 +266,8 @@ def _unlikeness(port: str, link: Link) -> tuple[bool, ...]:
 
 def unjudged(found: Found, matched: Sequence[Cable], schedule: UplinkSchedule) -> list[WantedUplink]:
     """The rows that no cable was compared with, though they name a cable's port or both of its switches."""
+    if not schedule:
+        return []
 
     def key(row: WantedUplink) -> tuple[str | None, ...]:
         return found.named(row.lower), row.lower_port, found.named(row.upper)
@@ -272,7 +275,7 @@ def unjudged(found: Found, matched: Sequence[Cable], schedule: UplinkSchedule) -
     upper_ports = {key(cable.row): cable.row.upper_port for cable in matched if cable.row}
     joined = {(cable.lower.switch, cable.upper.switch) for cable in matched}
     ends = [(end.switch, end.name) for cable in matched for end in cable.ends if end.name]
-    held = {*ends, *((switch, str(labels.numbers(name)[0])) for switch, name in ends if labels.numbers(name))}
+    held = {*ends, *((switch, str(number)) for switch, name in ends for number in labels.numbers(name)[:1])}
 
     def compared(row: WantedUplink) -> bool:
         return key(row) in upper_ports and row.upper_port in (None, upper_ports[key(row)])
