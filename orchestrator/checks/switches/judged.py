@@ -155,8 +155,10 @@ class Judged:
             yield from (self._about(name, [name], result) for name in problem.parts)
 
     def _of_the_schedule(self) -> Iterator[Result]:
-        if self._unjudged and not self.survey.unread:
-            summary = f"These rows of the schedule fit none of the uplinks: {some(list(map(str, self._unjudged)))}."
+        # A switch that was not read accounts for its own rows, and a subnet for all.
+        unread, named = self.survey.unread.keys(), self.survey.found.named
+        if rows := [str(r) for r in self._unjudged if unread.isdisjoint(("", named(r.lower), named(r.upper)))]:
+            summary = f"These rows of the schedule fit none of the uplinks: {some(rows)}."
             yield rounds.not_covered("wiring", summary, "Correct their switches and ports, or `switches`.")
         for title in sorted({title for cable in self.problems if cable.row and (title := cable.row.unknown_column)}):
             remedy = "Title it `spine port` if it holds those, and otherwise `notes`."

@@ -24,9 +24,9 @@ A_TO_Z = sheet("A end,A port,Z end,Z port", "{2},{3},{0},{1}")
 
 @pytest.fixture
 def run(rig, tmp_path):
-    def running(text, inventory=WIRED):
+    def running(text, inventory=WIRED, *faults):
         (tmp_path / "cables.csv").write_text(text)
-        record = rig(inventory=inventory).run(["check: link", "check: cabling", "check: switch"])
+        record = rig(*faults, inventory=inventory).run(["check: link", "check: cabling", "check: switch"])
         return record.verdict, " ".join(f"{each.cause}: {each.summary}" for each in record.findings)
 
     return running
@@ -70,6 +70,13 @@ def test_they_are_judged_however_people_list_them(run, text):
 def test_none_goes_unjudged_beside_a_pass(run, text, words):
     verdict, said = run(text)
     assert verdict == "incomplete" and words in said
+
+
+def test_a_declined_switch_excuses_no_row_of_the_others(run):
+    without_sp2 = f"{WIRED}decline: [switches]\n", "switch-unreachable@sp2"
+    assert run(sheet(), *without_sp2) == ("pass", "")
+    verdict, said = run(sheet().replace("sp1,swp3", "ps1,swp3"), *without_sp2)
+    assert verdict == "incomplete" and "lf2 port swp31 to ps1 port swp3" in said
 
 
 def test_they_stop_nothing_where_the_switches_are_not_read(run):
